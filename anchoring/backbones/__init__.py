@@ -1,0 +1,1 @@
+"""Building, importing and saving models. Private."""

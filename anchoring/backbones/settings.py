@@ -1,0 +1,38 @@
+"""Settings of weights that come from elsewhere."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, JsonValue, PositiveFloat, PositiveInt
+
+from anchoring.files.settings import Settings
+
+
+class InputSettings(Settings):
+    """The architecture and its input. Unset keys follow the weights, or timm's defaults for the backbone."""
+
+    backbone: str | None = None
+    """timm architecture name. Needed from scratch, and for a bare timm state dict."""
+    backbone_args: dict[str, JsonValue] = Field(default={})
+    """Arguments for timm's constructor."""
+    image_size: Annotated[PositiveInt, Field(le=4096)] | None = None
+    """Side of the square input."""
+    crop_pct: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Share of the resized shorter side that evaluation keeps."""
+    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] | None = None
+    """Resizing filter."""
+    mean: tuple[float, float, float] | None = None
+    """Channel means for normalisation."""
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
+    """Channel standard deviations for normalisation."""
+
+    def preprocessing(self) -> dict[str, Any]:
+        """The preprocessing keys that are set."""
+        keys = {"image_size", "crop_pct", "interpolation", "mean", "std"}
+        return self.model_dump(include=keys, exclude_none=True)
+
+
+class WeightsSettings(InputSettings):
+    """Pretrained weights, and how they are to be fed."""
+
+    weights: str
+    """timm name, hub name (`@revision` may follow), `torchvision:<name>`, or a local file or folder."""

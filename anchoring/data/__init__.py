@@ -1,0 +1,1 @@
+"""Every data source as one kind of manifest. Private."""

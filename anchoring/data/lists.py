@@ -1,0 +1,162 @@
+"""Data described by text files of `path label` lines, DomainNet's among them."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from anchoring.data.manifest import SPLIT_NAMES, UNSPLIT, Images, Manifest, canonical, chosen_domains, numbered
+from anchoring.data.settings import DomainNetSettings, ListsSettings
+from anchoring.files.errors import UserError, listing, require_path
+
+_SPLITS = "|".join(SPLIT_NAMES)
+_PLAIN = re.compile(rf"(?:(?P<domain>[^.].*)_)?(?P<split>{_SPLITS})\.txt", re.IGNORECASE)
+_DOMAINNET = {
+    345: re.compile(r"(?P<domain>[a-z]+)_(?P<split>train|test)\.txt"),
+    126: re.compile(r"labeled_source_images_(?P<domain>[a-z]+)(?P<split>)\.txt"),
+    40: re.compile(r"(?P<domain>[a-z]+)_(?P<split>train|test)_mini\.txt"),
+}
+_NUMBER = re.compile(r"-?[0-9]+")
+
+
+@dataclass
+class _List:
+    file: Path
+    paths: list[str]
+    labels: list[str]
+
+    @cached_property
+    def folders(self) -> list[str]:
+        shared: dict[str, str] = {}
+        parents = (path.rpartition("/")[0] for path in self.paths)
+        return [shared.get(p) or shared.setdefault(p, canonical(p.rpartition("/")[2])) for p in parents]
+
+    @cached_property
+    def pairs(self) -> set[tuple[str, str]]:
+        return set(zip(self.folders, self.labels, strict=True))
+
+    @property
+    def is_sorted_into_folders(self) -> bool:
+        """Whether folders and labels correspond one to one."""
+        folders = set(self.folders)
+        return "" not in folders and len(self.pairs) == len(folders) == len(set(self.labels))
+
+
+def read_lists(name: str, settings: ListsSettings, memory: Path) -> Manifest:
+    files = _find(require_path(settings.root), _PLAIN, name)
+    if not files:
+        raise UserError(f'"{settings.root}" holds no list named <domain>_<split>.txt or <split>.txt')
+    return _manifest(name, settings, files, settings.class_names, memory)
+
+
+def read_domainnet(name: str, settings: DomainNetSettings, memory: Path) -> Manifest:
+    require_path(settings.root)
+    folder = require_path(settings.lists or settings.root)
+    found = {size: _find(folder, pattern, name) for size, pattern in _DOMAINNET.items()}
+    sizes = [size for size, files in found.items() if files and settings.classes in (None, size)]
+    if not sizes:
+        raise UserError(f'"{folder}" holds no such DomainNet lists; see `anchorprobe data download domainnet`')
+    if len(sizes) > 1:
+        raise UserError(f'"{folder}" holds the lists of {listing(sizes)} classes; choose with `classes`')
+    return _manifest(name, settings, found[sizes[0]], "folders", memory)
+
+
+def _find(folder: Path, pattern: re.Pattern[str], dataset: str) -> dict[tuple[str, str], Path]:
+    files: dict[tuple[str, str], Path] = {}
+    for file in sorted(folder.iterdir()):
+        if match := pattern.fullmatch(file.name):
+            key = canonical(match["domain"] or dataset), SPLIT_NAMES.get(match["split"].lower(), UNSPLIT)
+            if files.setdefault(key, file) != file:
+                raise UserError(f"{files[key]} and {file} are lists of the same split; remove one")
+    return files
+
+
+def _manifest(
+    name: str,
+    settings: ListsSettings | DomainNetSettings,
+    files: dict[tuple[str, str], Path],
+    class_names: str,
+    memory: Path,
+) -> Manifest:
+    domains = chosen_domains((domain for domain, _ in files), settings.domains, name)
+    lists = {key: _parse(file, settings.root) for key, file in files.items() if key[0] in domains}
+    by_folder = class_names == "folders" or (class_names == "auto" and _folders_are_classes(lists.values()))
+    names = {} if by_folder or class_names == "labels" else _folder_of_label(lists.values())
+    parts, pairs = {}, set[tuple[str, str]]()
+    for key, listed in lists.items():
+        classes = listed.folders if by_folder else [names.get(label, label) for label in listed.labels]
+        pairs.update(zip(classes, listed.labels, strict=True))
+        parts[key] = Images.of_files(settings.root, listed.paths, classes, memory)
+    ids = {name: int(label) for name, label in pairs if _NUMBER.fullmatch(label)}
+    if len(pairs) == len(set(ids.values())):
+        return Manifest(name, ids, parts)
+    notes = ["the lists number the classes differently, so classes are matched by name"] if ids else []
+    return Manifest(name, numbered(name for name, _ in pairs), parts, notes=notes)
+
+
+def _parse(file: Path, root: Path) -> _List:
+    try:
+        lines = file.read_text(encoding="utf-8-sig").split("\n")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{file} is not UTF-8 text (byte {error.start}); save it as UTF-8") from error
+    listed, labels = _List(file, [], []), dict[str, str]()
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if not line:
+            continue
+        cells = line.rsplit("\t" if "\t" in line else None, 1)
+        if len(cells) != 2 or "\0" in line:
+            raise UserError(f'{file}, line {number}: expected "path label", got {line[:200]!r}')
+        path, label = cells[0].strip().strip('"').replace("\\", "/").removeprefix("./"), cells[1].strip()
+        if label not in labels:
+            labels[label] = str(int(label)) if _NUMBER.fullmatch(label) else canonical(label)
+            if labels[label].startswith("-"):
+                raise UserError(f"{file}, line {number}: the label {label} is negative")
+            first = next(iter(labels.values()))
+            if first.isdigit() != labels[label].isdigit() and not _names_its_folder(path, label):
+                raise UserError(f'{file}, line {number}: label "{label}" after "{first}" mixes ids and names')
+        listed.paths.append(path if path.isascii() else _spelling_on_disk(root, path))
+        listed.labels.append(labels[label])
+    if not listed.paths:
+        raise UserError(f"{file} lists no images")
+    return listed
+
+
+def _names_its_folder(path: str, label: str) -> bool:
+    return path.split("/")[-2:-1] == [label]
+
+
+def _spelling_on_disk(root: Path, path: str) -> str:
+    spellings = (path, canonical(path), unicodedata.normalize("NFD", path))
+    return next((spelling for spelling in spellings if os.path.exists(root / spelling)), path)
+
+
+def _clash(pairs: Iterable[tuple[str, str]]) -> tuple[str, list[str]] | None:
+    """A first element that comes with several second ones."""
+    partners = defaultdict(set)
+    for first, second in pairs:
+        partners[first].add(second)
+    return next(((key, sorted(found)) for key, found in sorted(partners.items()) if len(found) > 1), None)
+
+
+def _folders_are_classes(lists: Iterable[_List]) -> bool:
+    """True if the lists number the same class folders differently, so that only the folders can be trusted."""
+    lists = [listed for listed in lists if listed.labels[0].isdigit()]
+    tidy = [listed for listed in lists if listed.is_sorted_into_folders]
+    pairs = {pair for listed in tidy for pair in listed.pairs}
+    renumbered, renamed = _clash(pairs), _clash((label, folder) for folder, label in pairs)
+    advice = "set class_names to folders or labels, to say which defines a class"
+    if renumbered and len(tidy) < len(lists):
+        raise UserError(f'the folder "{renumbered[0]}" has the labels {listing(renumbered[1])}; {advice}')
+    if renamed and not renumbered:
+        raise UserError(f"the label {renamed[0]} stands for the folders {listing(renamed[1])}; {advice}")
+    return renumbered is not None
+
+
+def _folder_of_label(lists: Iterable[_List]) -> dict[str, str]:
+    """Names for numeric labels, from the lists whose images are sorted into class folders."""
+    tidy = (listed for listed in lists if listed.labels[0].isdigit() and listed.is_sorted_into_folders)
+    return {label: folder for listed in tidy for folder, label in listed.pairs}

@@ -1,0 +1,1 @@
+"""Errors, atomic writes, hashes and format versions. Private."""

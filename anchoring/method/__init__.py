@@ -1,0 +1,1 @@
+"""The `[r, x - r]` wrapper, reference masking and the stem. Private."""

@@ -1,0 +1,1 @@
+"""Processes, loader workers and terminal output, which every stage needs. Private."""

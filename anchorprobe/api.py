@@ -1,0 +1,80 @@
+"""The Python face of the commands."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from anchoring.files.errors import UserError, listing, located, unknown
+from anchorprobe.experiment import load_experiment
+from anchorprobe.stages import STAGES, Stages
+from anchorprobe.study import Study
+from feature_cache.plan import missing_work
+
+__all__ = ["Features", "UserError", "features", "run"]
+ConfigPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Features:
+    """One split's features, in manifest order."""
+
+    values: np.ndarray
+    """float32 [N, D], the mean over references."""
+    labels: np.ndarray
+    """Class ids [N]; -1 for unlabelled images."""
+    ids: np.ndarray
+    """Each image's path from the data set's root, or its row [N]."""
+    classes: dict[int, str]
+    """Class names by id."""
+    spread: np.ndarray | None
+    """RMS standard deviation over references [N]; None for a standard model or a single reference."""
+
+
+def run(config_path: ConfigPath, overrides: Iterable[str] = (), *, processes: int | None = None) -> Path:
+    """Do every stage that is not yet done, as `anchorprobe run` does, and return the output folder.
+
+    Raises `UserError` for bad input, and after the other arms have finished if one has failed.
+    """
+    experiment = load_experiment(Path(config_path), overrides)
+    Stages(Study(experiment), processes).perform(STAGES)
+    return experiment.output
+
+
+def features(
+    config_path: ConfigPath,
+    *,
+    model: str,
+    dataset: str,
+    split: str,
+    domain: str | None = None,
+    seed: int = 0,
+    evaluation: str | None = None,
+    overrides: Iterable[str] = (),
+) -> Features:
+    """A split's features from the cache; any that are missing are extracted. Nothing is pretrained.
+
+    `domain` may be left out for data with one domain. `evaluation` applies that evaluation's `features`.
+    """
+    study = Study(load_experiment(Path(config_path), overrides))
+    one = study.run(model, seed)
+    if evaluation not in one.arm.features:
+        raise UserError(unknown("evaluation", evaluation, one.arm.probes))
+    manifest = study.manifest(dataset)
+    if domain is None:
+        domain, *others = manifest.clean_domains() or manifest.domains()
+        if others:
+            raise UserError(f'dataset "{dataset}" has several domains; choose one of {listing([domain, *others])}')
+    images = manifest.part(domain, split)
+    with located(one):
+        request = study.request(one, evaluation)
+        if missing_work({request: [images]}):
+            from feature_cache.extract import extract
+
+            extract({request: [images]}, str(one))
+    columns = request.store.read(images.hashes, "mean", "spread")
+    labels = np.array([manifest.class_ids.get(name, -1) for name in images.classes])
+    classes = dict(sorted((label, name) for name, label in manifest.class_ids.items()))
+    return Features(columns["mean"], labels, images.ids.astype(str), classes, columns.get("spread"))

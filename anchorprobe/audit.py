@@ -1,0 +1,82 @@
+"""What a reader should know about the data before trusting a number."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from anchoring.data.manifest import Images, Manifest
+from anchoring.files.errors import listing
+from anchoring.files.hashes import find_rows
+from anchorprobe.study import Run, Study
+from anchorprobe.tasks import Target, Task
+
+
+def domains_seen(study: Study, run: Run, evaluation: str) -> set[tuple[str, str]]:
+    """The (data set, domain) pairs that fed the run's pretraining or its bank."""
+    recipe, bank = run.arm.recipe, run.arm.features[evaluation].references.bank
+    anchored = recipe.anchoring if recipe else study.request(run, evaluation).references
+    return {
+        (feeder.dataset, domain)
+        for feeder in (recipe, bank if anchored else None)
+        if feeder
+        for domain in feeder.domains or study.manifest(feeder.dataset).domains("train")
+    }
+
+
+def was_seen(study: Study, target: Target, seen: set[tuple[str, str]]) -> bool:
+    """By name, or by content where one folder is entered under two names."""
+    train = study.manifest(target.dataset).parts.get((target.domain, "train"))
+    return (target.dataset, target.domain) in seen or any(
+        train is not None and 2 * _shared(study.manifest(dataset).part(domain, "train"), train).sum() > len(train)
+        for dataset, domain in seen
+    )
+
+
+def _shared(known: Images, images: Images) -> np.ndarray:
+    return find_rows(known.hashes, images.hashes) >= 0
+
+
+def data_warnings(study: Study, runs: list[Run]) -> list[str]:
+    found = [f'dataset "{m.name}": {text}' for m in study.manifests for text in _of_manifest(m)]
+    for recipe in (run.arm.recipe for run in runs if run.arm.recipe):
+        feed = recipe.dataset, tuple(recipe.domains or ())
+        if dropped := len(study.split_of(*feed, "train")) - len(study.training_images(*feed)):
+            found.append(f'pretraining on "{recipe.dataset}" leaves out {dropped:,} copies of test images')
+    for task in study.tasks.values():
+        found += [f'evaluation "{task.name}": {text}' for text in _of_task(study, task, runs)]
+    return list(dict.fromkeys(found))
+
+
+def _of_manifest(manifest: Manifest) -> Iterator[str]:
+    yield from manifest.notes
+    if manifest.skipped:
+        yield f"{len(manifest.skipped):,} unreadable images were skipped: {listing(manifest.skipped, 5)}"
+    present = {key: set(images.classes) for key, images in manifest.parts.items() if key[0] not in manifest.severities}
+    anywhere = set().union(*present.values())
+    for (domain, split), classes in present.items():
+        if missing := sorted(anywhere - classes):
+            yield f"{domain} {split} has no image of {len(missing)} class(es): {listing(missing)}"
+
+
+def _of_task(study: Study, task: Task, runs: list[Run]) -> Iterator[str]:
+    probes = [run.arm.probes[task.name] for run in runs]
+    for source in task.sources if any(probe.kind != "none" for probe in probes) else ():
+        counts = {name: len(rows) for name, rows in source.train.rows_by_class().items()}
+        shots = max(probe.shots or 0 for probe in probes)
+        if short := [name for name, count in counts.items() if count < shots]:
+            yield f"{source.name} has fewer than {shots} training images of {listing(short)}"
+        for target in task.targets:
+            if (leaked := _shared(source.train, target.images)).any():
+                yield (
+                    f"leak: {leaked.sum():,} test images of {target.name} are byte-identical to training images "
+                    f"of {source.name}: {listing(target.images.ids[leaked], 3)}"
+                )
+            if not target.severity and (lacking := sorted(set(target.images.classes) - counts.keys())):
+                yield f"a head fitted on {source.name} is wrong on all of {listing(lacking)} in {target.name}"
+    arms_by_feed: dict[frozenset[tuple[str, str]], list[str]] = {}
+    for run in {run.arm: run for run in runs}.values():
+        arms_by_feed.setdefault(frozenset(domains_seen(study, run, task.name)), []).append(run.arm.name)
+    for seen, arms in arms_by_feed.items():
+        for target in task.targets:
+            if any(target.setting(s) == "OOD" for s in task.sources) and was_seen(study, target, set(seen)):
+                yield f"the OOD target {target.name} fed the pretraining or the bank of {listing(arms)}"

@@ -1,0 +1,72 @@
+"""From YAML text and `key=value` overrides to plain data."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+
+from anchoring.files.errors import UserError, first_line, located, require_path
+
+MAX_BYTES = 100_000
+MAX_DEPTH = 32
+MAX_VALUES = 50_000
+"""With aliases expanded."""
+
+
+def read_config(path: Path, overrides: Iterable[str] = ()) -> dict[str, Any]:
+    with require_path(path, "file").open("rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    with located(path):
+        config = _parse(content)
+        if not isinstance(config, dict):
+            raise UserError("expected `key: value` lines; `anchorprobe init` writes an example")
+    for override in overrides:
+        with located(override):
+            key, equals, value = override.partition("=")
+            if not equals:
+                raise UserError("expected key=value")
+            config = with_value(config, key.strip(), _parse(value.encode()))
+    return config
+
+
+def with_value(config: Any, dotted: str, value: Any) -> dict[str, Any]:
+    """A copy of `config` with one key set. Aliases of the changed part keep their values."""
+    if not isinstance(config := {} if config is None else config, dict):
+        raise UserError(f'{config!r} has no key "{dotted}"')
+    # A name may itself hold dots.
+    key = next((k for k in config if dotted == str(k) or dotted.startswith(f"{k}.")), dotted.partition(".")[0])
+    rest = dotted[len(str(key)) + 1 :]
+    return {**config, key: with_value(config.get(key), rest, value) if rest else value}
+
+
+def _parse(content: bytes) -> Any:
+    if len(content) > MAX_BYTES:
+        raise UserError(f"larger than the limit of {MAX_BYTES:,} bytes")
+    yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = MAX_DEPTH
+    try:
+        if (root := yaml.compose(content)) is None:
+            return None
+        _check_expansion(root)
+        return yaml.constructor.construct_document(root)
+    except (YAMLError, ValueError, TypeError) as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
+        if "recursion depth" in str(problem):
+            problem = f"nested deeper than the limit of {MAX_DEPTH}"
+        raise UserError((f"line {mark.line + 1}: " if mark else "") + first_line(Exception(problem))) from error
+
+
+def _check_expansion(root: Node) -> None:
+    pending, seen = [(root, 1)], 0
+    while pending:
+        node, depth = pending.pop()
+        if (seen := seen + 1) > MAX_VALUES or depth > MAX_DEPTH:
+            raise UserError(f"its aliases expand past the limit of {MAX_VALUES:,} values or {MAX_DEPTH} levels")
+        if isinstance(node, MappingNode):
+            pending += [(child, depth + 1) for pair in node.value for child in pair]
+        elif not isinstance(node, ScalarNode):
+            pending += [(child, depth + 1) for child in node.value]
+        elif node.tag == "tag:yaml.org,2002:timestamp":  # `output: 2026-01-31` names a folder.
+            node.tag = "tag:yaml.org,2002:str"

@@ -1,0 +1,74 @@
+"""`anchorprobe inspect`: what a checkpoint is, and how it treats its references."""
+
+import math
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from anchoring.backbones.checkpoint import ModelCard, References
+from anchoring.backbones.importing import import_model, references_beside
+from anchoring.backbones.settings import WeightsSettings
+from anchoring.data.folders import read_folders
+from anchoring.data.manifest import Images
+from anchoring.data.settings import FoldersSettings
+from anchoring.method.wrapper import anchor
+from anchoring.runtime.processes import chosen_device
+from feature_cache.bank import Bank
+from feature_cache.extractor import Extractor
+from feature_cache.settings import FeatureSettings, ReferenceSettings
+
+_IMAGES, _REFERENCES = 64, 4
+
+
+def describe(weights: WeightsSettings, images: Path | None) -> dict[str, object]:
+    card, net = import_model(weights)
+    facts: dict[str, object] = {
+        "backbone": f"{card.backbone} {card.backbone_args or ''}".strip(),
+        "parameters": f"{sum(parameter.numel() for parameter in net.parameters()):,}",
+        "classes": card.num_classes,
+        "preprocessing": card.preprocessing,
+        "anchored": "yes" if card.anchored else "no",
+    }
+    if recipe := card.origin.get("recipe"):
+        facts["trained"] = f"{card.origin['steps']:,} steps on {recipe['dataset']}, seed {card.origin['seed']}"
+        facts["anchoring"] = recipe["anchoring"] or "none"
+    if not card.anchored:
+        return facts
+    sample = _sample(images, card) if images else references_beside(weights.weights)
+    if sample is None or len(sample) < 2:
+        return facts | {"references": "none beside it; pass --images FOLDER to measure spread and entropy"}
+    return facts | {"references": len(sample)} | _behaviour(card, net, sample)
+
+
+def _sample(folder: Path, card: ModelCard) -> References:
+    with tempfile.TemporaryDirectory() as memory:
+        manifest = read_folders("images", FoldersSettings(kind="folders", root=folder, layout="flat"), Path(memory))
+    return References.sample(Images.join(list(manifest.parts.values())), card.preprocessing, _IMAGES, 0)
+
+
+@torch.no_grad()
+def _behaviour(card: ModelCard, net: Any, sample: References) -> dict[str, object]:
+    count, rows = min(_REFERENCES, len(sample)), np.random.default_rng(1).permutation(len(sample))[:_IMAGES]
+    settings = FeatureSettings(references=ReferenceSettings(count=count))
+    extractor = Extractor(card, net, settings, Bank(sample, settings.references, None), chosen_device())
+    pixels = torch.from_numpy(sample.pixels[rows])
+    columns = extractor(pixels, sample.hashes[rows], [count])[count]
+    spread, over_images = columns["spread"].mean(), columns["mean"].var(0).mean().sqrt()
+    facts: dict[str, object] = {
+        "spread over references": f"{spread:.4f} ({spread / over_images:.0%} of that over images)"
+    }
+    if card.num_classes > 1:
+        x = extractor.normalise(pixels)
+        plain, masked = (
+            torch.special.entr(net(anchor(x, x.roll(1, 0), flag)).softmax(1)).sum(1).mean() / math.log(card.num_classes)
+            for flag in (False, True)
+        )
+        reading = (
+            "it was trained toward the uniform target" if masked > 0.95 else "it has the label target, or no masking"
+        )
+        facts["entropy on unmasked input"] = f"{plain:.2f} (1 is uniform)"
+        facts["entropy on masked input"] = f"{masked:.2f}: " + ("too unsure to tell" if plain > 0.9 else reading)
+    return facts

@@ -1,0 +1,64 @@
+"""Everything that can be found wrong before any training starts."""
+
+from collections.abc import Callable
+
+from anchoring.backbones.checkpoint import ModelCard, read_card
+from anchoring.files.errors import UserError, first_line, located
+from anchorprobe.cells import classifier_classes
+from anchorprobe.study import Run, Study
+from anchorprobe.tasks import require_shared_classes
+from feature_cache.request import check_bank_size
+from feature_cache.settings import FeatureSettings
+
+
+def preflight(study: Study, runs: list[Run], processes: Callable[[], int]) -> None:
+    """Open the data, import the fixed weights, and try each unfinished model on a dummy input."""
+    _ = study.manifests, study.tasks
+    for run in {run.arm: run for run in runs}.values():
+        with located(study.experiment.path), located(f"models.{run.arm.name}"):
+            if run.arm.weights:
+                requests = list(study.wanted(run))
+                card = read_card(study.checkpoint(run))
+                if not all(request.store.shards() for request in requests):
+                    _try_model(card, [request.settings for request in requests])
+            elif pending := [r for r in runs if r.arm is run.arm and not study.job(r).finished]:
+                card = _check_training(study, pending[0], processes())
+            else:
+                continue
+            for name, task in study.tasks.items():
+                for target in task.targets if run.arm.probes[name].kind == "none" else ():
+                    require_shared_classes(classifier_classes(study, run, card), "the model's classifier", target)
+
+
+def _check_training(study: Study, run: Run, processes: int) -> ModelCard:
+    job = study.job(run)
+    job.check(processes)
+    features = [run.arm.features[name] for name in study.tasks]
+    if anchoring := job.recipe.anchoring:
+        own = min(anchoring.bank_size, len(job.reference_set.distinct()))
+        for references in (settings.references for settings in features):
+            bank = references.bank
+            check_bank_size(references, min(bank.size, len(study.bank_images(bank).distinct())) if bank else own)
+    from pretrain.model import card_of
+    from pretrain.train import check_trackers
+
+    check_trackers(job)
+    card = card_of(job)
+    _try_model(card, features)
+    return card
+
+
+def _try_model(card: ModelCard, features: list[FeatureSettings]) -> None:
+    import torch
+
+    from anchoring.backbones.build import create
+    from feature_cache.pooling import Pooled
+
+    net, size = create(card).eval(), card.preprocessing.image_size
+    models = {(settings.pooling, settings.last_blocks): Pooled(net, settings) for settings in features}
+    try:
+        with torch.no_grad():
+            for model in models.values() or [net]:
+                model(torch.zeros(1, 6 if card.anchored else 3, size, size))
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(f"{card.backbone} does not run at image_size {size}: {first_line(error)}") from error

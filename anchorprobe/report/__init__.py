@@ -1,0 +1,1 @@
+"""The results document as tables, figures and a page. Private."""

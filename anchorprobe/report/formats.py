@@ -1,0 +1,76 @@
+"""Tables as CSV, Markdown, LaTeX and terminal text. In each, a user's name stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from rich import box
+from rich.measure import Measurement
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from anchoring.runtime.terminal import console, printable
+from anchorprobe.report.tables import Table
+
+_LATEX = str.maketrans(
+    {
+        **{char: "\\" + char for char in "&%$#_{}"},
+        **{char: "{" + char + "}" for char in "[]*-`"},  # After \\ or beside a twin, these mean something.
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "±": r"$\pm$",
+        "†": r"\dag{}",
+    }
+)
+
+
+def as_csv(rows: Sequence[dict[str, Any]]) -> str:
+    """A name that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def cell(value: Any) -> Any:
+        return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerow(rows[0])
+    writer.writerows(map(cell, row.values()) for row in rows)
+    return text.getvalue()
+
+
+def as_markdown(table: Table) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", printable(text))
+
+    rule = ["---" if index < table.text_columns else "---:" for index in range(len(table.header))]
+    lines = [map(escaped, table.header), rule, *(map(escaped, row) for row in table.rows)]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{escaped(table.caption)}\n"
+
+
+def as_latex(table: Table) -> str:
+    """A `tabular` for the booktabs package."""
+
+    def line(cells: list[str]) -> str:
+        return " & ".join(printable(cell).translate(_LATEX) for cell in cells) + r" \\"
+
+    columns = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
+    body = [r"\toprule", line(table.header), r"\midrule", *map(line, table.rows), r"\bottomrule"]
+    return "\n".join([f"% {printable(table.caption)}", rf"\begin{{tabular}}{{{columns}}}", *body, "\\end{tabular}\n"])
+
+
+def print_table(table: Table, title: str | None = None) -> None:
+    shown = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for index, name in enumerate(table.header):
+        shown.add_column(Text(printable(name)), justify="left" if index < table.text_columns else "right")
+    for row in table.rows:
+        shown.add_row(*(Text(printable(cell)) for cell in row))
+    # At full width even in a narrow terminal, since a squeezed table loses digits.
+    shown.width = Measurement.get(console, console.options.update_width(10_000), shown).maximum
+    console.print(Text(f"\n{printable(title or table.title)}", "bold"))
+    console.print(shown, crop=False)
+    if table.caption:
+        console.print(Text(printable(table.caption), "dim"), soft_wrap=True)

@@ -1,0 +1,83 @@
+"""Writing the results in every form, and showing the main tables."""
+
+import json
+import re
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+from anchoring.files.atomic import write_file
+from anchoring.files.formats import read_document, write_document
+from anchoring.files.hashes import hash_json
+from anchoring.runtime.terminal import say
+from anchorprobe.report.formats import as_csv, as_latex, as_markdown, print_table
+from anchorprobe.report.tables import Row, distinct, of_evaluation, tables_of
+
+_CSV_FILES = {"results": "cells", "comparisons": "comparisons", "summary": "summary", "anomalies": "anomalies"}
+
+
+def publish(results: Row, output: Path) -> None:
+    parts = {name: of_evaluation(results, name) for name in distinct(results["cells"], "evaluation")}
+    sections = [{"name": name, "part": part, "tables": tables_of(part)} for name, part in parts.items()]
+    document = output / "results.json"
+    before = read_document(document, "results") if document.exists() else {}
+    old_files = before.pop("files", [])
+    if before != json.loads(json.dumps(results)) or not all((output / name).exists() for name in old_files):
+        files = _files(results, sections)
+        # Until the new document is in place, no older one may vouch for these files.
+        write_document(document, "results", {"files": sorted({*old_files, *files})})
+        for name, content in files.items():
+            write_file(
+                output / name, content.encode(errors="backslashreplace") if isinstance(content, str) else content
+            )
+        for stale in set(old_files) - set(files):
+            if (output / stale).resolve().is_relative_to(output.resolve()):
+                (output / stale).unlink(missing_ok=True)
+        write_document(document, "results", results | {"files": sorted(files)})
+    for section in sections:
+        for table in (section["tables"][name] for name in ("accuracy", "verdict")):
+            print_table(table, f"{section['name']}: {table.title}")
+    say("")
+    for warning in results["warnings"]:
+        say(f"warning: {warning}")
+    if results["note"]:
+        say(results["note"])
+    say(f"wrote {output / 'report.html'} and {output / 'results.csv'}")
+
+
+def _slug(name: str) -> str:
+    """A file name for a user's name, with a hash where anything had to change."""
+    safe = re.sub(r"[^a-z0-9_-]+", "-", name.lower()).strip("-")[:60]
+    return safe if safe == name else f"{safe}-{hash_json(name)[:6]}".lstrip("-")
+
+
+def _files(results: Row, sections: list[Row]) -> dict[str, str | bytes]:
+    from anchorprobe.report import figures
+    from anchorprobe.report.page import render_page
+
+    files: dict[str, str | bytes] = {
+        f"{name}.csv": as_csv(results[key]) for name, key in _CSV_FILES.items() if results[key]
+    }
+    by_class = [
+        row | {"class": name, "accuracy": value}
+        for row in results["per_class"]
+        for name, value in row["accuracy"].items()
+    ]
+    files["per_class.csv"] = as_csv(by_class)
+
+    def drawn(name: str, drawing: figures.Drawing) -> bytes:
+        rendered = figures.render(drawing)
+        files[f"figures/{name}.pdf"] = rendered["pdf"]
+        return rendered["svg"]
+
+    for section in sections:
+        stem, section["figures"] = _slug(section["name"]), defaultdict(list)
+        for name, table in section["tables"].items():
+            files |= {f"tables/{stem}.{name}.md": as_markdown(table), f"tables/{stem}.{name}.tex": as_latex(table)}
+        for kind, subject, drawing in figures.drawings(section["part"], results["models"]):
+            name = f"{stem}.{kind}" + (f".{_slug(subject)}" if subject else "")
+            section["figures"][kind].append((subject, drawn(name, drawing)))
+    logs = [run for run in results["training"] if run["log"]]
+    curves = drawn("training", partial(figures.training, logs)) if logs else None
+    files["report.html"] = render_page(results, sections, curves)
+    return files

@@ -1,0 +1,97 @@
+"""The top of the experiment file. The stages own the settings below it."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from anchoring.backbones.settings import InputSettings, WeightsSettings
+from anchoring.files.settings import Seed, Settings, UserPath
+
+Overrides = Annotated[dict[str, Any], BeforeValidator(lambda given: {} if given is None else given)]
+"""Part of a group of settings, checked once it is merged with the rest."""
+Pool = Annotated[
+    list[str], BeforeValidator(lambda given: given if isinstance(given, list) else [given]), Field(min_length=1)
+]
+
+
+class ModelSettings(InputSettings):
+    """One arm: either `pretrain` or `weights`. The input keys here go with `weights`."""
+
+    pretrain: Overrides | None = None
+    """Train this model; keys here override the shared recipe."""
+    weights: str | None = None
+    """timm name, hub name (`@revision` may follow), `torchvision:<name>`, or a local file or folder."""
+    classes_from: str | None = None
+    """For `kind: none`: the data set whose class ids the weights' classifier uses, if its names differ."""
+    features: Overrides = Field(default={})
+    """Overrides the shared and the evaluation's `features`."""
+    probe: Overrides = Field(default={})
+    """Overrides the evaluation's `probe`."""
+    sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default={})
+    """Dotted keys of this model, each with a list of values; it expands into one arm per combination."""
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if (self.pretrain is None) == (self.weights is None):
+            raise ValueError("give either `pretrain` (`{}` for the shared recipe) or `weights`")
+        if self.weights is None and (stray := sorted(self.model_fields_set & set(InputSettings.model_fields))):
+            raise ValueError(f"for a trained model, {stray[0]} belongs under `pretrain`")
+        return self
+
+    def fixed(self) -> WeightsSettings | None:
+        keys = set(WeightsSettings.model_fields)
+        return WeightsSettings(**self.model_dump(include=keys)) if self.weights else None
+
+
+class EvaluationSettings(Settings):
+    """Heads fitted on sources and scored on targets."""
+
+    dataset: str
+    """Data set whose domains are the sources and targets."""
+    sources: list[Pool] | None = Field(default=None, min_length=1)
+    """Domains to fit on; an inner list pools several. Every domain with a train split if unset."""
+    leave_one_out: bool = False
+    """In place of each source, pool all the others."""
+    targets: list[str] | None = Field(default=None, min_length=1)
+    """Domains to score on. Every domain with a test split if unset."""
+    target_datasets: list[str] = Field(default=[])
+    """Other data sets whose domains are further OOD targets, with classes matched by name."""
+    restrict_classes: list[str] = Field(default=[])
+    """Targets, or target data sets, on which the head may choose only among their classes, as for ImageNet-R."""
+    anomalies: list[str] = Field(default=[])
+    """Data sets, labelled or not, to be told apart from each source's test split."""
+    features: Overrides = Field(default={})
+    """Overrides the shared `features`."""
+    probe: Overrides = Field(default={})
+    """The probe's settings."""
+
+
+class ExperimentSettings(Settings):
+    """Relative paths are relative to the working directory."""
+
+    output: UserPath
+    """Folder for checkpoints, heads, results and the report."""
+    cache_dir: UserPath | None = None
+    """Folder for features and file hashes, which experiments can share; `<output>/cache` if unset."""
+    checkpoint_dir: UserPath | None = None
+    """Folder for checkpoints, which experiments with one recipe can share; `<output>/checkpoints` if unset."""
+    seeds: list[Seed] = Field(default=[0], min_length=1)
+    """One pretraining run each. Fixed weights are evaluated once."""
+    datasets: dict[str, Overrides] = Field(min_length=1)
+    """Data sets by name."""
+    pretrain: Overrides = Field(default={})
+    """The recipe that all trained models share."""
+    models: dict[str, Overrides] = Field(min_length=1)
+    """Models by name. The first is the baseline."""
+    features: Overrides = Field(default={})
+    """How features are extracted."""
+    evaluations: dict[str, EvaluationSettings] = Field(default={})
+    """Evaluations by name."""
+    note: str | None = None
+    """A line to show above the results."""
+
+    @model_validator(mode="after")
+    def _distinct_seeds(self) -> Self:
+        if len(set(self.seeds)) < len(self.seeds):
+            raise ValueError(f"seeds {self.seeds} holds a seed twice, which would narrow the intervals")
+        return self

@@ -1,0 +1,169 @@
+"""Running the stages that are not yet done. A failed arm is named, and the others go on."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from anchoring.data.manifest import Images
+from anchoring.files.errors import SharedError, UserError, first_line, located
+from anchoring.runtime.ranks import is_main, is_rank, world_size
+from anchoring.runtime.terminal import progress, say
+from anchorprobe.cells import probes_of
+from anchorprobe.launcher import launch
+from anchorprobe.preflight import preflight
+from anchorprobe.study import Run, Study
+from feature_cache.plan import Wanted, families, missing_work
+from feature_cache.request import Request
+
+STAGES = ("pretrain", "extract", "probe", "report")
+
+
+class Stages:
+    def __init__(
+        self, study: Study, processes: int | None = None, model: str | None = None, seed: int | None = None
+    ) -> None:
+        self.study, self.runs = study, study.runs(model, seed)
+        self.selection = [f"--{name}={v}" for name, v in (("model", model), ("seed", seed)) if v is not None]
+        self.failures: dict[Run, str] = {}
+        self._processes = processes
+        if is_rank() and processes not in (None, world_size()):
+            raise UserError(f"--processes is {processes}, but the launcher has started {world_size()}")
+
+    def perform(self, stages: Sequence[str]) -> None:
+        """Do `stages` in order, then raise if any arm has failed."""
+        preflight(self.study, self.runs, self.processes if "pretrain" in stages else lambda: 1)
+        if world_size() > 1:
+            from anchoring.runtime.processes import join
+
+            join()
+        for stage in stages:
+            if stage in ("pretrain", "extract") or is_main():
+                getattr(self, stage)()
+        if self.failures:
+            raise UserError("\n".join(f"{run}: {message}" for run, message in self.failures.items()))
+
+    def processes(self) -> int:
+        """How many take part. Counting GPUs imports torch, so this is asked only when there is work."""
+        if is_rank():
+            return world_size()
+        import torch
+
+        from anchoring.runtime.processes import uses_gpu
+
+        gpus = torch.cuda.device_count() if uses_gpu() else 0
+        if self._processes and 0 < gpus < self._processes:
+            raise UserError(f"--processes is {self._processes}, but there are only {gpus} GPU(s)")
+        return self._processes or gpus or 1
+
+    def pretrain(self) -> None:
+        for run in self._healthy():
+            if run.arm.recipe is None or self._agreed(self.study.job(run).finished):
+                continue
+            job = self.study.job(run)
+            twins = [other for other in self.runs if other.arm.recipe and self.study.job(other).folder == job.folder]
+            with self._attempt(*twins):
+                if self._launches():
+                    self._launch("pretrain", [f"--model={run.arm.name}", f"--seed={run.seed}"])
+                else:
+                    from pretrain.train import train
+
+                    train(job, str(run))
+                say(f"pretrained {run}")
+
+    def extract(self) -> None:
+        wanted: dict[Request, Sequence[Images]] = {}
+        owners: dict[str, list[Run]] = {}
+        for run in self._healthy():
+            with self._attempt(run, shared=True):
+                wanted |= (own := self.study.wanted(run))
+                for request in own:
+                    owners.setdefault(request.family, []).append(run)
+        for family in families(wanted):
+            self._extract(family, owners[next(iter(family)).family])
+
+    def _extract(self, family: Wanted, runs: list[Run]) -> None:
+        damaged = any(request.store.damaged() for request in family) if is_main() else False
+        if self._agreed(is_main() and not damaged and not missing_work(family)):
+            return
+        with self._attempt(*runs):
+            if self._launches():
+                self._launch("extract", [*self.selection, f"--family={next(iter(family)).family}"])
+            else:
+                from feature_cache.extract import extract
+
+                extract(family, str(runs[0]))
+            say(f"extracted {runs[0]}")
+
+    def probe(self) -> None:
+        for run in self._healthy():
+            with self._attempt(run, shared=True):
+                pending = [probe for probe in probes_of(self.study, run) if not probe.is_done()]
+                with progress(f"probe {run}", len(pending)) as advance:
+                    for probe in pending:
+                        with located(f"evaluations.{probe.task.name}"):
+                            probe.complete()
+                        advance(1)
+
+    def report(self) -> None:
+        from anchorprobe.report.publish import publish
+        from anchorprobe.results import gather
+
+        for run in self._healthy():
+            with self._attempt(run, shared=True):
+                if not all(probe.is_done() for probe in probes_of(self.study, run)):
+                    raise UserError("it is not probed yet; run `anchorprobe probe`")
+        # An arm with a failed seed is left out whole: the seeds that survived would flatter it.
+        failed = {run.arm for run in self.failures}
+        if (runs := [run for run in self.runs if run.arm not in failed]) and self.study.tasks:
+            failures = [f"{run}: {message}" for run, message in self.failures.items()]
+            publish(gather(self.study, runs, failures), self.study.experiment.output)
+
+    def _healthy(self) -> Iterator[Run]:
+        return (run for run in self.runs if run not in self.failures)
+
+    def _launches(self) -> bool:
+        return not is_rank() and self.processes() > 1
+
+    def _launch(self, stage: str, options: list[str]) -> None:
+        experiment = self.study.experiment
+        launch(["rank", stage, *options, "--", str(experiment.path), *experiment.overrides], self.processes())
+
+    def _agreed(self, answer: bool) -> bool:
+        """The main process's answer, so that all ranks take the same branch."""
+        if world_size() == 1:
+            return answer
+        from anchoring.runtime.processes import decided_by_main
+
+        return decided_by_main(lambda: answer)
+
+    @contextmanager
+    def _attempt(self, *runs: Run, shared: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except (UserError, RuntimeError, MemoryError) as error:
+            if world_size() > 1 and not (shared or isinstance(error, SharedError)):
+                raise  # The other ranks know nothing of it, and would wait for this one.
+            message = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {first_line(error)}"
+            self.failures |= dict.fromkeys(runs, message)
+            if len(self.runs) > len(runs) and not shared:
+                say(f"{runs[0]} failed, and the others go on")
+
+
+def perform_as_rank(study: Study, stage: str, model: str | None, seed: int | None, family: str | None) -> None:
+    """One piece of work that `Stages` has handed to our own launcher."""
+    runs = study.runs(model, seed)
+    if stage == "pretrain":
+        from pretrain.train import train
+
+        return train(study.job(runs[0]), str(runs[0]))
+    from feature_cache.extract import extract
+
+    wanted: dict[Request, Sequence[Images]] = {}
+    owners = []
+    for run in runs:
+        try:
+            own = {request: images for request, images in study.wanted(run).items() if request.family == family}
+        except UserError:
+            continue  # A failed arm, which the launcher has already named.
+        wanted |= own
+        owners += [run] if own else []
+    return extract(families(wanted)[0], str(owners[0]))

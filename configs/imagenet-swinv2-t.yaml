@@ -1,0 +1,41 @@
+# SwinV2-T from scratch on ImageNet, scored with its own classifier on ImageNet-C, -R and -Sketch.
+# Sized for 8 GPUs. It has not been run in full.
+output: runs/imagenet-swinv2-t
+checkpoint_dir: runs/checkpoints
+cache_dir: runs/cache
+
+datasets:
+  imagenet: {kind: folders, root: data/imagenet}
+  imagenet_c: {kind: folders, root: data/imagenet-c}
+  imagenet_r: {kind: folders, root: data/imagenet-r}
+  imagenet_sketch: {kind: folders, root: data/imagenet-sketch}
+
+pretrain:
+  dataset: imagenet
+  backbone: swinv2_tiny_window8_256
+  image_size: 256
+  epochs: 400
+  batch_size: 512
+  learning_rate: 1e-4
+  warmup: 0.05
+  label_smoothing: 0.1
+  drop_path: 0.2
+  clip_norm: 5
+  ema_decay: 0.9999
+  compile: true
+  augmentation: {min_crop_area: 0.08, policy: trivial, mixup: 0.8, cutmix: 1.0, erase: 0.25, repeats: 4}
+
+models:
+  standard: {pretrain: {}}
+  anchored: {pretrain: {anchoring: {mask_probability: 0}}}
+  masked-uniform: {pretrain: {anchoring: {mask_probability: 0.2, masked_target: uniform}}}
+  masked-label: {pretrain: {anchoring: {mask_probability: 0.2, masked_target: label}}}
+
+features: {precision: bf16, batch_size: 256, references: {count: 1}}
+
+evaluations:
+  imagenet:
+    dataset: imagenet
+    target_datasets: [imagenet_c, imagenet_r, imagenet_sketch]
+    restrict_classes: [imagenet_r]
+    probe: {kind: none}

@@ -1,0 +1,17 @@
+# Two pretrained backbones probed on PACS, with no training. A good start for your own study.
+# data/pacs holds <domain>_<split>.txt lists; for <domain>/<class>/<image> folders use kind: folders.
+output: runs/pacs
+
+datasets:
+  pacs: {kind: lists, root: data/pacs}
+
+models:
+  resnet18: {weights: timm/resnet18.a1_in1k, image_size: 112, crop_pct: 1.0}
+  dinov2: {weights: facebook/dinov2-small, image_size: 112, crop_pct: 1.0}
+
+evaluations:
+  pacs:
+    dataset: pacs
+    sources: [photo, sketch]
+    targets: [photo, art_painting, cartoon, sketch]
+    probe: {C: 0.01, normalize: none}

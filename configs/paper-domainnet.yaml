@@ -1,0 +1,51 @@
+# The paper's OOD study: ViT-B/16 pretrained on ImageNet, probed on DomainNet.
+# Each anchored model is scored with K = 1 and 4, and with the plain and the anchored probe.
+# It shares checkpoints with imagenet-vit-b16, and has not been run in full.
+output: runs/paper-domainnet
+checkpoint_dir: runs/checkpoints
+cache_dir: runs/cache
+
+datasets:
+  imagenet: {kind: folders, root: data/imagenet}
+  domainnet: {kind: domainnet, root: data/domainnet, domains: [real, sketch, clipart, painting]}
+
+pretrain:
+  dataset: imagenet
+  backbone: vit_base_patch16_224
+  mean: [0.485, 0.456, 0.406]
+  std: [0.229, 0.224, 0.225]
+  crop_pct: 0.875
+  epochs: 300
+  batch_size: 4096
+  accumulate: 2
+  learning_rate: 3e-3
+  warmup: 0.1
+  weight_decay: 0.3
+  label_smoothing: 0.11
+  clip_norm: 1
+  ema_decay: 0.9995
+  compile: true
+  augmentation: {min_crop_area: 0.08, policy: rand-m9-mstd0.5, mixup: 0.2, cutmix: 1.0, repeats: 3}
+
+models:
+  standard: {pretrain: {}}
+  anchored:
+    pretrain: {anchoring: {mask_probability: 0}}
+    sweep: &both
+      probe.kind: [linear, anchored]
+      features.references.count: [1, 4]
+  masked-uniform:
+    pretrain: {anchoring: {mask_probability: 0.2, masked_target: uniform}}
+    sweep: *both
+  masked-label:
+    pretrain: {anchoring: {mask_probability: 0.2, masked_target: label}}
+    probe: {masked_target: label}
+    sweep: *both
+
+features: {precision: bf16, batch_size: 256}
+
+evaluations:
+  domainnet:
+    dataset: domainnet
+    sources: [real, sketch]
+    targets: [real, sketch, clipart, painting]

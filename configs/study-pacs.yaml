@@ -1,0 +1,34 @@
+# Study 3: DINOv2-small warm-started on CIFAR-100, probed on PACS with the plain and the anchored probe.
+output: runs/study/pacs
+checkpoint_dir: runs/study/checkpoints
+cache_dir: runs/study/cache
+seeds: [0, 1, 2]
+
+datasets:
+  cifar: {kind: hub, path: data/cifar100, label_column: fine_label}
+  pacs: {kind: lists, root: data/pacs}
+
+pretrain:
+  dataset: cifar
+  init: facebook/dinov2-small
+  image_size: 56
+  crop_pct: 1.0
+  steps: 500
+  batch_size: 32
+  learning_rate: 5e-5
+  warmup: 0.1
+  clip_norm: 1
+  validate_every: 2
+
+models:
+  standard: {pretrain: {}}
+  anchored: {pretrain: {anchoring: {mask_probability: 0}}}
+  masked-uniform: {pretrain: {anchoring: {mask_probability: 0.25, masked_target: uniform}}}
+  masked-label: {pretrain: {anchoring: {mask_probability: 0.25, masked_target: label}}, probe: {masked_target: label}}
+  frozen: {weights: facebook/dinov2-small, image_size: 56, crop_pct: 1.0}
+
+features: {batch_size: 256}
+
+evaluations:
+  plain: {dataset: pacs}
+  anchored: {dataset: pacs, probe: {kind: anchored}}

@@ -1,0 +1,41 @@
+# Study 4: the five protocols and K = 1, 4, 16, on the checkpoints of study 1.
+output: runs/study/protocols-fashion
+checkpoint_dir: runs/study/checkpoints
+cache_dir: runs/study/cache
+seeds: [0, 1, 2]
+
+datasets:
+  fashion: {kind: idx, root: /usr/share/datasets/fashion-mnist}
+  subset: {kind: idx, root: /usr/share/datasets/fashion-mnist, limit_per_class: 200, corruptions: {}}
+
+pretrain:
+  dataset: fashion
+  backbone: vit_tiny_patch16_224
+  backbone_args: {patch_size: 7, embed_dim: 64, depth: 3, num_heads: 4}
+  image_size: 28
+  crop_pct: 1.0
+  mean: [0.286, 0.286, 0.286]
+  std: [0.353, 0.353, 0.353]
+  steps: 2000
+  batch_size: 128
+  learning_rate: 2e-3
+  clip_norm: 1
+  precision: fp32
+  validate_every: 5
+  augmentation: {crop: none, flip: false}
+  anchoring: {mask_probability: 0.25, masked_target: uniform}
+
+models:
+  default: {pretrain: {}}
+  mean: {pretrain: {}, features: {references: {protocol: mean}}}
+  random: {pretrain: {}, sweep: {features.references.count: [1, 16]}}
+  other:
+    pretrain: {}
+    sweep:
+      features.references.protocol: [diverse, nearest, transductive]
+      features.references.count: [1, 4, 16]
+
+features: {batch_size: 1024, shard_size: 16384}
+
+evaluations:
+  fashion: {dataset: subset}

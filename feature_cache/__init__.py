@@ -1,0 +1,1 @@
+"""Checkpoint and images to features on disk. Private: use `anchorprobe.features`."""

@@ -1,0 +1,116 @@
+"""The reference bank, and the five protocols that choose from it."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from anchoring.backbones.checkpoint import References
+from anchoring.files.formats import read_document, write_document
+from feature_cache.settings import TRANSDUCTIVE_CANDIDATES, ReferenceSettings
+
+if TYPE_CHECKING:
+    from feature_cache.index import ExactIndex
+
+_THUMBNAIL = 8
+_RESIDUALS = 4096
+
+
+def thumbnails(pixels: np.ndarray) -> np.ndarray:
+    """Block means [N, 192] of uint8 `pixels` [N, H, W, 3]. They are linear: key(x - r) = key(x) - key(r)."""
+    side = pixels.shape[1]
+    edges = np.unique(np.arange(_THUMBNAIL) * side // _THUMBNAIL)
+    sums = np.add.reduceat(np.add.reduceat(pixels, edges, 1, np.uint32), edges, 2)
+    widths = np.diff(edges, append=side)
+    return (sums / (255.0 * np.outer(widths, widths)[..., None])).reshape(len(pixels), -1)
+
+
+class Bank:
+    """Chooses references for images. Its FAISS indexes are kept in `folder`, if one is given."""
+
+    def __init__(
+        self, references: References, settings: ReferenceSettings, folder: Path | None, gpu: int | None = None
+    ) -> None:
+        self.references, self.settings, self.folder, self.gpu = references, settings, folder, gpu
+
+    @cached_property
+    def pixels(self) -> np.ndarray:
+        """The images that `choose` indexes."""
+        pixels = self.references.pixels
+        return pixels.mean(0, keepdims=True).astype(np.float32) if self.settings.protocol == "mean" else pixels
+
+    def choose(self, pixels: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+        """Rows [B, K] of `self.pixels`, best first, for the images `pixels` [B, H, W, 3]."""
+        if self.settings.is_shared:
+            return np.tile(self.shared, (len(pixels), 1))
+        keys, count = thumbnails(pixels) - self._centre, self.settings.count
+        if self.settings.protocol == "nearest":
+            return self._without_self(self._images.search(keys, count + 1)[1], hashes, count)
+        order = np.tile(self._permutation[: TRANSDUCTIVE_CANDIDATES + 1], (len(keys), 1))
+        candidates = self._without_self(order, hashes, TRANSDUCTIVE_CANDIDATES)
+        residuals = (keys[:, None] - self._keys[candidates]).reshape(candidates.size, -1)
+        distances = self._residuals.search(residuals, 1)[0].reshape(candidates.shape)
+        ranked = np.take_along_axis(candidates, np.argsort(distances, axis=1, kind="stable"), 1)
+        return self._without_self(ranked, hashes, count)
+
+    @cached_property
+    def shared(self) -> np.ndarray:
+        """The rows [K] of a protocol that gives every image the same references."""
+        settings = self.settings
+        if settings.protocol != "diverse":
+            return self._permutation[: settings.count] if settings.protocol == "random" else np.zeros(1, int)
+        # Kept, because k-means may round differently on another machine that shares this cache.
+        kept = self._file(f"diverse-{settings.count}-{settings.seed}.json")
+        if kept and kept.exists():
+            return np.array(read_document(kept, "cache")["rows"])
+        from feature_cache.index import kmeans_centres
+
+        rows: list[int] = []
+        centres = kmeans_centres(self._keys, settings.count, settings.seed)
+        for nearest in self._images.search(centres, settings.count)[1].tolist():
+            rows.append(next(row for row in nearest if row not in rows))
+        if kept:
+            write_document(kept, "cache", {"rows": rows})
+        return np.array(rows)
+
+    def residual_pairs(self) -> np.ndarray:
+        """Rows [P, 2] of the indexed residuals. A sample: with every pair, all candidates would tie."""
+        size = len(self.references)
+        pairs = size * (size - 1)
+        rng = np.random.default_rng([self.settings.seed, 1])
+        first, gap = np.divmod(rng.choice(pairs, min(_RESIDUALS, max(1, pairs // 4)), replace=False), size - 1)
+        return np.stack([first, (first + gap + 1) % size], 1)
+
+    def _without_self(self, rows: np.ndarray, hashes: np.ndarray, count: int) -> np.ndarray:
+        own = self.references.hashes[rows] == hashes[:, None]
+        return np.take_along_axis(rows, np.argsort(own, axis=1, kind="stable"), 1)[:, :count]
+
+    def _file(self, name: str) -> Path | None:
+        return self.folder / self.references.fingerprint / name if self.folder else None
+
+    def _index(self, keys: np.ndarray, name: str) -> "ExactIndex":
+        from feature_cache.index import ExactIndex
+
+        return ExactIndex(keys, self._file(f"{name}.faiss"), self.gpu)
+
+    @cached_property
+    def _permutation(self) -> np.ndarray:
+        return np.random.default_rng(self.settings.seed).permutation(len(self.references))
+
+    @cached_property
+    def _centre(self) -> np.ndarray:
+        return thumbnails(self.references.pixels).mean(0)
+
+    @cached_property
+    def _keys(self) -> np.ndarray:
+        return thumbnails(self.references.pixels) - self._centre
+
+    @cached_property
+    def _images(self) -> "ExactIndex":
+        return self._index(self._keys, "images")
+
+    @cached_property
+    def _residuals(self) -> "ExactIndex":
+        first, second = self.residual_pairs().T
+        return self._index(self._keys[first] - self._keys[second], f"residuals-{self.settings.seed}")

@@ -1,0 +1,92 @@
+"""Filling the stores: shards are dealt out to the processes, and each is written as soon as it is whole."""
+
+from functools import partial
+from itertools import islice
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+
+from anchoring.backbones.build import load_model
+from anchoring.data.manifest import Images
+from anchoring.files.errors import UserError
+from anchoring.runtime.loading import load_batches
+from anchoring.runtime.processes import join, locked_together
+from anchoring.runtime.terminal import progress, say
+from feature_cache.bank import Bank
+from feature_cache.extractor import Columns, Extractor, joined
+from feature_cache.plan import Wanted, Work, missing_work
+from feature_cache.request import Request
+
+
+def extract(family: Wanted, label: str) -> None:
+    """Compute what the stores of one family lack. Every process calls this."""
+    accelerator = join()
+    lead = max(family, key=lambda request: request.passes)
+    with locked_together(accelerator, *(request.store.folder for request in family)):
+        if accelerator.is_main_process:
+            for request in family:
+                for shard in request.store.damaged():
+                    say(f"{shard} is damaged, and will be computed again")
+                    shard.unlink()
+        accelerator.wait_for_everyone()
+        works = missing_work(family)
+        with accelerator.main_process_first():  # The main process settles the bank's choices for all.
+            extractor = _extractor(lead, accelerator.device) if works else None
+        accelerator.wait_for_everyone()  # No one writes until everyone has seen the same stores.
+        for work in works:
+            assert extractor is not None
+            _fill(work, extractor, accelerator, label)
+
+
+def _extractor(request: Request, device: torch.device) -> Extractor:
+    bank = None
+    if request.references:
+        gpu = (device.index or 0) if device.type == "cuda" else None
+        bank = Bank(request.references, request.settings.references, request.cache_dir / "banks", gpu)
+    return Extractor(*load_model(request.checkpoint), request.settings, bank, device)
+
+
+def _cut(rows: range, size: int) -> list[range]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def _fill(work: Work, extractor: Extractor, accelerator: Accelerator, label: str) -> None:
+    settings, images, processes = extractor.settings, work.images, accelerator.num_processes
+    size = min(settings.shard_size, -(-len(images) // processes))
+    shards = _cut(range(len(images)), size)[accelerator.process_index :: processes]
+    keys = [rows for shard in shards for rows in _cut(shard, settings.batch_size)]
+    counts = {request.passes for request in work.requests}
+    make = partial(work.requests[0].card.preprocessing.pixels, images)
+    provenance = {"device": extractor.device.type, "batch_size": settings.batch_size, "torch": torch.__version__}
+    with (
+        load_batches(make, keys, extractor.device, settings.workers) as batches,
+        progress(f"extract {label}", sum(map(len, shards))) as advance,
+    ):
+        for shard in shards:
+            parts, cuts = [], _cut(shard, settings.batch_size)
+            for rows, pixels in zip(cuts, islice(batches, len(cuts)), strict=True):
+                parts.append(extractor(pixels, images.hashes[rows.start : rows.stop], counts, work.views))
+                advance(len(rows))
+            done = images.take(slice(shard.start, shard.stop))
+            arrays = {r: _stored(r, joined([part[r.passes] for part in parts]), done) for r in work.requests}
+            for request, columns in arrays.items():
+                if shard is shards[0]:
+                    request.store.create(request.key, label)
+                request.store.add(done.hashes, columns, provenance)
+
+
+def _stored(request: Request, columns: Columns, images: Images) -> dict[str, np.ndarray]:
+    settings, arrays = request.settings, {}
+    for name, values in columns.items():
+        if name.endswith("views") and not request.views:
+            continue
+        values = values if name == "spread" else values.to(getattr(torch, settings.storage))
+        finite = values.isfinite().reshape(len(values), -1).all(1).cpu().numpy()
+        if not finite.all():
+            raise UserError(
+                f"the features of {images.where(int(finite.argmin()))} are not finite with precision "
+                f"{settings.precision} and storage {settings.storage}, so its shard was not cached"
+            )
+        arrays[name] = values.cpu().numpy()
+    return arrays

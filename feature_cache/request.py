@@ -1,0 +1,77 @@
+"""What features are asked for, and the content key that they are stored under."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from anchoring.backbones.checkpoint import ModelCard, References
+from anchoring.files.errors import UserError
+from anchoring.files.hashes import hash_json
+from feature_cache.settings import FeatureSettings, ReferenceSettings
+from feature_cache.store import Store
+
+EXTRACTOR_VERSION = 1
+"""Raise this with any change that alters the features of an image."""
+
+
+def check_bank_size(settings: ReferenceSettings, size: int) -> None:
+    # An image may be in the bank itself, and is never its own reference.
+    usable = size if settings.is_shared else size - 1
+    if settings.passes > usable:
+        raise UserError(
+            f"references.count is {settings.count}, but a bank of {size} images "
+            f"gives the {settings.protocol} protocol at most {usable}"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    checkpoint: Path
+    card: ModelCard
+    weights_hash: str
+    references: References | None
+    settings: FeatureSettings
+    cache_dir: Path
+
+    def __post_init__(self) -> None:
+        if self.references is None:
+            return
+        if self.references.geometry != (geometry := self.card.preprocessing.geometry()):
+            raise UserError(
+                f"the bank has another resolution or crop ({self.references.geometry}) than the model "
+                f"({geometry}); name a train split in features.references.bank"
+            )
+        check_bank_size(self.settings.references, len(self.references))
+
+    @property
+    def passes(self) -> int:
+        return self.settings.references.passes if self.references else 1
+
+    @property
+    def views(self) -> bool:
+        return self.settings.views and self.references is not None
+
+    @cached_property
+    def key(self) -> dict[str, Any]:
+        """Everything that an image's features depend on, besides its pixels."""
+        key = {
+            "extractor": EXTRACTOR_VERSION,
+            "weights": self.weights_hash,
+            "preprocessing": self.card.preprocessing.model_dump(mode="json"),
+            **self.settings.model_dump(include={"pooling", "last_blocks", "precision", "storage"}),
+        }
+        if self.references:
+            key |= self.settings.references.model_dump(include={"protocol", "seed"})
+            key |= {"bank": self.references.fingerprint, "count": self.passes, "views": self.views}
+        return key
+
+    @cached_property
+    def family(self) -> str:
+        """Equal for requests whose references are prefixes of one sequence, so that they can share passes."""
+        free = {"storage", "views"} | (set() if self.key.get("protocol") == "diverse" else {"count"})
+        return hash_json({name: value for name, value in self.key.items() if name not in free})
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(self.cache_dir / "features" / hash_json(self.key))

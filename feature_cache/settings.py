@@ -1,0 +1,79 @@
+"""Settings of feature extraction."""
+
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from anchoring.files.settings import Seed, Settings
+
+TRANSDUCTIVE_CANDIDATES = 50
+
+
+class BankSettings(Settings):
+    """A bank drawn from a named train split, in place of the one saved with the checkpoint."""
+
+    dataset: str
+    """Data set whose train split is sampled."""
+    domains: list[str] | None = Field(default=None, min_length=1)
+    """Sample these domains only."""
+    size: PositiveInt = 256
+    """How many images, at most."""
+
+
+class ReferenceSettings(Settings):
+    """Which references an anchored model sees. A standard model ignores these."""
+
+    protocol: Literal["random", "diverse", "mean", "nearest", "transductive"] = "random"
+    """How references are chosen from the bank."""
+    count: PositiveInt = 4
+    """K, the number of passes for each image. `mean` always makes one."""
+    seed: Seed = 0
+    """Seed of the choice."""
+    bank: BankSettings | None = None
+    """Needed for imported anchored weights, which come without references."""
+
+    @model_validator(mode="after")
+    def _within_candidates(self) -> Self:
+        if self.protocol == "transductive" and self.count > TRANSDUCTIVE_CANDIDATES:
+            raise ValueError(f"count is {self.count}, but transductive has {TRANSDUCTIVE_CANDIDATES} candidates")
+        return self
+
+    @property
+    def passes(self) -> int:
+        return 1 if self.protocol == "mean" else self.count
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether every image gets the same references."""
+        return self.protocol in ("random", "diverse", "mean")
+
+
+class FeatureSettings(Settings):
+    """What is extracted, and how."""
+
+    references: ReferenceSettings = ReferenceSettings()
+    """See below."""
+    pooling: Literal["model", "cls", "mean", "cls+mean"] = "model"
+    """The model's own pre-logits; the class token; the mean over patches; or both joined."""
+    last_blocks: PositiveInt = 1
+    """Join the pooled outputs of a ViT's last n blocks. Needs a pooling other than `model`."""
+    views: bool = False
+    """Also keep each reference's own feature and its masked view. The anchored probe turns this on."""
+    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    """Precision of the forward pass."""
+    storage: Literal["float32", "float16"] = "float32"
+    """Precision on disk."""
+    batch_size: PositiveInt = 64
+    """Rows in one forward pass; halved if memory runs out."""
+    shard_size: PositiveInt = 2048
+    """Images in one file, which is the most that a kill costs each process."""
+    compile: bool = False
+    """Use `torch.compile`."""
+    workers: NonNegativeInt | None = None
+    """Loader processes for each process; chosen from the cores if unset."""
+
+    @model_validator(mode="after")
+    def _blocks_need_tokens(self) -> Self:
+        if self.last_blocks > 1 and self.pooling == "model":
+            raise ValueError("last_blocks needs pooling cls, mean or cls+mean")
+        return self

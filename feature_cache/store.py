@@ -1,0 +1,80 @@
+"""Features on disk, addressed by image content hash.
+
+A store is a folder with `manifest.json` and shards. A shard is a safetensors file that carries its checksum in
+its name, so there is no index to fall out of step: what is there and intact is the cache.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from anchoring.files.atomic import is_intact, write_sealed
+from anchoring.files.errors import UserError
+from anchoring.files.formats import open_arrays, pack_arrays, read_document, write_document
+from anchoring.files.hashes import HASH
+
+_MANIFEST = "manifest.json"
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+
+    def create(self, key: Mapping[str, Any], model: str) -> None:
+        write_document(self.folder / _MANIFEST, "cache", {"key": key, "model": model})
+
+    def manifest(self) -> dict[str, Any]:
+        return read_document(self.folder / _MANIFEST, "cache")
+
+    def shards(self) -> list[Path]:
+        return sorted(self.folder.glob("shard-*.safetensors"))
+
+    def damaged(self) -> list[Path]:
+        return [shard for shard in self.shards() if not is_intact(shard)]
+
+    def hashes(self) -> np.ndarray:
+        """The images in the intact shards."""
+        return np.concatenate([np.empty(0, HASH), *(_hashes(s) for s in self.shards() if is_intact(s))])
+
+    def add(self, hashes: np.ndarray, columns: Mapping[str, np.ndarray], provenance: Mapping[str, Any]) -> None:
+        arrays = {"hashes": hashes[:, None].view(np.uint8), **columns}
+        write_sealed(self.folder / "shard.safetensors", pack_arrays("cache", arrays, provenance))
+
+    def read(self, hashes: np.ndarray, *columns: str) -> dict[str, np.ndarray]:
+        """Those of `columns` that the store has, as float32, with a row for each of `hashes`."""
+        order = np.argsort(hashes)
+        wanted = hashes[order]
+        found, result = np.zeros(len(hashes), bool), dict[str, np.ndarray]()
+        for shard in filter(is_intact, self.shards()):
+            inside = _hashes(shard)
+            # A hash may be wanted several times: each row of the shard fills a run of `wanted`.
+            starts, stops = np.searchsorted(wanted, inside), np.searchsorted(wanted, inside, "right")
+            rows = np.repeat(np.arange(len(inside)), stops - starts)
+            if not len(rows):
+                continue
+            targets = order[starts[rows] + np.arange(len(rows)) - np.searchsorted(rows, rows)]
+            found[targets] = True
+            with open_arrays(shard, "cache") as (file, _):
+                for name in set(columns) & set(file.keys()):
+                    values = file.get_tensor(name)
+                    if name not in result:
+                        result[name] = np.empty((len(hashes), *values.shape[1:]), np.float32)
+                    result[name][targets] = values[rows]
+        if not found.all():
+            raise UserError(
+                f"the features of {np.sum(~found):,} images are missing or damaged in {self.folder}; "
+                "run `anchorprobe extract`"
+            )
+        return result
+
+
+def _hashes(shard: Path) -> np.ndarray:
+    with open_arrays(shard, "cache") as (file, _):
+        return file.get_tensor("hashes").view(HASH).ravel()
+
+
+def stores_in(cache_dir: Path) -> list[Store]:
+    return [Store(manifest.parent) for manifest in sorted(cache_dir.glob(f"features/*/{_MANIFEST}"))]

@@ -1,0 +1,1 @@
+"""Images to a checkpoint and its reference sample. Private: use `anchorprobe pretrain`."""

@@ -1,0 +1,81 @@
+"""The training data as a pure function of the step.
+
+A global batch is cut into `shares`, one for each process and accumulation pass. What a position in the
+global batch holds does not depend on the cut.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from anchoring.data.preprocessing import Preprocessing
+from anchoring.method.masking import draw_mask
+from pretrain.augmentation import Augment
+from pretrain.job import Job
+from pretrain.streams import Stream
+
+_MEMORY = 256 << 20
+"""Bytes that a loader may spend on keeping a small training set, or a small reference set, decoded."""
+
+
+class Batch(NamedTuple):
+    pixels: Tensor
+    """uint8 [B + extra, H, W, 3]: the first B are the inputs and the last B their references."""
+    labels: Tensor
+    masked: Tensor
+
+
+class Batches:
+    def __init__(self, job: Job, preprocessing: Preprocessing, shares: int) -> None:
+        self.job, self.preprocessing, self.shares = job, preprocessing, shares
+        self.labels = job.train.labels(job.classes)
+        self.augment = Augment(job.recipe.augmentation, preprocessing)
+        self._order = (-1, np.empty(0, int))
+        self._decoded: dict[int, Image.Image] = {}
+        self._references: dict[int, np.ndarray] = {}
+
+    def __call__(self, index: int) -> Batch:
+        """Share `index % shares` of step `index // shares`."""
+        step, share = divmod(index, self.shares)
+        recipe, seed = self.job.recipe, self.job.seed
+        size = recipe.batch_size // self.shares
+        own = slice(share * size, (share + 1) * size)
+        rows, seeds = self.rows(step), Stream.AUGMENTATION.seeds(seed, step, count=recipe.batch_size)
+        # With all images as references, position i takes position i + s, where s skips i's own repeats.
+        borrows = recipe.anchoring is not None and recipe.anchoring.reference_set_size is None
+        positions = np.arange(own.start, own.stop + borrows * recipe.augmentation.repeats) % recipe.batch_size
+        pixels = [self.augment(self._image(rows[position]), seeds[position]) for position in positions]
+        masked = torch.zeros(recipe.batch_size, dtype=torch.bool)
+        if anchoring := recipe.anchoring:
+            generator = torch.Generator().manual_seed(Stream.MASKING.seeds(seed, step)[0])
+            masked = draw_mask(len(rows), anchoring.mask_probability, per=anchoring.mask_per, generator=generator)
+            if not borrows:
+                drawn = Stream.REFERENCES.numpy(seed, step).integers(len(self.job.reference_set), size=len(rows))
+                pixels += [self._reference(row) for row in drawn[own]]
+        return Batch(torch.from_numpy(np.stack(pixels)), torch.from_numpy(self.labels[rows[own]]), masked[own])
+
+    def rows(self, step: int) -> np.ndarray:
+        """The training rows of a step's global batch."""
+        epoch, place = divmod(step, self.job.steps_per_epoch)
+        if self._order[0] != epoch:
+            self._order = epoch, Stream.ORDER.numpy(self.job.seed, epoch).permutation(len(self.labels))
+        size = self.job.recipe.batch_size
+        return self._order[1][np.arange(place * size, (place + 1) * size) // self.job.recipe.augmentation.repeats]
+
+    def _image(self, row: int) -> Image.Image:
+        if (image := self._decoded.get(row)) is None:
+            image = self.job.train.open(row)
+            if 4 * image.width * image.height * len(self.labels) <= _MEMORY:
+                self._decoded[row] = image
+        return image
+
+    def _reference(self, row: int) -> np.ndarray:
+        """Not augmented, so a subset's references are in training what they are in the bank."""
+        if (pixels := self._references.get(row)) is None:
+            pixels = self.preprocessing.pixels(self.job.reference_set, [row])[0]
+            if pixels.nbytes * len(self._references) < _MEMORY:
+                self._references[row] = pixels
+        return pixels

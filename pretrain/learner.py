@@ -1,0 +1,119 @@
+"""The optimiser step. Nothing in it waits for the device."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from accelerate import Accelerator
+from timm.data import Mixup
+from timm.optim import create_optimizer_v2
+from timm.utils import ModelEmaV3
+from torch import Tensor
+
+from anchoring.backbones.build import Normalise
+from anchoring.backbones.checkpoint import ModelCard
+from anchoring.method.masking import masked_loss
+from anchoring.method.wrapper import Anchored
+from anchoring.runtime.processes import autocast
+from pretrain.batches import Batch
+from pretrain.job import Job
+from pretrain.model import initial_model
+from pretrain.streams import Stream, seed_globals
+
+
+class Learner:
+    def __init__(self, job: Job, card: ModelCard, accelerator: Accelerator) -> None:
+        self.job, self.accelerator, self.device = job, accelerator, accelerator.device
+        recipe, on_gpu = job.recipe, self.device.type == "cuda"
+        self.precision = recipe.precision
+        if self.precision == "auto":
+            self.precision = "bf16" if on_gpu and torch.cuda.is_bf16_supported(False) else "fp32"
+        self.normalise = Normalise(card.preprocessing).to(self.device)
+        self.net = initial_model(job, card).to(self.device)
+        if on_gpu:
+            self.net.to(memory_format=torch.channels_last)
+        self.ema = ModelEmaV3(self.net, recipe.ema_decay, use_warmup=True) if recipe.ema_decay else None
+        self.optimizer = create_optimizer_v2(
+            self.net,
+            recipe.optimizer,
+            lr=recipe.learning_rate,
+            weight_decay=recipe.weight_decay,
+            momentum=recipe.momentum,
+            fused=True,
+            **({"betas": (recipe.momentum, 0.999)} if recipe.optimizer == "adamw" else {}),
+        )
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == "fp16")
+        self.model = accelerator.prepare_model(Anchored(self.net) if card.anchored else self.net)
+        if accelerator.num_processes > 2 and not on_gpu:
+            self.model.register_comm_hook(None, _mean_in_rank_order)
+        self.forward = torch.compile(self.model) if recipe.compile else self.model
+        mixup, cutmix = recipe.augmentation.mixup, recipe.augmentation.cutmix
+        self.mix = None
+        if mixup or cutmix:
+            self.mix = Mixup(mixup, cutmix, label_smoothing=0.0, num_classes=card.num_classes)
+        self.totals = torch.zeros(2, 2, device=self.device)
+        """Summed loss and sample count (columns), of unmasked and masked samples (rows)."""
+
+    @property
+    def result(self) -> Any:
+        """The model that is validated and saved."""
+        return self.ema.module if self.ema else self.net
+
+    def step(self, step: int, batches: Iterator[Batch]) -> None:
+        recipe = self.job.recipe
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.job.learning_rate(step)
+        for part in range(recipe.accumulate):
+            batch = next(batches)
+            share = self.accelerator.process_index * recipe.accumulate + part
+            seed_globals(Stream.STEP.seeds(self.job.seed, step, share)[0], self.device)
+            with nullcontext() if part + 1 == recipe.accumulate else self.accelerator.no_sync(self.model):
+                self.scaler.scale(self._loss(batch) / recipe.accumulate).backward()
+        if recipe.clip_norm:
+            self.scaler.unscale_(self.optimizer)
+            torch.nn.utils.clip_grad_norm_(self.net.parameters(), recipe.clip_norm)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        if self.ema:
+            self.ema.update(self.net, step)
+
+    def _loss(self, batch: Batch) -> Tensor:
+        anchoring, size = self.job.recipe.anchoring, len(batch.labels)
+        targets, masked = (tensor.to(self.device, non_blocking=True) for tensor in (batch.labels, batch.masked))
+        images = self.normalise(batch.pixels)
+        x = images[:size]
+        if self.mix:
+            x, targets = self.mix(x.clone(), targets)  # It works in place, and references stay unmixed.
+        with autocast(self.device, self.precision):
+            logits = self.forward(x, images[-size:], masked=masked) if anchoring else self.forward(x)
+        losses = masked_loss(
+            logits,
+            targets,
+            masked,
+            masked_target=anchoring.masked_target if anchoring else "label",
+            label_smoothing=self.job.recipe.label_smoothing,
+            reduction="none",
+        )
+        self.totals.index_add_(0, masked.long(), torch.stack([losses.detach(), torch.ones_like(losses)], 1))
+        return losses.mean()
+
+    def _parts(self) -> dict[str, Any]:
+        parts = {"net": self.net, "optimizer": self.optimizer, "scaler": self.scaler, "ema": self.ema}
+        return {name: part for name, part in parts.items() if part is not None}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self._parts().items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
+
+
+def _mean_in_rank_order(_: object, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+    """A ring sums in an order that follows the bucket layout, which differs in the first step after a resume."""
+    gathered = [torch.empty_like(bucket.buffer()) for _ in range(dist.get_world_size())]
+    done = dist.all_gather(gathered, bucket.buffer(), async_op=True).get_future()
+    return done.then(lambda _: sum(gathered[1:], gathered[0]) / len(gathered))

@@ -1,0 +1,138 @@
+"""The pretraining recipe."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from anchoring.backbones.settings import InputSettings, WeightsSettings
+from anchoring.files.settings import Fraction, Settings
+
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
+_OPERATIONAL = (
+    *("dataset", "domains", "init"),  # Their content enters the key instead of their names.
+    *("accumulate", "gradient_checkpointing", "compile", "workers"),
+    *("checkpoint_every", "log_every", "validate_every", "trackers"),
+)
+
+
+class AnchoringSettings(Settings):
+    """Train on `[r, x - r]`."""
+
+    mask_probability: Fraction = 0.2
+    """α, the chance that the reference half is zeroed. The paper uses 0.2 on ImageNet and 0.25 on CIFAR."""
+    masked_target: Literal["uniform", "label"] = "uniform"
+    """What masked input is trained toward: `uniform` as in the paper, `label` as in its authors' code."""
+    mask_per: Literal["batch", "sample"] = "batch"
+    """One draw for the global batch, as in the paper, or one for each sample."""
+    reference_set_size: PositiveInt | None = None
+    """Draw references from a class-stratified subset of this size; from all training images if unset."""
+    bank_size: PositiveInt = 256
+    """How many references are saved beside the checkpoint, at most."""
+
+
+class AugmentationSettings(Settings):
+    """Training-time changes to the images."""
+
+    crop: Literal["resized", "pad", "none"] = "resized"
+    """Random resized crop; random shift by an eighth of the side, as on CIFAR; or the evaluation crop."""
+    min_crop_area: Annotated[float, Field(gt=0, le=1)] = 0.35
+    """Smallest share of the image that a resized crop keeps."""
+    flip: bool = True
+    """Mirror half of the images."""
+    policy: Annotated[str, Field(pattern=r"^(trivial|rand(-(m|n|mstd|mmax|inc|p)[0-9.]+)*)$")] | None = None
+    """`trivial`, or a timm RandAugment string such as `rand-m9-mstd0.5-inc1`."""
+    erase: Fraction = 0.0
+    """Chance of replacing a rectangle with noise."""
+    mixup: NonNegativeFloat = 0.0
+    """Mixup's Beta parameter."""
+    cutmix: NonNegativeFloat = 0.0
+    """CutMix's Beta parameter."""
+    repeats: PositiveInt = 1
+    """Repeated augmentation: copies of each image in a batch."""
+
+
+class PretrainSettings(InputSettings):
+    """The recipe."""
+
+    dataset: str
+    """Data set whose train split is used."""
+    domains: list[str] | None = Field(default=None, min_length=1)
+    """Train on these domains only."""
+    init: str | None = None
+    """Start from these weights, named as for `weights`. An anchored model starts as the same function."""
+    small_stem: bool = False
+    """Give a ResNet the 3x3 stem without pooling that is usual on CIFAR."""
+    anchoring: AnchoringSettings | None = None
+    """Unset for a standard model; `{}` for the paper's settings."""
+    epochs: PositiveInt | None = None
+    """Length of the run; give this or `steps`."""
+    steps: PositiveInt | None = None
+    """Length of the run in optimiser steps."""
+    batch_size: Annotated[int, Field(ge=2)] = 128
+    """Global, whatever the number of processes."""
+    accumulate: PositiveInt = 1
+    """Split each process's share of a batch into this many passes."""
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    """SGD uses Nesterov momentum."""
+    learning_rate: PositiveFloat = 1e-3
+    """Peak rate. It is not scaled with the batch size."""
+    min_learning_rate: NonNegativeFloat = 0.0
+    """Where the cosine ends."""
+    warmup: BelowOne = 0.05
+    """Share of the run spent in linear warm-up."""
+    weight_decay: NonNegativeFloat = 0.05
+    """Not applied to norms, biases and embeddings."""
+    momentum: Annotated[float, Field(gt=0, lt=1)] = 0.9
+    """SGD's momentum, or AdamW's first beta."""
+    clip_norm: PositiveFloat | None = None
+    """Clip the gradient to this norm."""
+    label_smoothing: BelowOne = 0.0
+    """Share of each label spread over all classes."""
+    drop_path: BelowOne = 0.0
+    """Stochastic depth."""
+    ema_decay: BelowOne | None = None
+    """Keep a moving average of the weights, with timm's warm-up; it is the model that is saved."""
+    augmentation: AugmentationSettings = AugmentationSettings()
+    """See below."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """`auto` is bf16 on a GPU that has it, and fp32 elsewhere."""
+    gradient_checkpointing: bool = False
+    """Trade time for memory."""
+    compile: bool = False
+    """Use `torch.compile`."""
+    workers: NonNegativeInt | None = None
+    """Loader processes for each training process; chosen from the cores if unset."""
+    checkpoint_every: PositiveInt = 500
+    """Steps between saves."""
+    log_every: PositiveInt = 50
+    """Steps between log records."""
+    validate_every: NonNegativeInt = 1
+    """Epochs between validations, which are only logged; 0 for none."""
+    trackers: list[Literal["tensorboard", "wandb"]] = Field(default=[])
+    """Log here as well as to `log.jsonl`."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.epochs is None) == (self.steps is None):
+            raise ValueError("give either epochs or steps (set the other to null)")
+        if self.backbone is None and self.init is None:
+            raise ValueError("give a backbone to train from scratch, or init to start from weights")
+        if self.small_stem and self.init:
+            raise ValueError("small_stem replaces the stem, so it cannot be combined with init")
+        if self.batch_size < 2 * self.augmentation.repeats:
+            raise ValueError("batch_size must be at least twice augmentation.repeats")
+        return self
+
+    def start(self) -> WeightsSettings | None:
+        """The weights to start from, fed as this recipe feeds them."""
+        inputs = self.model_dump(include=set(InputSettings.model_fields))
+        return WeightsSettings(weights=self.init, **inputs) if self.init else None
+
+    def key(self) -> dict[str, Any]:
+        """The settings that a run may not change when it resumes."""
+        return self.identity(*_OPERATIONAL)
+
+    def arm(self) -> str:
+        if self.anchoring is None:
+            return "standard"
+        return f"masked-{self.anchoring.masked_target}" if self.anchoring.mask_probability else "anchored"

@@ -1,0 +1,44 @@
+"""Saved training states. Each is one checksummed file, and the one before it is kept."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from anchoring.files.atomic import is_intact, write_sealed
+from anchoring.files.errors import UserError
+from anchoring.files.formats import stamped, unstamped
+from anchoring.runtime.terminal import say
+
+
+def saved_states(folder: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(folder.glob("state-*.pt"))
+
+
+def saved_step(folder: Path) -> int:
+    return max((int(path.name.split("-")[1]) for path in saved_states(folder)), default=0)
+
+
+def save_state(folder: Path, step: int, state: dict[str, Any]) -> None:
+    torch.save(stamped("training-state", {"step": step, **state}), buffer := io.BytesIO())
+    write_sealed(folder / f"state-{step:09d}.pt", buffer.getbuffer())
+    for old in saved_states(folder)[:-2]:
+        old.unlink()
+
+
+def latest_state(folder: Path) -> Path | None:
+    """The newest intact state. Damaged ones that are newer are set aside."""
+    states = saved_states(folder)
+    good = next((path for path in reversed(states) if is_intact(path)), None)
+    if states and good is None:
+        raise UserError(f"{states[-1]} is truncated or damaged, with no good state before it; delete it to start over")
+    for path in states[states.index(good) + 1 :] if good else ():
+        say(f"{path} is truncated or damaged; using the state before it")
+        path.replace(path.with_suffix(".damaged"))
+    return good
+
+
+def load_state(path: Path) -> dict[str, Any]:
+    return unstamped("training-state", torch.load(path, map_location="cpu", weights_only=True), path)

@@ -1,0 +1,40 @@
+"""Accuracy during training. It is logged, and never used to choose anything."""
+
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+
+from anchoring.backbones.checkpoint import References
+from anchoring.data.manifest import Images
+from anchoring.data.preprocessing import Preprocessing
+from anchoring.method.wrapper import anchor
+from anchoring.runtime.loading import load_batches
+from anchoring.runtime.processes import autocast
+from pretrain.learner import Learner
+
+
+@torch.no_grad()
+def validate(
+    learner: Learner, images: Images, preprocessing: Preprocessing, references: References | None
+) -> dict[str, float]:
+    """Image i always meets reference i modulo the sample's size, so epochs are comparable."""
+    accelerator, recipe, device = learner.accelerator, learner.job.recipe, learner.device
+    size = recipe.batch_size // (accelerator.num_processes * recipe.accumulate)
+    chunks = [range(len(images))[start : start + size] for start in range(0, len(images), size)]
+    chunks = chunks[accelerator.process_index :: accelerator.num_processes]
+    labels = torch.from_numpy(images.labels(learner.job.classes)).to(device)
+    totals = torch.zeros(2, device=device)
+    net = learner.result.eval()
+    with load_batches(partial(preprocessing.pixels, images), chunks, device, recipe.workers) as batches:
+        for rows, pixels in zip(chunks, batches, strict=True):
+            x, truth = learner.normalise(pixels), labels[rows.start : rows.stop]
+            if references:
+                x = anchor(x, learner.normalise(torch.from_numpy(references.pixels.take(rows, 0, mode="wrap"))))
+            with autocast(device, learner.precision):
+                logits = net(x).float()
+            loss = F.cross_entropy(logits, truth, ignore_index=-1, reduction="sum")
+            totals += torch.stack([loss, (logits.argmax(1) == truth).sum()])
+    learner.net.train()
+    loss, correct = accelerator.reduce(totals, "sum").tolist()
+    return {"val_loss": loss / max(1, int((labels >= 0).sum())), "val_accuracy": correct / len(images)}

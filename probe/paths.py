@@ -1,0 +1,67 @@
+"""The two solvers behind one interface: heads for one set of rows, at one C after another."""
+
+import warnings
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+
+from probe.basis import Basis
+from probe.objective import Targets
+from probe.solver import Solver
+
+
+class Linear(NamedTuple):
+    """Softmax weights on the features as given, with a row for every class, even for two."""
+
+    coef: np.ndarray
+    intercept: np.ndarray
+    iterations: int
+    converged: bool
+    state: Any = None
+    """A warm start for another path over the same basis."""
+
+
+class Path(Protocol):
+    def solve(self, C: float, start: Linear | None = None) -> Linear: ...
+
+
+def basis_for(X: np.ndarray, scale: np.ndarray, classes: int, tol: float, device: torch.device) -> Basis:
+    """In float64 where the tolerance needs it, or the problem is so small that neither it nor a GPU matters."""
+    if X.size * classes < 2e7:
+        return Basis(X, scale, torch.float64, torch.device("cpu"))
+    return Basis(X, scale, torch.float64 if tol < 1e-7 else torch.float32, device)
+
+
+class NativePath:
+    def __init__(
+        self, basis: Basis, X: np.ndarray, rows: np.ndarray, targets: Targets, tol: float, max_iter: int
+    ) -> None:
+        self.basis, self.solver = basis, Solver(basis.project(X, rows), targets.take(rows), tol, max_iter)
+        # scikit-learn fits one vector w for two classes; the softmax fits ±w/2, with half the penalty.
+        self.share = 0.5 if targets.classes == 2 else 1.0
+
+    def solve(self, C: float, start: Linear | None = None) -> Linear:
+        weights, iterations, converged = self.solver.solve(C * self.share, start.state if start else None)
+        return Linear(*self.basis.restore(weights), iterations, converged, weights)
+
+
+class SklearnPath:
+    def __init__(
+        self, basis: Basis, X: np.ndarray, rows: np.ndarray, targets: Targets, tol: float, max_iter: int
+    ) -> None:
+        self.basis, self.X, self.targets = basis, (X[rows] - basis.mean) / basis.scale, targets.take(rows)
+        self.model = LogisticRegression(tol=tol, max_iter=max_iter, warm_start=True)
+
+    def solve(self, C: float, start: Linear | None = None) -> Linear:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", ConvergenceWarning)
+            self.model.set_params(C=C).fit(self.X, self.targets.labels, self.targets.weights)
+        coef = self.model.coef_ / self.basis.scale
+        intercept = self.model.intercept_ - coef @ self.basis.mean
+        if len(coef) == 1:
+            coef, intercept = np.concatenate([-coef, coef]) / 2, np.concatenate([-intercept, intercept]) / 2
+        converged = not any(warning.category is ConvergenceWarning for warning in caught)
+        return Linear(coef, intercept - intercept.mean(), int(self.model.n_iter_[0]), converged)

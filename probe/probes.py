@@ -1,0 +1,36 @@
+"""From a source's cached columns to the head that the settings ask for."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from sklearn.utils.class_weight import compute_sample_weight
+
+from anchoring.files.errors import UserError
+from anchoring.runtime.processes import chosen_device
+from probe.fitting import fit_linear
+from probe.heads import Head, LinearHead, NeighbourHead
+from probe.settings import ProbeSettings
+
+
+def fit_head(
+    columns: Mapping[str, np.ndarray], labels: np.ndarray, classes: list[str], settings: ProbeSettings
+) -> Head:
+    """`labels` [N] are positions in `classes`, each of which occurs."""
+    if len(classes) < 2:
+        raise UserError(f"a probe needs at least two classes, but the source has {len(classes)}")
+    X = columns["mean"]
+    if settings.kind == "knn":
+        return NeighbourHead(classes, X, labels, settings.neighbours, settings.temperature, {"n_train": len(X)})
+    views = None
+    if settings.kind == "anchored" and "views" in columns:
+        views = columns["views"], columns["masked_views"]
+    weights = compute_sample_weight(settings.class_weight, labels)
+    tuned = fit_linear(X, labels, weights, settings, chosen_device(), views)
+    fit = {
+        "n_train": len(X),
+        "C": tuned.C,
+        "iterations": tuned.head.iterations,
+        "converged": tuned.head.converged,
+        "at_edge": bool(tuned.at_edge),
+    }
+    return LinearHead(classes, tuned.head.coef, tuned.head.intercept, settings.normalize == "l2", fit)

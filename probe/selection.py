@@ -1,0 +1,56 @@
+"""Choosing C on the source's own training images."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+_FOLDS = 5
+_SMALL = 2500
+"""Below this many images one fold is too noisy to choose by, and all five are used."""
+_GRID, _LIMITS = range(-8, 1), (-16, 8)
+"""In half decades from the unit: 1e-4 to 1, which may extend as far as 1e-8 and 1e4."""
+DEFAULT_STEP = -4
+
+
+class Score(NamedTuple):
+    nll: float
+    hits: np.ndarray
+    """For each held-out image, its weight if it was classified correctly, and otherwise 0."""
+
+    def trails(self, other: "Score") -> bool:
+        """Whether its accuracy is lower by more than two paired standard errors."""
+        gaps = other.hits - self.hits
+        return bool(gaps.sum() > 2.000001 * np.linalg.norm(gaps))
+
+
+def held_out_folds(labels: np.ndarray, seed: int) -> list[np.ndarray]:
+    """Flags [N] of each stratified fold to hold out. A class's only example is never held out."""
+    rng = np.random.default_rng(seed)
+    order = np.lexsort((rng.random(len(labels)), labels))
+    order = order[np.bincount(labels)[labels[order]] > 1]
+    folds = np.full(len(labels), -1)
+    folds[order] = np.arange(len(order)) % _FOLDS
+    return [folds == fold for fold in range(min(len(order), _FOLDS if len(labels) < _SMALL else 1))]
+
+
+def search(score: Callable[[int], Score], by: str) -> tuple[int, bool]:
+    """Walk the grid from strong regularisation to weak; return the best step and whether it is cut off."""
+    scores: dict[int, Score] = {}
+
+    def best() -> int:
+        # Accuracy is flat over decades of C. Left to its noise, the choice would make calibration a lottery.
+        top = max(scores.values(), key=lambda one: (round(one.hits.sum(), 6), -one.nll))
+        return min(scores, key=lambda at: (by == "accuracy" and scores[at].trails(top), scores[at].nll))
+
+    step = _GRID[0]
+    while step in _GRID or (best() == step - 1 and step <= _LIMITS[1]):
+        scores[step] = score(step)
+        if best() <= step - 2 and scores[step].nll > scores[step - 1].nll > scores[step - 2].nll:
+            break  # Validation has turned, and weaker regularisation only costs more iterations.
+        step += 1
+    while best() == min(scores) > _LIMITS[0]:
+        scores[min(scores) - 1] = score(min(scores) - 1)
+    chosen = best()
+    neighbour = scores[chosen + 1 if chosen == min(scores) else chosen - 1]
+    return chosen, chosen in _LIMITS and neighbour.trails(scores[chosen])

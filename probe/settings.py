@@ -1,0 +1,61 @@
+"""Settings of the probes."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+
+from anchoring.files.settings import Seed, Settings
+
+
+def _auto_or_number(value: Any) -> Any:
+    if value != "auto" and (isinstance(value, bool) or not isinstance(value, int | float) or not value > 0):
+        raise ValueError(f'expected "auto" or a positive number, got {value!r}')
+    return value
+
+
+class ProbeSettings(Settings):
+    """The head that is fitted on a source's train split."""
+
+    kind: Literal["linear", "anchored", "knn", "none"] = "linear"
+    """`anchored` fits on each reference's own view (a standard model gets `linear`); `none` is the model's
+    pretrained classifier."""
+    C: Annotated[Literal["auto"] | PositiveFloat, BeforeValidator(_auto_or_number)] = "auto"
+    """Inverse L2 strength, as in scikit-learn. `auto` chooses it on a hold-out of the source's train split."""
+    normalize: Literal["standardize", "none", "l2"] = "standardize"
+    """Scale each column by the source's standard deviation, leave the features alone, or scale each row."""
+    select_by: Literal["accuracy", "nll"] = "accuracy"
+    """`accuracy`: the lowest NLL among the values of C whose accuracy is not detectably below the best."""
+    class_weight: Literal["balanced"] | None = None
+    """`balanced` gives every class the same total weight."""
+    solver: Literal["lbfgs", "sklearn"] = "lbfgs"
+    """Our preconditioned solver, on a GPU if there is one, or scikit-learn's `LogisticRegression`."""
+    tol: PositiveFloat = 1e-6
+    """Stop at this predicted relative decrease (for `sklearn`, at this gradient size)."""
+    max_iter: PositiveInt = 1000
+    """Iterations for each value of C. A fit that stops short is flagged."""
+    mask_probability: Annotated[float, Field(ge=0, lt=1)] = 0.4
+    """`anchored`: the weight α of the masked views."""
+    masked_target: Literal["uniform", "label"] = "uniform"
+    """`anchored`: what the masked views are fitted toward."""
+    neighbours: Annotated[int, Field(ge=1, le=2048)] = 20
+    """`knn`: how many neighbours vote."""
+    temperature: PositiveFloat = 0.07
+    """`knn`: a vote weighs exp(cosine / temperature)."""
+    shots: PositiveInt | None = None
+    """Fit on this many images of each class."""
+    draws: PositiveInt = 5
+    """With `shots`: how many draws, which all models share."""
+    seed: Seed = 0
+    """Seed of the hold-out and of the draws."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.kind, self.solver, self.masked_target) == ("anchored", "sklearn", "uniform"):
+            raise ValueError("scikit-learn cannot fit a uniform target; use solver: lbfgs")
+        if self.kind == "none" and self.shots:
+            raise ValueError("kind: none fits nothing, so it takes no shots")
+        return self
+
+    @property
+    def repeats(self) -> int:
+        return self.draws if self.shots else 1

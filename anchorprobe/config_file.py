@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from anchoring.files.errors import UserError, first_line, located, require_path
@@ -53,7 +54,7 @@ def _parse(content: bytes) -> Any:
         return yaml.constructor.construct_document(root)
     except (YAMLError, ValueError, TypeError) as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
-        if "recursion depth" in str(problem):
+        if isinstance(error, MaxDepthExceededError):
             problem = f"nested deeper than the limit of {MAX_DEPTH}"
         raise UserError((f"line {mark.line + 1}: " if mark else "") + first_line(Exception(problem))) from error
 

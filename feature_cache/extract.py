@@ -32,14 +32,14 @@ def extract(family: Wanted, label: str) -> None:
         accelerator.wait_for_everyone()
         works = missing_work(family)
         with accelerator.main_process_first():  # The main process settles the bank's choices for all.
-            extractor = _extractor(lead, accelerator.device) if works else None
+            extractor = make_extractor(lead, accelerator.device) if works else None
         accelerator.wait_for_everyone()  # No one writes until everyone has seen the same stores.
         for work in works:
             assert extractor is not None
-            _fill(work, extractor, accelerator, label)
+            fill(work, extractor, accelerator, label)
 
 
-def _extractor(request: Request, device: torch.device) -> Extractor:
+def make_extractor(request: Request, device: torch.device) -> Extractor:
     bank = None
     if request.references:
         gpu = (device.index or 0) if device.type == "cuda" else None
@@ -51,7 +51,7 @@ def _cut(rows: range, size: int) -> list[range]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
-def _fill(work: Work, extractor: Extractor, accelerator: Accelerator, label: str) -> None:
+def fill(work: Work, extractor: Extractor, accelerator: Accelerator, label: str) -> None:
     settings, images, processes = extractor.settings, work.images, accelerator.num_processes
     size = min(settings.shard_size, -(-len(images) // processes))
     shards = _cut(range(len(images)), size)[accelerator.process_index :: processes]

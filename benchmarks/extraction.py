@@ -1,0 +1,81 @@
+"""Extraction from JPEG files at K = 4, beside the bare forward passes and, on a GPU, a plain fp32 loop."""
+
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+from torch.utils.data import DataLoader
+from torchvision.datasets import ImageFolder
+
+from anchoring.backbones import build
+from anchoring.backbones.checkpoint import ModelCard
+from anchoring.data.preprocessing import Preprocessing
+from anchoring.runtime.loading import default_workers
+from anchoring.runtime.processes import autocast, join
+from benchmarks.measure import ON_GPU, seconds, side_by_side, study_in, write_jpegs
+from feature_cache.extract import fill, make_extractor
+from feature_cache.plan import Work
+
+K = 4
+
+
+@torch.no_grad()
+def compare(folder: Path, backbone: str, size: int, count: int, compiled: bool = False) -> None:
+    """Loading the model is left out on every side; starting workers, decoding and writing shards are in."""
+    card = ModelCard(backbone=backbone, anchored=True, preprocessing=Preprocessing(image_size=size))
+    build.save_model(folder / backbone, card, net := build.create(card).eval())
+    batch, precision = (256, "bf16") if ON_GPU else (32, "fp32")
+    features = {"batch_size": batch, "precision": precision, "compile": compiled}
+    features |= {"references": {"count": K, "bank": {"dataset": "data", "size": 16}}}
+    study = study_in(folder, models={"m": {"weights": str(folder / backbone)}}, features=features)
+    request, accelerator = study.request(study.run("m", 0), None), join()
+    device, images = accelerator.device, study.manifest("data").part("data", "train")
+    work, extractor = Work([request], images.take(slice(count))), make_extractor(request, device)
+    resident = torch.randn(batch, 6, size, size, device=device).contiguous(memory_format=torch.channels_last)
+
+    def ours(work: Work = work) -> None:
+        shutil.rmtree(request.store.folder, ignore_errors=True)
+        fill(work, extractor, accelerator, backbone)
+
+    def bare() -> None:
+        for _ in range(K * count // batch):
+            with autocast(device, precision):
+                extractor.model(resident)
+
+    def plain() -> None:
+        data = ImageFolder(folder / "data", timm.data.create_transform(size))
+        loader = DataLoader(
+            data, batch, sampler=range(count // 4), num_workers=default_workers(device), pin_memory=True
+        )
+        references, rows = torch.randn(K, 1, 3, size, size, device=device), []
+        for x, _ in loader:
+            x = x.to(device)
+            rows.append(torch.stack([net(torch.cat([r.expand_as(x), x - r], 1)) for r in references]).mean(0).cpu())
+        np.save(folder / "plain.npy", torch.cat(rows).numpy())
+
+    ours(replace(work, images=images.take(slice(batch))))
+    took, floor = side_by_side(1 if ON_GPU else 3, ours, bare)
+    line = f"{backbone}, {precision}, compile={compiled}: {count / took:.1f} images/s, {floor / took:.0%} of bare"
+    if ON_GPU:
+        net.to(device)
+        line += f", {4 * seconds(plain) / took:.1f}x a plain fp32 loop"
+    print(line, flush=True)
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        write_jpegs(Path(name, "data"), 32_768 if ON_GPU else 100)
+        if ON_GPU:
+            compare(Path(name), "vit_base_patch16_224", 224, 32_768)
+            compare(Path(name), "vit_base_patch16_224", 224, 32_768, compiled=True)
+            compare(Path(name), "swinv2_base_window8_256", 256, 8192)
+        else:
+            compare(Path(name), "vit_small_patch16_224", 224, 32)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+"""How reopening a data set, and memory in extraction, grow with the number of files."""
+
+import multiprocessing
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from benchmarks.measure import peak_memory, seconds, study_in, write_jpegs
+
+MODELS = {"m": {"pretrain": {"dataset": "data", "backbone": "vit_tiny_patch16_224", "steps": 1, "image_size": 8}}}
+MODELS["m"]["pretrain"] |= {"backbone_args": {"patch_size": 8, "embed_dim": 384, "depth": 1}, "anchoring": {}}
+
+
+def reopen(folder: Path, kind: str) -> str:
+    source = {"data": {"kind": kind, "root": str(folder / "data")}}
+    with peak_memory() as memory:
+        took = seconds(lambda: study_in(folder, models=MODELS, datasets=source).manifest("data"))
+    return f"{took:.1f} s, {(max(memory) - memory[0]) / 1e6:.0f} MB more, peak {max(memory) / 1e6:.0f} MB"
+
+
+def extraction(folder: Path) -> str:
+    from feature_cache.extract import extract
+    from pretrain.train import train
+
+    study = study_in(folder, models=MODELS, features={"batch_size": 256, "references": {"count": 2}})
+    train(study.job(run := study.run("m", 0)), "m")
+    with peak_memory() as memory:
+        extract({study.request(run, None): [study.manifest("data").part("data", "train")]}, "m")
+    return f"peak {max(memory) / 1e6:.0f} MB"
+
+
+def main() -> None:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
+        for count in (20_000, 200_000, 600_000):
+            with tempfile.TemporaryDirectory() as name:
+                write_jpegs(Path(name, "data"), count, (8, 8))
+                for kind in ("lists", "folders"):
+                    first, again = (fresh.submit(reopen, Path(name), kind).result() for _ in range(2))
+                    print(f"{count:,} files, {kind}: first {first}; again {again}", flush=True)
+                if count <= 200_000:
+                    print(f"{count:,} files, extraction: {fresh.submit(extraction, Path(name)).result()}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+"""An anchored step beside a standard one, and training from files beside timm's loader in a plain loop."""
+
+import itertools
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+import torch.nn.functional as F
+
+from anchoring.runtime.loading import default_workers, load_batches
+from anchoring.runtime.processes import autocast, join
+from benchmarks.measure import ON_GPU, side_by_side, study_in, write_jpegs
+from pretrain.batches import Batches
+from pretrain.learner import Learner
+from pretrain.model import card_of
+
+BATCH, STEPS = (256, 120) if ON_GPU else (16, 8)
+POLICY = "rand-m9-mstd0.5-inc1"
+
+
+def prepared(folder: Path, backbone: str, anchoring: dict[str, Any] | None) -> tuple[Learner, Batches]:
+    augmentation = {"min_crop_area": 0.08, "policy": POLICY, "erase": 0.25, "mixup": 0.8, "cutmix": 1.0}
+    recipe = {"dataset": "data", "backbone": backbone, "steps": STEPS, "batch_size": BATCH, "anchoring": anchoring}
+    study = study_in(folder, models={"m": {"pretrain": recipe | {"augmentation": augmentation}}})
+    card = card_of(job := study.job(study.run("m", 0)))
+    return Learner(job, card, join()), Batches(job, card.preprocessing, 1)
+
+
+def step(folder: Path, backbone: str) -> None:
+    def stepper(anchoring: dict[str, Any] | None) -> Callable[[], object]:
+        learner, make = prepared(folder, backbone, anchoring)
+        batch = make(0)
+        batches = itertools.repeat(batch._make(part.pin_memory() for part in batch) if ON_GPU else batch)
+        learner.step(0, batches)
+        return lambda: [learner.step(index, batches) for index in range(4 if ON_GPU else 1)]
+
+    anchored, standard = side_by_side(7, stepper({}), stepper(None))
+    print(f"step, {backbone}: anchored takes {anchored / standard:.3f}x the standard time", flush=True)
+
+
+def from_files(folder: Path, backbone: str) -> None:
+    learner, make = prepared(folder, backbone, None)
+    device, workers = learner.device, default_workers(learner.device)
+    net = timm.create_model(backbone, num_classes=100).to(device)
+    optimizer = timm.optim.create_optimizer_v2(net, "adamw", lr=1e-3, weight_decay=0.05)
+    mix = timm.data.Mixup(0.8, 1.0, label_smoothing=0, num_classes=100)
+
+    def ours() -> None:
+        with load_batches(make, range(STEPS), device, workers) as batches:
+            for index in range(STEPS):
+                learner.step(index, batches)
+
+    def plain() -> None:
+        options = {"auto_augment": POLICY, "re_prob": 0.25, "re_mode": "pixel", "interpolation": "bicubic"}
+        options |= {"num_workers": workers, "persistent_workers": False, "pin_memory": ON_GPU, "device": device}
+        data = timm.data.ImageDataset(str(folder / "data"))
+        for x, y in timm.data.create_loader(data, (3, 224, 224), BATCH, is_training=True, **options):
+            x, y = mix(x, y)
+            with autocast(device, learner.precision):
+                loss = F.cross_entropy(net(x), y)
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    with autocast(device, learner.precision):
+        for model in (net, learner.net):
+            model(torch.randn(BATCH, 3, 224, 224, device=device)).sum().backward()
+    took, peer = side_by_side(1 if ON_GPU else 5, ours, plain)
+    print(f"from files, {backbone}: {BATCH * STEPS / took:.1f} images/s, {peer / took:.2f}x timm's rate", flush=True)
+
+
+def main() -> None:
+    vit = "vit_base_patch16_224" if ON_GPU else "vit_tiny_patch16_224"
+    with tempfile.TemporaryDirectory() as name:
+        write_jpegs(Path(name, "data"), BATCH * STEPS)
+        step(Path(name), vit if ON_GPU else "vit_small_patch16_224")
+        step(Path(name), "swinv2_tiny_window8_256")
+        from_files(Path(name), vit)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,53 @@
+import os
+
+# Before torch loads. One thread makes runs comparable to the bit, and nothing may be downloaded.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo", COLUMNS="200")
+if "ANCHORPROBE_PACS" not in os.environ:
+    os.environ["HF_HUB_OFFLINE"] = "1"
+if "ANCHORPROBE_GPU" not in os.environ:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from anchorprobe.cli import main
+from tests.making import write_shapes
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """Two domains of three classes, as folders and as lists. Tests must not change it."""
+    return write_shapes(tmp_path_factory.mktemp("shapes"))
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Run the command line in this process."""
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["anchorprobe", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        assert (stop.value.code or 0) == status, out + err
+        return SimpleNamespace(out=out, err=err)
+
+    return run
+
+
+@pytest.fixture
+def forward_rows(monkeypatch):
+    """A list that gains the number of rows of each forward pass of extraction."""
+    from feature_cache.pooling import Pooled
+
+    rows, forward = [], Pooled.forward
+    monkeypatch.setattr(Pooled, "forward", lambda self, x: (rows.append(len(x)), forward(self, x))[1])
+    return rows

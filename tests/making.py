@@ -1,0 +1,139 @@
+"""Small data sets, models and configs for the tests, and real processes to run them in."""
+
+import csv
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+from anchoring.backbones import build
+from anchoring.backbones.checkpoint import REFERENCES_FILE, ModelCard, References
+from anchoring.data.load import load_manifest
+from anchoring.data.preprocessing import Preprocessing
+from anchoring.data.settings import KINDS
+from anchoring.files.hashes import HASH, hash_array
+from anchorprobe.experiment import load_experiment
+from anchorprobe.study import Study
+from anchorprobe.validation import merged
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-P", "-m", "anchorprobe"]
+CLASSES = ("blob", "ring", "train")
+VIT = {
+    "backbone": "vit_tiny_patch16_224",
+    "backbone_args": {"patch_size": 4, "embed_dim": 16, "depth": 2, "num_heads": 2},
+}
+SWIN = {
+    "backbone": "swinv2_tiny_window8_256",
+    "backbone_args": {"patch_size": 2, "embed_dim": 8, "depths": [2, 2], "num_heads": [1, 2], "window_size": 4},
+}
+
+
+def picture(rng, label=0, brightness=0, side=16):
+    """Noise in which the class shows as a stronger colour channel."""
+    pixels = rng.integers(0, 120, (side, side, 3)) + brightness
+    pixels[..., label % 3] += 60
+    return Image.fromarray(pixels.astype(np.uint8))
+
+
+def write_shapes(root, domains=("day", "night"), train=12, test=6, classes=CLASSES):
+    rng = np.random.default_rng(0)
+    for index, domain in enumerate(domains):
+        for split, count in (("train", train), ("test", test)):
+            lines = []
+            for label, name in enumerate(classes):
+                (root / domain / split / name).mkdir(parents=True)
+                for number in range(count):
+                    lines.append(f"{domain}/{split}/{name}/test_{number:02d}.png {label}\n")
+                    picture(rng, label, 60 * (index % 2)).save(root / lines[-1].rsplit(" ", 1)[0])
+            (root / f"{domain}_{split}.txt").write_text("".join(lines))
+    return root
+
+
+def manifest_of(kind, sibling=None, **settings):
+    return load_manifest("data", KINDS[kind](kind=kind, **settings), Path("memory/hashes"), sibling)
+
+
+def write_config(root, name="study.yaml", **changes):
+    """A study of `root`. `models` and `evaluations` replace the usual ones; other keys are merged in."""
+    config = {
+        "output": "out",
+        "datasets": {"shapes": {"kind": "lists", "root": str(root)}},
+        "pretrain": {"dataset": "shapes", "domains": ["day"], **VIT, "image_size": 16, "crop_pct": 1.0},
+        "evaluations": {"shapes": {"dataset": "shapes", "probe": {"C": 1.0}}},
+    }
+    config["pretrain"] |= {"steps": 6, "batch_size": 8}
+    config["models"] = {"standard": {"pretrain": {}}, "masked": {"pretrain": {"anchoring": {}}}}
+    whole = {key: changes.pop(key) for key in ("models", "evaluations") if key in changes}
+    Path(name).write_text(json.dumps(merged(config, changes) | whole))
+    return Path(name)
+
+
+def study_of(config, *overrides):
+    return Study(load_experiment(Path(config), overrides))
+
+
+def write_checkpoint(folder, anchored=True, seed=0, bank=None, architecture=VIT):
+    """Random weights. The stem's halves differ, so the features really depend on the reference."""
+    torch.manual_seed(seed)
+    preprocessing = Preprocessing(image_size=16, crop_pct=1.0)
+    card = ModelCard(**architecture, num_classes=3, anchored=anchored, preprocessing=preprocessing)
+    net = randomised(build.create(card))
+    build.save_model(Path(folder), card, net)
+    if anchored:
+        rng = np.random.default_rng(seed + 1)
+        pixels = np.stack([picture(rng, label, 5 * label) for label in range(12)])
+        bank = bank or References(pixels, np.array(list(map(hash_array, pixels)), HASH), preprocessing.geometry())
+        bank.write(Path(folder, REFERENCES_FILE))
+    return card, net
+
+
+@torch.no_grad()
+def randomised(net):
+    """Initialisations leave biases, and whole residual branches, at zero, which would hide a mix-up."""
+    for parameter in net.parameters():
+        parameter += 0.05 * torch.randn_like(parameter)
+    return net.eval()
+
+
+def results(output="out", name="results"):
+    with Path(output, f"{name}.csv").open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def trained_weights(output="out"):
+    (file,) = Path(output).glob("checkpoints/*-seed*/model.safetensors")
+    return load_file(file)
+
+
+def largest_gap(first, second):
+    assert first.keys() == second.keys()
+    return max(float((first[name] - second[name]).abs().max()) for name in first)
+
+
+def start(*arguments, command=COMMAND, **options):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen([*command, *map(str, arguments)], **pipes, **options)
+
+
+def finish(process, status=0):
+    try:
+        output = process.communicate(timeout=240)[0]
+    finally:
+        process.kill()
+    assert process.returncode == status, output
+    return output
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert process.poll() is None, process.communicate()[0]
+        assert time.monotonic() < deadline
+        time.sleep(0.005)

@@ -1,0 +1,68 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import timm
+import torch
+from PIL import Image
+from safetensors.numpy import load_file
+
+import anchorprobe
+from anchoring.backbones.folding import fold_reference
+from anchoring.method.wrapper import anchor
+from tests.making import SWIN, VIT, results, write_checkpoint, write_config
+
+EXPORT = ("export", "study.yaml", "--model=m", "--source=day", "--to=exported")
+
+
+def probed(cli, root, architecture=VIT, anchored=True, **references):
+    """The saved predictions of the head fitted on `day`, for the images of `night`, and their files."""
+    write_checkpoint("model", anchored, architecture=architecture)
+    cli("run", write_config(root, models={"m": {"weights": "model"}}, features={"references": references}))
+    return load_file(Path("out", results()[1]["predictions"])), sorted(root.glob("night/test/*/*"))
+
+
+@pytest.mark.parametrize("protocol", ["random", "diverse", "nearest", None])
+def test_an_exported_folder_predicts_what_the_study_did(shapes, cli, protocol):
+    saved, files = probed(cli, shapes, anchored=bool(protocol), protocol=protocol or "random")
+    cli(*EXPORT)
+    Path("out").rename("gone")
+    model = anchorprobe.load("exported")
+    predictions = model.predict(files)
+    assert [one.label for one in predictions] == [model.classes[index] for index in saved["prediction"][0]]
+    np.testing.assert_allclose([one.confidence for one in predictions], saved["confidence"][0], atol=1e-4)
+    assert model.predict(files[0])[0].spread == (pytest.approx(saved["spread"][0, 0], rel=1e-4) if protocol else None)
+
+
+@torch.no_grad()
+def test_folding_is_exact_in_float64():
+    card, net = write_checkpoint("model")
+    x, reference = torch.randn(4, 3, 16, 16).double(), torch.randn(1, 3, 16, 16).double()
+    folded = fold_reference(card, net, reference)[1]
+    torch.testing.assert_close(folded(x), net.double()(anchor(x, reference)), atol=1e-12, rtol=0)
+
+
+@torch.no_grad()
+def test_a_folded_export_is_a_stock_timm_model(shapes, cli):
+    saved, files = probed(cli, shapes, count=1)
+    cli(*EXPORT, "--fold")
+    net = timm.create_model("local-dir:exported", pretrained=True).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(net))
+    probabilities = net(torch.stack([transform(Image.open(file)) for file in files])).softmax(1)
+    np.testing.assert_allclose(probabilities.amax(1), saved["confidence"][0], atol=1e-3)
+    assert "is not empty" in cli(*EXPORT, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"count": 4}, "4 random reference(s)"),
+        ({"count": 1, "protocol": "nearest"}, "one that all images share"),
+        ({"count": 1, "architecture": SWIN}, "not a plain ViT"),
+        ({"anchored": False}, "not anchored"),
+    ],
+)
+def test_any_other_fold_is_refused_with_the_reason(shapes, cli, options, reason):
+    probed(cli, shapes, **options)
+    assert reason in cli(*EXPORT, "--fold", status=2).err
+    assert not Path("exported").exists()

@@ -1,0 +1,105 @@
+"""Run by `make gpu`, which sets ANCHORPROBE_GPU; the other tests see no GPU."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from anchoring.runtime.processes import join
+from feature_cache.extractor import Extractor
+from feature_cache.index import ExactIndex
+from feature_cache.settings import FeatureSettings
+from pretrain.learner import Learner
+from pretrain.log import read_log
+from pretrain.model import card_of
+from pretrain.train import train
+from probe import LinearProbe
+from tests.making import SWIN, VIT, largest_gap, manifest_of, results, trained_weights, write_checkpoint, write_config
+from tests.test_feature_cache import PROTOCOLS, Bank, assert_close, configure, features_of, plain_loop, request_of
+from tests.test_pretrain import FULL, batches_of, interrupt_at, job_of
+from tests.test_probe import blobs
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
+
+
+@pytest.mark.parametrize("architecture", [VIT, SWIN], ids=["vit", "swinv2"])
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_fp32_features_equal_a_plain_loop_on_the_cpu(shapes, protocol, architecture):
+    net = write_checkpoint("model", architecture=architecture)[1]
+    request = request_of(config := configure(shapes, protocol, batch_size=7, workers=2))
+    bank = Bank(request.references, request.settings.references, None)
+    views = plain_loop(net, bank, manifest_of("lists", root=shapes).part("day", "train"))
+    assert_close(features_of(config).values, views.mean(1))
+
+
+@pytest.mark.parametrize("change", ["precision=bf16", "precision=fp16", "compile=true"])
+def test_faster_extraction_stays_near_fp32(shapes, change):
+    config = configure(shapes, batch_size=10)
+    full, fast = features_of(config).values, features_of(config, f"features.{change}", "output=fast").values
+    assert np.linalg.norm(fast - full) / np.linalg.norm(full) < (1e-5 if "compile" in change else 3e-2)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_a_training_step_never_waits_for_the_device(shapes, precision):
+    job = job_of(shapes, **FULL, anchoring={"mask_per": "sample"}, precision=precision)
+    learner, make = Learner(job, card_of(job), join()), batches_of(job, 2)
+    batches = iter([batch._make(part.pin_memory() for part in batch) for batch in map(make, range(12))])
+    learner.step(0, batches)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for step in range(1, 6):
+            learner.step(step, batches)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert learner.totals[:, 1].sum() == 48
+
+
+@pytest.mark.parametrize("change", [{"precision": "bf16"}, {"precision": "fp16"}, {"compile": True}], ids=str)
+def test_a_study_learns(shapes, cli, change):
+    recipe = {"anchoring": {}, "steps": 150, "batch_size": 18, "learning_rate": 5e-3, "validate_every": 50, **change}
+    cli("run", write_config(shapes, models={"m": {"pretrain": recipe}}))
+    assert read_log(next(Path("out/checkpoints").glob("masked*")))[-1]["val_accuracy"] > 0.9
+    assert float(results()[0]["accuracy"]) > 0.9
+
+
+def test_a_run_resumes(shapes, monkeypatch):
+    recipe = {**FULL, "anchoring": {}, "checkpoint_every": 2, "optimizer": "sgd", "precision": "fp32"}
+    train(job_of(shapes, output="clean", **recipe), "m")
+    interrupt_at(monkeypatch, 5)
+    with pytest.raises(KeyboardInterrupt):
+        train(job := job_of(shapes, **recipe), "m")
+    train(job, "m")
+    assert largest_gap(trained_weights(), trained_weights("clean")) < 1e-6
+
+
+def test_real_out_of_memory_halves_the_batch():
+    card, net = write_checkpoint("model", anchored=False)
+    extractor = Extractor(card, net, FeatureSettings(batch_size=40_000), None, torch.device("cuda"))
+    pixels = torch.randint(255, (40_000, 16, 16, 3), dtype=torch.uint8)
+    torch.cuda.empty_cache()
+    allowed = torch.cuda.memory_reserved() + 250e6
+    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.get_device_properties(0).total_memory)
+    try:
+        features = extractor(pixels, np.zeros(40_000), [1])[1]["mean"]
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert extractor.rows < 40_000
+    assert_close(features[-9:].cpu().numpy(), extractor(pixels[-9:], np.zeros(9), [1])[1]["mean"].cpu().numpy())
+
+
+def test_the_solver_agrees_with_the_cpu():
+    X, y = blobs(6000, 128, 40)
+    on_gpu, on_cpu = (LinearProbe(device=device).fit(X.astype(np.float32), y) for device in ("cuda", "cpu"))
+    assert on_gpu.C_ == on_cpu.C_
+    np.testing.assert_allclose(on_gpu.predict_proba(X), on_cpu.predict_proba(X), atol=5e-3)
+
+
+def test_faiss_on_the_gpu_agrees_with_the_cpu():
+    import faiss
+
+    if not faiss.get_num_gpus():
+        pytest.skip("this FAISS has no GPU support")
+    keys, queries = np.random.default_rng(0).normal(size=(2, 300, 192))
+    on_gpu, on_cpu = (ExactIndex(keys, None, gpu).search(queries, 5)[1] for gpu in (0, None))
+    assert np.array_equal(on_gpu, on_cpu)

@@ -1,0 +1,103 @@
+"""The manual's commands and configs, the examples and the shipped recipes."""
+
+import re
+import runpy
+import shlex
+from glob import glob
+from pathlib import Path
+
+import pytest
+import torch
+import typer.main
+
+from anchoring.backbones import build
+from anchoring.backbones.checkpoint import ModelCard
+from anchorprobe.cli import app
+from anchorprobe.config_file import read_config
+from anchorprobe.experiment import load_experiment
+from tests.making import ROOT, write_config
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+RECIPES = sorted(path.stem for path in ROOT.glob("configs/*.yaml"))
+AFTER_DEMO = "After `anchorprobe demo` and `anchorprobe init demo`:\n\n"
+
+
+def blocks(language, after=""):
+    pattern = re.escape(after) + rf"```{language}\n(.*?)```"
+    return [block for page in PAGES for block in re.findall(pattern, page.read_text(), re.DOTALL)]
+
+
+def commands(after=""):
+    lines = (shlex.split(line, comments=True) for block in blocks("sh", after) for line in block.splitlines())
+    return [words[words.index("anchorprobe") + 1 :] for words in lines if "anchorprobe" in words[:-1]]
+
+
+def test_what_the_manual_does_after_the_demo_works(cli):
+    shorter = ["seeds=[0]", "pretrain.epochs=1"]
+    assert "This is a toy" in cli("demo", *shorter).out
+    cli("init", "demo")
+    config = Path("demo.yaml")
+    config.write_text(config.read_text().replace("[0, 1, 2]", "[0]").replace("epochs: 25", "epochs: 1"))
+    assert "exists" in cli("init", "demo", status=2).err
+    assert len(commands(AFTER_DEMO)) == 6
+    for words in commands(AFTER_DEMO):
+        cli(*(glob(word)[0] if "*" in word else word for word in words))
+    for block in blocks("python"):
+        exec(block, {})
+
+
+@pytest.mark.parametrize("words", commands(), ids=" ".join)
+def test_every_command_in_the_manual_parses(words):
+    command = typer.main.get_command(app)
+    while hasattr(command, "commands"):
+        command, words = command.commands[words[0]], words[1:]
+    given = command.make_context("anchorprobe", list(words)).params
+    if (recipe := ROOT / "configs" / Path(given.get("config", "")).name).is_file():
+        assert load_experiment(recipe, given["overrides"] or ()).arms
+    assert given.get("recipe") in (None, *RECIPES)
+
+
+@pytest.mark.parametrize("block", blocks("yaml"), ids=lambda block: block.split()[2])
+def test_every_config_in_the_manual_is_valid(block):
+    Path("part.yaml").write_text(block)
+    part = read_config(Path("part.yaml"))
+    named = {name: {"kind": "folders", "root": name} for name in ("imagenet", "imagenet_c", "imagenet_r", "textures")}
+    config = Path("part.yaml") if "output" in part else write_config("data", **{"datasets": named} | part)
+    assert load_experiment(config).arms
+
+
+@pytest.mark.parametrize(("script", "page"), [("write_reference", "config"), ("write_study", "study")])
+def test_the_generated_pages_are_current(script, page):
+    assert runpy.run_path(str(ROOT / f"docs/{script}.py"))["page"]() == (ROOT / f"docs/{page}.md").read_text()
+
+
+def test_links_in_the_manual_lead_somewhere():
+    links = [page.parent / link for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
+    assert links
+    assert [link for link in links if not link.exists()] == []
+
+
+@pytest.mark.parametrize("name", ["vectors", "signal", "tokens", "graph"])
+def test_the_examples_beyond_images_learn(name):
+    torch.manual_seed(0)
+    assert runpy.run_path(str(ROOT / "examples/beyond_images.py"))[name]() > 0.9
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_recipe_builds_its_models(cli, name):
+    assert name in cli("init").out
+    cli("init", name)
+    recipes = {
+        arm.recipe.anchoring is not None: arm.recipe
+        for arm in load_experiment(Path(f"{name}.yaml")).arms.values()
+        if arm.recipe
+    }
+    for anchored, recipe in recipes.items():
+        if recipe.init:  # Its architecture comes with the download.
+            continue
+        preprocessing = build.preprocessing_of(build.timm_config(recipe.backbone), recipe)
+        given = recipe.model_dump(include={"backbone", "backbone_args", "small_stem"})
+        card = ModelCard(**given, num_classes=7, anchored=anchored, preprocessing=preprocessing)
+        with torch.device("meta"):
+            x = torch.zeros(2, 6 if anchored else 3, *[preprocessing.image_size] * 2)
+            assert build.create(card, drop_path_rate=recipe.drop_path)(x).shape == (2, 7)

@@ -7,7 +7,7 @@ from typing import Any
 
 Row = dict[str, Any]
 SEEN = "†"
-_MAX_TARGET_COLUMNS = 8
+_MAX_TARGET_COLUMNS = 6
 
 
 @dataclass(frozen=True)

@@ -233,12 +233,12 @@ def rank(
     overrides: Overrides = None,
     model: OnlyModel = None,
     seed: OnlySeed = None,
-    family: str | None = None,
+    store: list[str] | None = None,
 ) -> None:
     """Private: what `--processes` runs in each process."""
     from anchorprobe.stages import perform_as_rank
 
-    perform_as_rank(_study(config, overrides), stage, model, seed, family)
+    perform_as_rank(_study(config, overrides), stage, model, seed, store or [])
 
 
 def _exit(kind: str, message: object, status: int) -> NoReturn:

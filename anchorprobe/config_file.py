@@ -1,6 +1,7 @@
 """From YAML text and `key=value` overrides to plain data."""
 
 from collections.abc import Iterable
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
-from anchoring.files.errors import UserError, first_line, located, require_path
+from anchoring.files.errors import UserError, first_line, located, require_path, unknown
 
 MAX_BYTES = 100_000
 MAX_DEPTH = 32
@@ -28,8 +29,20 @@ def read_config(path: Path, overrides: Iterable[str] = ()) -> dict[str, Any]:
             key, equals, value = override.partition("=")
             if not equals:
                 raise UserError("expected key=value")
+            _refuse_misspelt_name(config, key.strip())
             config = with_value(config, key.strip(), _parse(value.encode()))
     return config
+
+
+def _refuse_misspelt_name(config: dict[str, Any], dotted: str) -> None:
+    """Names are the user's own, so a slip in one would otherwise add an entry and leave the intended one be."""
+    section, _, rest = dotted.partition(".")
+    name, inside, _ = rest.partition(".")
+    if section in ("datasets", "models", "evaluations") and inside and isinstance(config.get(section), dict):
+        names = list(map(str, config[section]))
+        is_new = not any(f"{rest}.".startswith(f"{known}.") for known in names)
+        if is_new and get_close_matches(name, names, cutoff=0.8):
+            raise UserError(f"{unknown(section[:-1], name, names)}. To add one, write {section}.{name}={{...}}")
 
 
 def with_value(config: Any, dotted: str, value: Any) -> dict[str, Any]:

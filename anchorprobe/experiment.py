@@ -41,6 +41,7 @@ class Arm:
 @dataclass(frozen=True, eq=False)
 class Experiment:
     path: Path
+    text: bytes
     overrides: tuple[str, ...]
     settings: ExperimentSettings
     datasets: dict[str, DatasetSettings]
@@ -95,7 +96,7 @@ def load_experiment(path: Path, overrides: Iterable[str] = ()) -> Experiment:
             for arm in _arms(model, settings):
                 if arms.setdefault(arm.name, arm) is not arm:
                     raise UserError(f'models: two arms are both named "{arm.name}"')
-        experiment = Experiment(path, overrides, settings, datasets, arms)
+        experiment = Experiment(path, path.read_bytes(), overrides, settings, datasets, arms)
         _check_links(experiment)
     return experiment
 
@@ -171,6 +172,11 @@ def _check_links(experiment: Experiment) -> None:
     for name, source in datasets.items():
         if isinstance(source, CifarCSettings) and source.classes_from not in plain:
             raise UserError(f"datasets.{name}.classes_from: {unknown('dataset', source.classes_from, plain)}")
+    first: dict[str, int] = {}
+    for name, recipe in ((arm.name, arm.recipe) for arm in experiment.arms.values() if arm.recipe):
+        twins = json.dumps([recipe.key(), recipe.dataset, recipe.domains, recipe.init], sort_keys=True)
+        if first.setdefault(twins, recipe.accumulate) != recipe.accumulate:
+            raise UserError(f"models.{name}: arms that differ only in accumulate would share one checkpoint")
     for key in experiment.settings.evaluations:
         if len({arm.probes[key].repeats for arm in experiment.arms.values()} - {1}) > 1:
             raise UserError(f"evaluations.{key}: the models must agree on probe.draws, which pairs them")

@@ -6,7 +6,7 @@ from anchoring.backbones.checkpoint import ModelCard, read_card
 from anchoring.files.errors import UserError, first_line, located
 from anchorprobe.cells import classifier_classes
 from anchorprobe.study import Run, Study
-from anchorprobe.tasks import require_shared_classes
+from anchorprobe.tasks import Task, require_shared_classes
 from feature_cache.request import check_bank_size
 from feature_cache.settings import FeatureSettings
 
@@ -26,8 +26,22 @@ def preflight(study: Study, runs: list[Run], processes: Callable[[], int]) -> No
             else:
                 continue
             for name, task in study.tasks.items():
-                for target in task.targets if run.arm.probes[name].kind == "none" else ():
-                    require_shared_classes(classifier_classes(study, run, card), "the model's classifier", target)
+                if run.arm.probes[name].kind == "none":
+                    _check_classifier(study, run, card, task)
+
+
+def _check_classifier(study: Study, run: Run, card: ModelCard, task: Task) -> None:
+    for target in task.targets:
+        require_shared_classes(classifier_classes(study, run, card), "the model's classifier", target)
+    recipe = run.arm.recipe
+    for source in task.sources:
+        if (
+            recipe
+            and recipe.domains
+            and recipe.dataset == source.manifest.name
+            and set(source.domains) - set(recipe.domains)
+        ):
+            raise UserError(f'its classifier is not trained on the source "{source.name}", so that is not ID')
 
 
 def _check_training(study: Study, run: Run, processes: int) -> ModelCard:
@@ -60,5 +74,5 @@ def _try_model(card: ModelCard, features: list[FeatureSettings]) -> None:
         with torch.no_grad():
             for model in models.values() or [net]:
                 model(torch.zeros(1, 6 if card.anchored else 3, size, size))
-    except (RuntimeError, AssertionError) as error:
+    except (RuntimeError, AssertionError, ValueError) as error:
         raise UserError(f"{card.backbone} does not run at image_size {size}: {first_line(error)}") from error

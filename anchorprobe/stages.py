@@ -1,7 +1,8 @@
 """Running the stages that are not yet done. A failed arm is named, and the others go on."""
 
+import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from anchoring.data.manifest import Images
 from anchoring.files.errors import SharedError, UserError, first_line, located
@@ -13,8 +14,10 @@ from anchorprobe.preflight import preflight
 from anchorprobe.study import Run, Study
 from feature_cache.plan import Wanted, families, missing_work
 from feature_cache.request import Request
+from feature_cache.store import Store
 
 STAGES = ("pretrain", "extract", "probe", "report")
+_FAILURES = (UserError, RuntimeError, ValueError, MemoryError)
 
 
 class Stages:
@@ -71,27 +74,34 @@ class Stages:
 
     def extract(self) -> None:
         wanted: dict[Request, Sequence[Images]] = {}
-        owners: dict[str, list[Run]] = {}
+        owners: dict[Store, list[Run]] = {}
         for run in self._healthy():
             with self._attempt(run, shared=True):
-                wanted |= (own := self.study.wanted(run))
-                for request in own:
-                    owners.setdefault(request.family, []).append(run)
+                for request, images in self.study.wanted(run).items():
+                    wanted[request] = images
+                    owners.setdefault(request.store, []).append(run)
         for family in families(wanted):
-            self._extract(family, owners[next(iter(family)).family])
+            if len(family) > 1 and world_size() == 1:
+                # If their shared passes fail, each tries alone below, so that only those at fault are lost.
+                with suppress(*_FAILURES):
+                    self._extract(family, owners[next(iter(family)).store][0])
+                    continue
+            for part in [family] if world_size() > 1 else [{r: images} for r, images in family.items()]:
+                runs = [run for request in part for run in owners[request.store]]
+                with self._attempt(*runs):
+                    self._extract(part, runs[0])
 
-    def _extract(self, family: Wanted, runs: list[Run]) -> None:
-        damaged = any(request.store.damaged() for request in family) if is_main() else False
-        if self._agreed(is_main() and not damaged and not missing_work(family)):
+    def _extract(self, family: Wanted, run: Run) -> None:
+        whole = is_main() and not any(request.store.damaged() for request in family) and not missing_work(family)
+        if self._agreed(whole):
             return
-        with self._attempt(*runs):
-            if self._launches():
-                self._launch("extract", [*self.selection, f"--family={next(iter(family)).family}"])
-            else:
-                from feature_cache.extract import extract
+        if self._launches():
+            self._launch("extract", [*self.selection, *(f"--store={request.store.folder.name}" for request in family)])
+        else:
+            from feature_cache.extract import extract
 
-                extract(family, str(runs[0]))
-            say(f"extracted {runs[0]}")
+            extract(family, str(run))
+        say(f"extracted {run}")
 
     def probe(self) -> None:
         for run in self._healthy():
@@ -125,7 +135,10 @@ class Stages:
 
     def _launch(self, stage: str, options: list[str]) -> None:
         experiment = self.study.experiment
-        launch(["rank", stage, *options, "--", str(experiment.path), *experiment.overrides], self.processes())
+        with tempfile.NamedTemporaryFile(suffix=".yaml") as copy:  # The file may have been edited since.
+            copy.write(experiment.text)
+            copy.flush()
+            launch(["rank", stage, *options, "--", copy.name, *experiment.overrides], self.processes())
 
     def _agreed(self, answer: bool) -> bool:
         """The main process's answer, so that all ranks take the same branch."""
@@ -139,7 +152,7 @@ class Stages:
     def _attempt(self, *runs: Run, shared: bool = False) -> Iterator[None]:
         try:
             yield
-        except (UserError, RuntimeError, MemoryError) as error:
+        except _FAILURES as error:
             if world_size() > 1 and not (shared or isinstance(error, SharedError)):
                 raise  # The other ranks know nothing of it, and would wait for this one.
             message = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {first_line(error)}"
@@ -148,7 +161,7 @@ class Stages:
                 say(f"{runs[0]} failed, and the others go on")
 
 
-def perform_as_rank(study: Study, stage: str, model: str | None, seed: int | None, family: str | None) -> None:
+def perform_as_rank(study: Study, stage: str, model: str | None, seed: int | None, stores: list[str]) -> None:
     """One piece of work that `Stages` has handed to our own launcher."""
     runs = study.runs(model, seed)
     if stage == "pretrain":
@@ -161,7 +174,9 @@ def perform_as_rank(study: Study, stage: str, model: str | None, seed: int | Non
     owners = []
     for run in runs:
         try:
-            own = {request: images for request, images in study.wanted(run).items() if request.family == family}
+            own = {
+                request: images for request, images in study.wanted(run).items() if request.store.folder.name in stores
+            }
         except UserError:
             continue  # A failed arm, which the launcher has already named.
         wanted |= own

@@ -73,8 +73,8 @@ class Study:
         tasks = {}
         with located(self.experiment.path):
             for name, settings in self.experiment.settings.evaluations.items():
-                fitted = any(arm.probes[name].kind != "none" for arm in self.experiment.arms.values())
-                tasks[name] = resolve_task(name, settings, self.manifest, fitted)
+                kinds = {arm.probes[name].kind for arm in self.experiment.arms.values()}
+                tasks[name] = resolve_task(name, settings, self.manifest, kinds)
         return tasks
 
     def split_of(self, dataset: str, domains: tuple[str, ...], split: str) -> Images:
@@ -85,7 +85,8 @@ class Study:
     def _training_images(self, dataset: str, domains: tuple[str, ...]) -> Images:
         """A train split for pretraining or a bank, without copies of any test image of the experiment."""
         images = self.split_of(dataset, domains, "train")
-        tests = np.concatenate([manifest.test_hashes for manifest in self.manifests])
+        scored = [part.hashes for task in self.tasks.values() for part in task.images(fitted=False)]
+        tests = np.concatenate([*(manifest.test_hashes for manifest in self.manifests), *scored])
         images = images.take(find_rows(tests, images.hashes) < 0)
         if not len(images):
             raise UserError(f'every training image of "{dataset}" is also a test image of this experiment')

@@ -1,6 +1,6 @@
 """An evaluation's names, resolved to images."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -70,10 +70,14 @@ def _held_out(manifest: Manifest, domain: str) -> Images:
 
 
 def resolve_task(
-    name: str, settings: EvaluationSettings, open_dataset: Callable[[str], Manifest], fitted: bool
+    name: str, settings: EvaluationSettings, open_dataset: Callable[[str], Manifest], kinds: Set[str]
 ) -> Task:
+    """`kinds` are the kinds of probe that the arms use here."""
+    fitted = kinds != {"none"}
     manifest, place = open_dataset(settings.dataset), f"evaluations.{name}"
     with located(f"{place}.sources"):
+        if "none" in kinds and settings.sources is None and len(manifest.clean_domains()) > 1:
+            raise UserError("probe kind none fits nothing, so name the domains that trained the classifier")
         pools = settings.sources or [[d] for d in (manifest.domains("train") if fitted else manifest.clean_domains())]
         if settings.leave_one_out:
             if len(pools) < 2:

@@ -43,7 +43,10 @@ def fashion() -> str:
         [
             model,
             *(against_baseline("fashion", setting, model=model) for setting in ("ID", "OOD")),
-            *(mean(read("fashion", "results", model=model, target=f"fashion+synthetic_{n}_3"), "accuracy") for n in names),
+            *(
+                mean(read("fashion", "results", model=model, target=f"fashion+synthetic_{n}_3"), "accuracy")
+                for n in names
+            ),
         ]
         for model in models("fashion")
     )
@@ -94,7 +97,9 @@ def protocols(data: str) -> str:
         ]
         for model in models(studies[0])
     )
-    return table(["protocol", "passes", "OOD, anchored", "OOD, masked-uniform", "OOD, masked-label", "ID, all three"], rows)
+    return table(
+        ["protocol", "passes", "OOD, anchored", "OOD, masked-uniform", "OOD, masked-label", "ID, all three"], rows
+    )
 
 
 def page() -> str:

@@ -31,7 +31,9 @@ class Pooled(nn.Module):
         outputs = net.forward_intermediates(
             x, self.blocks, return_prefix_tokens=True, norm=True, output_fmt="NLC", intermediates_only=True
         )
-        return torch.cat([self._pool(torch.cat([prefix, patches], 1)) for patches, prefix in outputs], 1)
+        if net.num_prefix_tokens:
+            outputs = [torch.cat([prefix, patches], 1) for patches, prefix in outputs]
+        return torch.cat([self._pool(tokens) for tokens in outputs], 1)
 
     def _pool(self, tokens: Tensor) -> Tensor:
         if tokens.ndim == 4:

@@ -39,7 +39,7 @@ class AugmentationSettings(Settings):
     """Smallest share of the image that a resized crop keeps."""
     flip: bool = True
     """Mirror half of the images."""
-    policy: Annotated[str, Field(pattern=r"^(trivial|rand(-(m|n|mstd|mmax|inc|p)[0-9.]+)*)$")] | None = None
+    policy: Annotated[str, Field(pattern=r"^(trivial|rand(-(m|n|mmax|inc)\d+|-(mstd|p)\d+(\.\d+)?)*)$")] | None = None
     """`trivial`, or a timm RandAugment string such as `rand-m9-mstd0.5-inc1`."""
     erase: Fraction = 0.0
     """Chance of replacing a rectangle with noise."""

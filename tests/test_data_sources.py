@@ -290,3 +290,23 @@ def test_the_official_domainnet_lists_over_stand_in_images(cli):
     (row,), shirts = results(), int((manifest.part("painting", "test").classes == "t-shirt").sum())
     assert float(row["accuracy"]) == pytest.approx(1 - shirts / 21850)
     assert float(row["balanced_accuracy"]) == pytest.approx(343 / 344)
+
+
+def test_a_stray_line_does_not_hide_that_a_list_is_numbered_differently():
+    lines = write_shapes(Path("data")) / "night_test.txt"
+    paths, labels = lines.read_text().split()[::2], [1] * 6 + [2] * 6 + [0] * 5 + [1]
+    lines.write_text("".join(f"{path} {label}\n" for path, label in zip(paths, labels, strict=True)))
+    with pytest.raises(UserError, match="set class_names"):
+        manifest_of("lists", root="data")
+
+
+def test_parquet_files_of_other_splits_and_configurations_are_not_merged(shapes):
+    write_table(shapes)
+    before = content(manifest_of("hub", path="parquet"))
+    shutil.copy("parquet/data/train-00000-of-00001.parquet", "parquet/data/train_extra-00000-of-00001.parquet")
+    shutil.copytree("parquet/data", "parquet/cropped")
+    with pytest.raises(UserError, match="choose a folder with `name`"):
+        manifest_of("hub", path="parquet")
+    manifest = manifest_of("hub", path="parquet", name="data")
+    assert content(manifest) == before
+    assert manifest.notes == ['the split "train_extra" was ignored']

@@ -17,7 +17,7 @@ from feature_cache.extractor import Extractor
 from feature_cache.index import ExactIndex
 from feature_cache.pooling import Pooled
 from feature_cache.settings import FeatureSettings, ReferenceSettings
-from tests.making import SWIN, manifest_of, picture, study_of, write_checkpoint, write_config, write_shapes
+from tests.making import SWIN, VIT, manifest_of, picture, study_of, write_checkpoint, write_config, write_shapes
 
 PROTOCOLS = ["random", "diverse", "mean", "nearest", "transductive"]
 RESNET = {"backbone": "resnet10t"}
@@ -254,6 +254,14 @@ def test_pooling_matches_the_blocks_own_outputs(pooling, blocks):
 def test_mean_pooling_finds_the_channel_axis(architecture):
     net, x = write_checkpoint("model", False, architecture=architecture)[1], torch.randn(2, 3, 16, 16)
     torch.testing.assert_close(Pooled(net, FeatureSettings(pooling="mean"))(x), Pooled(net, FeatureSettings())(x))
+
+
+@torch.no_grad()
+def test_the_last_blocks_of_a_vit_without_a_class_token_are_pooled():
+    args = VIT["backbone_args"] | {"class_token": False, "global_pool": "avg"}
+    net, x = write_checkpoint("model", False, architecture=VIT | {"backbone_args": args})[1], torch.randn(2, 3, 16, 16)
+    pooled = Pooled(net, FeatureSettings(pooling="mean", last_blocks=2))(x)
+    torch.testing.assert_close(pooled[:, 16:], net.forward_features(x).mean(1))
 
 
 def test_out_of_memory_halves_the_batch_and_goes_on(shapes, monkeypatch):

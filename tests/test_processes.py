@@ -180,3 +180,14 @@ def test_killed_and_simultaneous_extractions_end_as_a_clean_one(shapes, cli):
     where = {"model": "m", "dataset": "shapes", "domain": "day", "split": "train"}
     ours, clean = (anchorprobe.features(config, **where, overrides=[f"output={name}"]) for name in ("out", "clean"))
     assert np.array_equal(ours.values, clean.values)
+
+
+def test_a_killed_loader_worker_ends_the_run_though_another_is_stuck(shapes):
+    config = write_config(shapes, models={"m": {"pretrain": {"steps": 100_000, "log_every": 1, "workers": 2}}})
+    process = start("pretrain", config)
+    wait_for(lambda: any(map(read_log, Path("out").glob("checkpoints/*-seed*"))), process)
+    stuck, killed = psutil.Process(process.pid).children()
+    stuck.suspend()
+    killed.kill()
+    assert "worker" in finish(process, 2)
+    assert_all_end([stuck])

@@ -13,9 +13,19 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.preprocessing import StandardScaler
 
 import anchorprobe
-from anchoring.backbones.build import Normalise
+from anchoring.backbones.build import Normalise, save_model
 from pretrain.learner import Learner
-from tests.making import SWIN, VIT, manifest_of, picture, results, write_checkpoint, write_config, write_shapes
+from tests.making import (
+    SWIN,
+    VIT,
+    manifest_of,
+    picture,
+    results,
+    study_of,
+    write_checkpoint,
+    write_config,
+    write_shapes,
+)
 
 FIXED = {"m": {"weights": "model"}}
 
@@ -222,3 +232,27 @@ def test_check_counts_and_finds_leaks(cli):
     assert "leaves out 1 copies of test images" in shown
     assert "the OOD target day fed the pretraining" in shown
     assert not Path("out/checkpoints").exists()
+
+
+def test_no_image_of_a_data_set_that_is_scored_whole_enters_pretraining(shapes):
+    shutil.copytree(shapes / "day/train/blob", "odd/blob")
+    changes = {"datasets": {"odd": {"kind": "folders", "root": "odd"}}}
+    study = study_of(write_config(shapes, evaluations={"e": {"dataset": "shapes", "anomalies": ["odd"]}}, **changes))
+    assert study.job(study.run("masked", 0)).classes == ["ring", "train"]
+
+
+def test_a_damaged_checkpoint_is_not_evaluated(shapes, cli):
+    cli("pretrain", config := write_config(shapes, models={"m": {"pretrain": {}}}))
+    (file,) = Path("out").rglob("model.safetensors")
+    file.write_bytes(file.read_bytes()[:-500] + bytes(500))
+    assert "does not match its checksum" in cli("run", config, status=2).err
+
+
+def test_an_overflow_fails_only_the_arm_that_stores_float16(shapes, cli):
+    card, net = write_checkpoint("model")
+    net.norm.weight.data *= 1e6
+    save_model(Path("model"), card, net)
+    models = {"m": {"weights": "model", "sweep": {"features.storage": ["float32", "float16"]}}}
+    (line,) = cli("run", write_config(shapes, models=models), status=2).err.splitlines()
+    assert line.startswith("error: m(storage=float16)")
+    assert {row["model"] for row in results()} == {"m(storage=float32)"}

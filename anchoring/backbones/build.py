@@ -98,8 +98,8 @@ def save_model(folder: Path, card: ModelCard, net: nn.Module) -> None:
     write_model(folder, card, {name: tensor.cpu().numpy() for name, tensor in net.state_dict().items()})
 
 
-def read_state(file: Path) -> tuple[ModelCard, dict[str, Tensor]]:
-    arrays, header = read_arrays(file, "checkpoint")
+def read_state(file: Path, *, verify: bool = True) -> tuple[ModelCard, dict[str, Tensor]]:
+    arrays, header = read_arrays(file, "checkpoint", verify=verify)
     return ModelCard(**header), {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 

@@ -13,7 +13,7 @@ from anchoring.data.manifest import Images
 from anchoring.data.preprocessing import Preprocessing
 from anchoring.data.sampling import stratified
 from anchoring.files.atomic import write_file
-from anchoring.files.formats import open_arrays, pack_arrays, read_arrays, read_header
+from anchoring.files.formats import pack_arrays, read_arrays, read_header
 from anchoring.files.hashes import HASH, hash_array, hash_json
 from anchoring.files.settings import Settings
 
@@ -46,9 +46,8 @@ def read_card(file: Path) -> ModelCard:
 
 def hash_weights(file: str) -> str:
     """A hash of what the model computes: its tensors and architecture, not where it came from."""
-    with open_arrays(Path(file), "checkpoint") as (arrays, header):
-        names = arrays.keys()
-        tensors = {name: hash_array(arrays.get_tensor(name)) for name in names}
+    arrays, header = read_arrays(Path(file), "checkpoint")
+    tensors = {name: hash_array(array) for name, array in arrays.items()}
     return hash_json([tensors, ModelCard(**header).identity("origin", "classes", "preprocessing")])
 
 

@@ -17,7 +17,8 @@ from anchoring.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE, ModelCar
 from anchoring.backbones.settings import WeightsSettings
 from anchoring.backbones.state_files import read_state_file
 from anchoring.files.errors import UserError, first_line, located, require_path, unknown
-from anchoring.files.formats import METADATA_KEY
+from anchoring.files.formats import METADATA_KEY, ChecksumError
+from anchoring.runtime.terminal import say
 
 Found = tuple[ModelCard, dict[str, Tensor]]
 _FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar")
@@ -83,7 +84,11 @@ def _find(settings: WeightsSettings) -> Found:
 
 def _from_file(file: Path, settings: WeightsSettings) -> Found:
     if _is_ours(file):
-        return build.read_state(file)
+        try:
+            return build.read_state(file)
+        except ChecksumError as error:  # Weights that a user names may have been edited on purpose.
+            say(f"warning: {error}")
+            return build.read_state(file, verify=False)
     state = read_state_file(file)
     if from_torchvision.is_torchvision(state):
         with located(file):

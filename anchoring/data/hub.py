@@ -88,6 +88,8 @@ def read_hub(name: str, settings: HubSettings, memory: Path) -> Manifest:
         images = Images.of(ids, reader.hashes(memory), classes, reader, rows)
         domains = np.array(_texts(table, columns["domain"]) if columns["domain"] else [name] * len(table))
         for domain in np.unique(domains).tolist():
+            if (domain, split) in manifest.parts:
+                raise UserError(f'more than one of its splits is a "{split}" split')
             manifest.parts[domain, split] = images.take(domains == domain)
     kept = chosen_domains(manifest.domains(), settings.domains, name)
     labels = {label for images in manifest.parts.values() for label in images.classes} - {UNLABELLED}
@@ -109,7 +111,7 @@ def _open(settings: HubSettings, memory: Path) -> dict[str, Any]:
             return datasets.load_from_disk(str(path))
         if (path / "state.json").exists():
             return {"all": datasets.load_from_disk(str(path))}
-        files = _parquet_files(path)
+        files = _parquet_files(path, settings.name)
         # The library's own key for its Arrow copy can miss an edit.
         stamps = hash_json([file_stamp(file) for group in files.values() for file in group])
         copies = memory.parent / "arrow" / stamps
@@ -120,16 +122,20 @@ def _open(settings: HubSettings, memory: Path) -> dict[str, Any]:
         raise UserError(f'cannot open "{settings.path}" as a folder or hub name: {first_line(error)}') from error
 
 
-def _parquet_files(path: Path) -> dict[str, list[str]]:
-    """Parquet files by split, which is the first word of the file's name or the name of its folder."""
-    groups = defaultdict(list)
-    for file in [path] if path.is_file() else sorted(path.rglob("[!.]*.parquet")):
-        word = re.split(r"[-_.]", file.name)[0]
-        in_split_folder = word.lower() not in SPLIT_NAMES and file.parent.name.lower() in SPLIT_NAMES
-        groups[file.parent.name if in_split_folder else word].append(str(file.resolve()))
+def _parquet_files(path: Path, name: str | None) -> dict[str, list[str]]:
+    """Parquet files by split, which is the file's name less its shard number, or else its folder's name."""
+    groups: dict[str, list[Path]] = defaultdict(list)
+    folder = require_path(path / name) if name else path
+    for file in [path] if path.is_file() else sorted(folder.rglob("[!.]*.parquet")):
+        stem = re.sub(r"[-_.]?\d+(-of-\d+.*)?$", "", file.stem)
+        in_split_folder = stem.lower() not in SPLIT_NAMES and file.parent.name.lower() in SPLIT_NAMES
+        groups[file.parent.name if in_split_folder else stem].append(file)
     if not groups:
         raise UserError(f'"{path}" holds no parquet files; for folders of images use kind: folders')
-    return groups
+    for split, files in groups.items():
+        if len(folders := sorted({file.parent for file in files})) > 1:
+            raise UserError(f'the split "{split}" is in each of {listing(folders)}; choose a folder with `name`')
+    return {split: [str(file.resolve()) for file in files] for split, files in groups.items()}
 
 
 def _columns(features: Any, settings: HubSettings) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +20,7 @@ _DOMAINNET = {
     126: re.compile(r"labeled_source_images_(?P<domain>[a-z]+)(?P<split>)\.txt"),
     40: re.compile(r"(?P<domain>[a-z]+)_(?P<split>train|test)_mini\.txt"),
 }
+_TIDY = 0.8
 _NUMBER = re.compile(r"-?[0-9]+")
 
 
@@ -37,13 +38,16 @@ class _List:
 
     @cached_property
     def pairs(self) -> set[tuple[str, str]]:
-        return set(zip(self.folders, self.labels, strict=True))
+        """The (folder, label) pairs if they match one to one, a few stray lines aside; otherwise none."""
+        counts = Counter(zip(self.folders, self.labels, strict=True))
+        usual = {folder: label for (folder, label), _ in reversed(counts.most_common())}
+        agreeing = sum(counts[pair] for pair in usual.items())
+        one_to_one = "" not in usual and len(set(usual.values())) == len(usual)
+        return set(usual.items()) if one_to_one and agreeing >= _TIDY * len(self.labels) else set()
 
     @property
     def is_sorted_into_folders(self) -> bool:
-        """Whether folders and labels correspond one to one."""
-        folders = set(self.folders)
-        return "" not in folders and len(self.pairs) == len(folders) == len(set(self.labels))
+        return self.pairs == set(zip(self.folders, self.labels, strict=True))
 
 
 def read_lists(name: str, settings: ListsSettings, memory: Path) -> Manifest:
@@ -145,11 +149,10 @@ def _clash(pairs: Iterable[tuple[str, str]]) -> tuple[str, list[str]] | None:
 def _folders_are_classes(lists: Iterable[_List]) -> bool:
     """True if the lists number the same class folders differently, so that only the folders can be trusted."""
     lists = [listed for listed in lists if listed.labels[0].isdigit()]
-    tidy = [listed for listed in lists if listed.is_sorted_into_folders]
-    pairs = {pair for listed in tidy for pair in listed.pairs}
+    pairs = {pair for listed in lists for pair in listed.pairs}
     renumbered, renamed = _clash(pairs), _clash((label, folder) for folder, label in pairs)
     advice = "set class_names to folders or labels, to say which defines a class"
-    if renumbered and len(tidy) < len(lists):
+    if renumbered and not all(listed.is_sorted_into_folders for listed in lists):
         raise UserError(f'the folder "{renumbered[0]}" has the labels {listing(renumbered[1])}; {advice}')
     if renamed and not renumbered:
         raise UserError(f"the label {renamed[0]} stands for the folders {listing(renamed[1])}; {advice}")
@@ -158,5 +161,4 @@ def _folders_are_classes(lists: Iterable[_List]) -> bool:
 
 def _folder_of_label(lists: Iterable[_List]) -> dict[str, str]:
     """Names for numeric labels, from the lists whose images are sorted into class folders."""
-    tidy = (listed for listed in lists if listed.labels[0].isdigit() and listed.is_sorted_into_folders)
-    return {label: folder for listed in tidy for folder, label in listed.pairs}
+    return {label: folder for listed in lists if listed.labels[0].isdigit() for folder, label in listed.pairs}

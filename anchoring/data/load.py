@@ -27,7 +27,7 @@ def load_manifest(
     if absent:
         raise UserError(f"{len(absent):,} images are missing, empty or closed to you: {listing(absent, 1000)}")
     if not manifest.parts:
-        raise UserError("it holds no readable images")
+        raise UserError("; ".join(["it holds no usable images", *manifest.notes]))
     _complete_splits(manifest, source)
     tests = [images.hashes for (_, split), images in manifest.parts.items() if split == "test"]
     manifest.test_hashes = np.concatenate([manifest.test_hashes, *tests])

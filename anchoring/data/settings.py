@@ -82,7 +82,7 @@ class HubSettings(DatasetSettings):
     path: str
     """Hub name, folder of `<split>.parquet` files, or `save_to_disk` folder."""
     name: str | None = None
-    """Configuration of a hub data set that has several."""
+    """Configuration of a hub data set that has several, or subfolder of a parquet folder."""
     revision: str | None = None
     """Branch, tag or commit on the hub."""
     image_column: str | None = None

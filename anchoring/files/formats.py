@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
+import xxhash
 from safetensors import SafetensorError, safe_open
 
 from anchoring.files.atomic import write_file
@@ -24,6 +25,10 @@ VERSIONS = {
     "export": 1,
 }
 METADATA_KEY = "anchorprobe"
+
+
+class ChecksumError(UserError):
+    """A stored file opens, but its values are not those that were written."""
 
 
 def stamped(kind: str, document: Mapping[str, Any]) -> dict[str, Any]:
@@ -60,26 +65,35 @@ def read_document(path: Path, kind: str) -> dict[str, Any]:
         return unstamped(kind, json.loads(path.read_bytes()), path)
 
 
+def _checksum(arrays: Mapping[str, np.ndarray]) -> str:
+    """Of the values alone, so that a renamed key is reported as that."""
+    digests = (xxhash.xxh3_128_digest(array.reshape(-1).view(np.uint8).data) for array in arrays.values())
+    return xxhash.xxh3_128_hexdigest(b"".join(sorted(digests)))
+
+
 def pack_arrays(kind: str, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> bytes:
     """A safetensors file with `header` as JSON in its metadata."""
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    return safetensors.numpy.save(contiguous, {METADATA_KEY: json.dumps(stamped(kind, header))})
+    document = stamped(kind, {"checksum": _checksum(contiguous), "header": header})
+    return safetensors.numpy.save(contiguous, {METADATA_KEY: json.dumps(document)})
 
 
 @contextmanager
 def open_arrays(path: Path, kind: str) -> Iterator[tuple[Any, dict[str, Any]]]:
-    """Map a file from `pack_arrays`; yields it (`keys`, `get_tensor`) and its header."""
+    """Map a file from `pack_arrays`, unverified; yields it (`keys`, `get_tensor`) and its metadata."""
     with _reading(path), safe_open(path, "np") as file:
-        header = json.loads((file.metadata() or {}).get(METADATA_KEY, "null"))
-        yield file, unstamped(kind, header, path)
+        yield file, unstamped(kind, json.loads((file.metadata() or {}).get(METADATA_KEY, "null")), path)
 
 
 def read_header(path: Path, kind: str) -> dict[str, Any]:
-    with open_arrays(path, kind) as (_, header):
-        return header
+    with open_arrays(path, kind) as (_, document):
+        return document["header"]
 
 
-def read_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    with open_arrays(path, kind) as (file, header):
+def read_arrays(path: Path, kind: str, *, verify: bool = True) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    with open_arrays(path, kind) as (file, document):
         names = file.keys()
-        return {name: file.get_tensor(name) for name in names}, header
+        arrays = {name: file.get_tensor(name) for name in names}
+    if verify and _checksum(arrays) != document["checksum"]:
+        raise ChecksumError(f"{path} does not match its checksum, so it is damaged or edited")
+    return arrays, document["header"]

@@ -70,7 +70,7 @@ def file_stamp(path: str) -> str:
     if not stat.st_size:
         return ""
     # The change time also catches a replacement that kept size and modification time, as `cp -p` does.
-    facts = [path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+    facts = [path, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
     # A second write within one tick of the file system's clock would leave all of these as they are.
     tick = 2_000_000_000 if stat.st_ctime_ns % 1_000_000_000 == 0 else 20_000_000
     if abs((now := time.time_ns()) - stat.st_ctime_ns) < tick:

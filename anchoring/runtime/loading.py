@@ -30,6 +30,14 @@ def _start_worker(_: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
+def _stop_workers(running: Any) -> None:
+    # Left alone, a worker that is stuck would be sent SIGTERM at exit, ignore it, and be awaited for ever.
+    if workers := getattr(running, "_workers", None):
+        running._shutdown_workers()
+        for worker in workers:
+            worker.kill()
+
+
 def default_workers(device: torch.device) -> int:
     share = cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     return max(0, min(16, share - 1)) if device.type == "cuda" else min(4, share // 4)
@@ -50,9 +58,13 @@ def load_batches(
             pin_memory=device.type == "cuda",
             worker_init_fn=_start_worker,
         )
-        for batch in loader:
-            if isinstance(batch, UserError):
-                raise batch
-            yield batch
+        running = iter(loader)
+        try:
+            for batch in running:
+                if isinstance(batch, UserError):
+                    raise batch
+                yield batch
+        finally:
+            _stop_workers(running)
 
     return closing(batches())

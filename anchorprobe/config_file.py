@@ -69,7 +69,12 @@ def _parse(content: bytes) -> Any:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
         if isinstance(error, MaxDepthExceededError):
             problem = f"nested deeper than the limit of {MAX_DEPTH}"
-        raise UserError((f"line {mark.line + 1}: " if mark else "") + first_line(Exception(problem))) from error
+        message = first_line(Exception(problem))
+        if mark:
+            # With the line before, where the slip often is, and with invisible characters spelt out.
+            near = content.decode(errors="replace").splitlines()[max(0, mark.line - 1) : mark.line + 1]
+            message = f"line {mark.line + 1}: {message}, at {chr(10).join(near)[-100:]!r}"
+        raise UserError(message) from error
 
 
 def _check_expansion(root: Node) -> None:

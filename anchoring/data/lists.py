@@ -95,7 +95,7 @@ def _manifest(
         classes = listed.folders if by_folder else [names.get(label, label) for label in listed.labels]
         pairs.update(zip(classes, listed.labels, strict=True))
         parts[key] = Images.of_files(settings.root, listed.paths, classes, memory)
-    ids = {name: int(label) for name, label in pairs if _NUMBER.fullmatch(label)}
+    ids = {name: int(label) for name, label in sorted(pairs) if _NUMBER.fullmatch(label)}
     if len(pairs) == len(set(ids.values())):
         return Manifest(name, ids, parts)
     notes = ["the lists number the classes differently, so classes are matched by name"] if ids else []

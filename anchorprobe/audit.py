@@ -71,8 +71,8 @@ def _of_task(study: Study, task: Task, runs: list[Run]) -> Iterator[str]:
                     f"leak: {leaked.sum():,} test images of {target.name} are byte-identical to training images "
                     f"of {source.name}: {listing(target.images.ids[leaked], 3)}"
                 )
-            if not target.severity and (lacking := sorted(set(target.images.classes) - counts.keys())):
-                yield f"a head fitted on {source.name} is wrong on all of {listing(lacking)} in {target.name}"
+        if lacking := sorted({name for target in task.targets for name in target.images.classes} - counts.keys()):
+            yield f"a head fitted on {source.name} is wrong on every test image of {listing(lacking)}"
     arms_by_feed: dict[frozenset[tuple[str, str]], list[str]] = {}
     for run in {run.arm: run for run in runs}.values():
         arms_by_feed.setdefault(frozenset(domains_seen(study, run, task.name)), []).append(run.arm.name)

@@ -19,8 +19,7 @@ class Source:
         return " + ".join(self.domains)
 
     def split(self, split: str) -> Images:
-        parts = [self.manifest.part(domain, split) for domain in self.domains]
-        return parts[0] if len(parts) == 1 else Images.join(parts)
+        return Images.join([self.manifest.part(domain, split) for domain in self.domains])
 
     @cached_property
     def train(self) -> Images:

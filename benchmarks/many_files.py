@@ -1,6 +1,7 @@
-"""How reopening a data set, and memory in extraction, grow with the number of files."""
+"""How reopening a data set, and memory in extraction, grow with the number of files (the arguments)."""
 
 import multiprocessing
+import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -8,7 +9,10 @@ from pathlib import Path
 from benchmarks.measure import peak_memory, seconds, study_in, write_jpegs
 
 MODELS = {"m": {"pretrain": {"dataset": "data", "backbone": "vit_tiny_patch16_224", "steps": 1, "image_size": 8}}}
-MODELS["m"]["pretrain"] |= {"backbone_args": {"patch_size": 8, "embed_dim": 384, "depth": 1}, "anchoring": {}}
+MODELS["m"]["pretrain"] |= {
+    "backbone_args": {"patch_size": 8, "embed_dim": 384, "depth": 1, "mlp_ratio": 0.25},
+    "anchoring": {},
+}
 
 
 def reopen(folder: Path, kind: str) -> str:
@@ -31,7 +35,7 @@ def extraction(folder: Path) -> str:
 
 def main() -> None:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
-        for count in (20_000, 200_000, 600_000):
+        for count in map(int, sys.argv[1:] or (20_000, 200_000, 600_000)):
             with tempfile.TemporaryDirectory() as name:
                 write_jpegs(Path(name, "data"), count, (8, 8))
                 for kind in ("lists", "folders"):

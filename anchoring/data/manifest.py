@@ -30,6 +30,17 @@ def _objects(values: Iterable[Any]) -> np.ndarray:
     return np.fromiter(values, object)
 
 
+@dataclass(frozen=True)
+class _Files:
+    base: str
+
+    def path(self, name: str) -> str:
+        return os.path.join(self.base, name)
+
+    def __call__(self, name: str) -> Image.Image:
+        return decode(self.path(name))
+
+
 @dataclass(frozen=True, eq=False)
 class Images:
     """Rows of a manifest, as columns [N]."""
@@ -59,28 +70,34 @@ class Images:
     @classmethod
     def of_files(cls, root: Path, names: Sequence[str], classes: Iterable[str], memory: Path) -> "Images":
         """Rows for the files `names` under `root`, with their hashes remembered in the folder `memory`."""
-        base = str(root.resolve())
-        paths = [os.path.join(base, name) for name in names]
-        hashes = remembered_hashes(paths, memory / hash_json([base, names[0].split("/")[0]]))
-        return cls.of(map(canonical, names), hashes, classes, decode, paths)
+        files = _Files(str(root.resolve()))
+        kept = memory / hash_json([files.base, names[0].split("/")[0]])
+        return cls.of(map(canonical, names), remembered_hashes(names, kept, base=files.base), classes, files, names)
 
     @classmethod
     def join(cls, parts: Sequence["Images"]) -> "Images":
+        if len(parts) == 1:
+            return parts[0]
         return cls(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(cls)))
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def take(self, rows: np.ndarray | slice) -> "Images":
+        if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
+            return self  # The usual case, and a copy of a large manifest is tens of megabytes.
         return Images(*(getattr(self, f.name)[rows] for f in fields(self)))
 
     def distinct(self) -> "Images":
         """The first row of each content hash, in order."""
-        return self.take(np.sort(np.unique(self.hashes, return_index=True)[1]))
+        first = np.zeros(len(self), bool)
+        first[np.unique(self.hashes, return_index=True)[1]] = True
+        return self.take(first)
 
     def where(self, row: int | np.integer) -> str:
         """The row's path, or its id if it is not a file."""
-        return self.locations[row] if isinstance(self.locations[row], str) else self.ids[row]
+        reader = self.readers[row]
+        return reader.path(self.locations[row]) if isinstance(reader, _Files) else self.ids[row]
 
     def open(self, row: int) -> Image.Image:
         try:

@@ -78,9 +78,11 @@ def file_stamp(path: str) -> str:
     return xxhash.xxh3_128_hexdigest(ascii(facts).encode())
 
 
-def remembered_hashes(paths: Sequence[str], memory: Path, compute: Callable[[str], str] = hash_file) -> np.ndarray:
+def remembered_hashes(
+    paths: Sequence[str], memory: Path, compute: Callable[[str], str] = hash_file, base: str = ""
+) -> np.ndarray:
     """The hash of each file, b"" if it is missing, empty or closed to us. Only changed files are read."""
-    stamps = np.array([file_stamp(path) for path in paths], HASH)
+    stamps = np.fromiter((file_stamp(os.path.join(base, path)) for path in paths), HASH, len(paths))
     known = read_memory(memory).reshape(-1, 2)
     rows = find_rows(known[:, 0], stamps)
     hashes = np.zeros(len(paths), HASH)
@@ -89,7 +91,7 @@ def remembered_hashes(paths: Sequence[str], memory: Path, compute: Callable[[str
     def fill(chunk: np.ndarray) -> None:
         for row in chunk:
             with suppress(OSError):
-                hashes[row] = compute(paths[row])
+                hashes[row] = compute(os.path.join(base, paths[row]))
 
     new = np.flatnonzero((rows < 0) & (stamps != b""))
     if len(new):

@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator
@@ -47,7 +48,8 @@ def _panels(titles: list[str], width: float, height: float, across: int) -> tupl
     figure = Figure((width * columns, height * rows), layout="constrained")
     panels = [figure.add_subplot(rows, columns, place + 1) for place in range(len(titles))]
     for panel, title in zip(panels, titles, strict=True):
-        panel.set_title(textwrap.fill(title, int(12 * width)))
+        spaced = re.sub(r"(?=\()|(?<=,)", " ", title)  # So that a sweep's name breaks between its parts.
+        panel.set_title(textwrap.fill(spaced, int(12 * width), break_on_hyphens=False))
     return figure, panels
 
 

@@ -2,7 +2,8 @@
 
 import csv
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -103,10 +104,10 @@ def protocols(data: str) -> str:
 
 
 def page() -> str:
-    tables = {make.__name__: make() for make in (fashion, safety, reference_sets, pacs)}
-    tables |= {f"protocols_{data}": protocols(data) for data in ("fashion", "pacs")}
+    tables: dict[str, Callable[[], str]] = {make.__name__: make for make in (fashion, safety, reference_sets, pacs)}
+    tables |= {f"protocols_{data}": partial(protocols, data) for data in ("fashion", "pacs")}
     text = (DOCS / "study.md").read_text(encoding="utf-8")
-    return re.sub(r"(<!-- table: (\w+) -->\n)(\|.*\n)*", lambda match: match[1] + tables[match[2]], text)
+    return re.sub(r"(<!-- table: (\w+) -->\n)(\|.*\n)*", lambda match: match[1] + tables[match[2]](), text)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from anchoring.backbones.build import Normalise
 from anchoring.backbones.checkpoint import ModelCard
 from anchoring.files.errors import UserError
 from anchoring.method.wrapper import anchor
-from anchoring.runtime.processes import autocast, tensor_float
+from anchoring.runtime.processes import autocast, without_tf32
 from anchoring.runtime.terminal import say
 from feature_cache.bank import Bank
 from feature_cache.pooling import Pooled
@@ -47,7 +47,7 @@ class Extractor:
         """
         while True:
             try:
-                with tensor_float(False):
+                with without_tf32():
                     cuts = [slice(start, start + self.rows) for start in range(0, len(pixels), self.rows)]
                     parts = [self._marginalise(pixels[cut], hashes[cut], counts, views) for cut in cuts]
                 return {k: joined([part[k] for part in parts]) for k in counts}

@@ -7,7 +7,7 @@ import torch
 from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.utils import gen_batches
 
-from anchoring.runtime.processes import tensor_float
+from anchoring.runtime.processes import without_tf32
 from probe.basis import Basis
 from probe.objective import Targets
 from probe.paths import Linear, NativePath, Path, SklearnPath, basis_for
@@ -45,7 +45,7 @@ def fit_linear(
     if settings.normalize == "l2":
         X, fitted = normalize(X), normalize(fitted)
     scale, unit = _scaling(X, settings)
-    with tensor_float(False):
+    with without_tf32():
         basis = basis_for(fitted, scale, targets.classes, settings.tol, device)
 
         def path(images: np.ndarray, tol: float) -> Path:

@@ -16,7 +16,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from anchoring.runtime.processes import chosen_device, tensor_float
+from anchoring.runtime.processes import chosen_device, without_tf32
 from probe.fitting import fit_linear
 from probe.objective import Targets
 from probe.paths import Linear, NativePath, basis_for
@@ -142,7 +142,7 @@ def logistic_path(
         raise ValueError(f"every C must be positive and finite, got {values}")
     targets = Targets(labels, len(classes), np.ones(len(labels)), np.zeros(len(labels), bool))
     heads = {}
-    with tensor_float(False):
+    with without_tf32():
         basis = basis_for(features, np.ones(features.shape[1]), len(classes), tol, chosen_device(device))
         path = NativePath(basis, features, np.arange(len(labels)), targets, tol, max_iter)
         for C in sorted(set(values)):

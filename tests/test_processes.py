@@ -191,3 +191,16 @@ def test_a_killed_loader_worker_ends_the_run_though_another_is_stuck(shapes):
     killed.kill()
     assert "worker" in finish(process, 2)
     assert_all_end([stuck])
+
+
+def test_three_processes_resume_to_the_bit(shapes, cli):
+    """With more than two, the order in which gradients are summed matters."""
+    recipe = {"anchoring": {}, "steps": 40, "batch_size": 6, "checkpoint_every": 3, "validate_every": 0}
+    config = write_config(shapes, models={"m": {"pretrain": recipe}})
+    process = start("pretrain", config, "--processes", 3)
+    wait_for(saved, process)
+    process.terminate()
+    finish(process, 143)
+    cli("pretrain", config, "--processes", 3)
+    cli("pretrain", config, "--processes", 3, "output=clean")
+    assert largest_gap(trained_weights(), trained_weights("clean")) == 0

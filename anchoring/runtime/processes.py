@@ -64,14 +64,13 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
 
 
 @contextmanager
-def tensor_float(enabled: bool) -> Iterator[None]:
-    """Allow or forbid TF32 on a GPU. cuDNN allows it by default, which moves fp32 features by about 1e-3."""
-    backends = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)  # type: ignore[attr-defined]
-    before = [backend.fp32_precision for backend in backends]
+def without_tf32() -> Iterator[None]:
+    """Full fp32 on a GPU. cuDNN allows TF32 by default, whose rounding is far above the 1e-5 that we promise."""
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    # cuDNN's older flag, because torch.compile reads it and raises if only the newer one has been set.
+    before = matmul.fp32_precision, cudnn.allow_tf32
+    matmul.fp32_precision, cudnn.allow_tf32 = "ieee", False
     try:
-        for backend in backends:
-            backend.fp32_precision = "tf32" if enabled else "ieee"
         yield
     finally:
-        for backend, precision in zip(backends, before, strict=True):
-            backend.fp32_precision = precision
+        matmul.fp32_precision, cudnn.allow_tf32 = before

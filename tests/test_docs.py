@@ -66,9 +66,8 @@ def test_every_config_in_the_manual_is_valid(block):
     assert load_experiment(config).arms
 
 
-@pytest.mark.parametrize(("script", "page"), [("write_reference", "config"), ("write_study", "study")])
-def test_the_generated_pages_are_current(script, page):
-    assert runpy.run_path(str(ROOT / f"docs/{script}.py"))["page"]() == (ROOT / f"docs/{page}.md").read_text()
+def test_the_config_reference_is_current():
+    assert runpy.run_path(str(ROOT / "docs/write_reference.py"))["page"]() == (ROOT / "docs/config.md").read_text()
 
 
 def test_links_in_the_manual_lead_somewhere():

@@ -24,7 +24,7 @@ def preflight(study: Study, runs: list[Run], processes: Callable[[], int]) -> No
             elif pending := [r for r in runs if r.arm is run.arm and not study.job(r).finished]:
                 card = _check_training(study, pending[0], processes())
             else:
-                continue
+                card = read_card(study.checkpoint(run))
             for name, task in study.tasks.items():
                 if run.arm.probes[name].kind == "none":
                     _check_classifier(study, run, card, task)

@@ -256,3 +256,9 @@ def test_an_overflow_fails_only_the_arm_that_stores_float16(shapes, cli):
     (line,) = cli("run", write_config(shapes, models=models), status=2).err.splitlines()
     assert line.startswith("error: m(storage=float16)")
     assert {row["model"] for row in results()} == {"m(storage=float32)"}
+
+
+def test_a_finished_classifier_is_not_scored_as_id_on_a_domain_it_never_saw(shapes, cli):
+    cli("pretrain", config := write_config(shapes, models={"m": {"pretrain": {}}}))
+    unseen = "evaluations.shapes={dataset: shapes, sources: [night], probe: {kind: none}}"
+    assert "so that is not ID" in cli("run", config, unseen, status=2).err

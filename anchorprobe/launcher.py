@@ -13,6 +13,7 @@ from pathlib import Path
 
 from anchoring.files.errors import Terminated, UserError
 from anchoring.runtime.ranks import cores
+from anchoring.runtime.termination import deferred_termination
 
 _PARENT = "ANCHORPROBE_LAUNCHER_PID"
 _ERROR_FILE = "ANCHORPROBE_ERROR_FILE"
@@ -62,25 +63,20 @@ def launch(arguments: Sequence[str], processes: int) -> None:
 
 
 def _wait(ranks: list[subprocess.Popen[bytes]]) -> tuple[int, bool]:
-    asked_to_stop = threading.Event()
-
-    def pass_on(*_: object) -> None:
-        asked_to_stop.set()
-        for rank in ranks:
-            rank.terminate()
-
-    in_main = threading.current_thread() is threading.main_thread()
-    previous = signal.signal(signal.SIGTERM, pass_on) if in_main else None
-    try:
-        while True:
-            statuses = [rank.poll() for rank in ranks]
-            failure = next((status for status in statuses if status not in (None, 0, TERMINATED)), None)
-            if failure or None not in statuses:
-                return failure or max(status or 0 for status in statuses), asked_to_stop.is_set()
-            time.sleep(0.05)
-    finally:
-        for rank in ranks:
-            rank.kill()
-            rank.wait()
-        if in_main:
-            signal.signal(signal.SIGTERM, previous)
+    passed_on = False
+    with deferred_termination() as terminated:
+        try:
+            while True:
+                if terminated() and not passed_on:
+                    passed_on = True
+                    for rank in ranks:
+                        rank.terminate()
+                statuses = [rank.poll() for rank in ranks]
+                failure = next((status for status in statuses if status not in (None, 0, TERMINATED)), None)
+                if failure or None not in statuses:
+                    return failure or max(status or 0 for status in statuses), terminated()
+                time.sleep(0.05)
+        finally:
+            for rank in ranks:
+                rank.kill()
+                rank.wait()

@@ -1,10 +1,6 @@
 """The training loop: resume, step, log, validate, save."""
 
-import signal
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.util import find_spec
 
 import torch
@@ -16,6 +12,7 @@ from anchoring.files.errors import SharedError, Terminated, UserError
 from anchoring.runtime.loading import load_batches
 from anchoring.runtime.processes import decided_by_main, join, locked_together
 from anchoring.runtime.terminal import progress, say
+from anchoring.runtime.termination import deferred_termination
 from pretrain.batches import Batches
 from pretrain.job import Job
 from pretrain.learner import Learner
@@ -71,14 +68,14 @@ class _Run:
         keys = [step * shares + first + i for step in range(start, job.steps) for i in range(recipe.accumulate)]
         make = Batches(job, self.card.preprocessing, shares)
         with (
-            _termination() as terminated,
+            deferred_termination() as terminated,
             load_batches(make, keys, accelerator.device, recipe.workers) as batches,
             progress(f"pretrain {label}", job.steps, start) as advance,
         ):
             for done in range(start + 1, job.steps + 1):
                 self.learner.step(done - 1, batches)
                 advance(1)
-                last, stop = done == job.steps, self._all_stop(done, terminated)
+                last, stop = done == job.steps, self._all_stop(done, terminated())
                 saves = last or stop or done % recipe.checkpoint_every == 0
                 period = recipe.validate_every * job.steps_per_epoch
                 validates = period > 0 and (last or done % period == 0)
@@ -86,7 +83,7 @@ class _Run:
                     self._log(done, validates)
                 if saves:
                     self._save(done)
-                if stop:
+                if stop or (last and self._all_stop(done, terminated())):
                     raise Terminated(f"{label}: saved at step {done}; the same command resumes")
 
     def _resume(self, label: str) -> int:
@@ -100,12 +97,12 @@ class _Run:
             rewind_log(self.job.folder, step)
         return step
 
-    def _all_stop(self, done: int, terminated: threading.Event) -> bool:
+    def _all_stop(self, done: int, terminated: bool) -> bool:
         if self.accelerator.num_processes == 1:
-            return terminated.is_set()
+            return terminated
         if done % _POLL_STEPS and done != self.job.steps:
             return False
-        return self._anywhere(terminated.is_set())
+        return self._anywhere(terminated)
 
     def _anywhere(self, flag: bool) -> bool:
         return bool(self.accelerator.reduce(torch.tensor(float(flag), device=self.accelerator.device), "sum"))
@@ -145,17 +142,3 @@ class _Run:
             f"{what} not finite by step {done}; lower learning_rate or set clip_norm. "
             f"States saved earlier in {self.job.folder} are intact"
         )
-
-
-@contextmanager
-def _termination() -> Iterator[threading.Event]:
-    """An event that SIGTERM sets, in place of ending the process."""
-    event = threading.Event()
-    if threading.current_thread() is not threading.main_thread():
-        yield event
-        return
-    previous = signal.signal(signal.SIGTERM, lambda *_: event.set())
-    try:
-        yield event
-    finally:
-        signal.signal(signal.SIGTERM, previous)

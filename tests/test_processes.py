@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 import anchorprobe
+from pretrain import train
 from pretrain.log import read_log
 from pretrain.state import saved_step
 from tests.making import (
@@ -40,6 +41,17 @@ def die_halfway(descriptor):
     fsync(descriptor)
 os.fsync = die_halfway
 main()
+"""
+SIGNALLED_INSIDE_ITS_HANDLER = """
+import signal, sys
+from anchoring.runtime.termination import deferred_termination
+with deferred_termination() as terminated:
+    print(terminated())
+    sys.setprofile(lambda *_: signal.raise_signal(signal.SIGTERM))  # Again at every call and return.
+    signal.getsignal(signal.SIGTERM)(signal.SIGTERM, None)
+    sys.setprofile(None)
+    print(terminated(), flush=True)
+signal.raise_signal(signal.SIGTERM)
 """
 
 
@@ -126,6 +138,20 @@ def test_sigterm_to_the_whole_job_saves_and_exits(shapes, processes):
     os.killpg(process.pid, signal.SIGTERM)
     assert finish(process, 143).count(f"saved at step {saved()};") == 1
     assert saved() > 0
+
+
+@pytest.mark.parametrize(("launch", "status"), [({}, -signal.SIGTERM), ({"RANK": "0", "WORLD_SIZE": "2"}, 0)])
+def test_repeated_sigterms_neither_block_nor_cut_short_a_rank(launch, status):
+    process = start(command=[sys.executable, "-P", "-c", SIGNALLED_INSIDE_ITS_HANDLER], env=os.environ | launch)
+    assert finish(process, status).split() == ["False", "True"]
+
+
+def test_sigterm_during_the_last_save_stops_before_the_next_model(shapes, cli, monkeypatch):
+    save = train.save_model
+    monkeypatch.setattr(train, "save_model", lambda *parts: (signal.raise_signal(signal.SIGTERM), save(*parts)))
+    config = write_config(shapes, seeds=[0, 1], models={"m": {"pretrain": {"steps": 2}}})
+    assert "saved at step 2" in cli("pretrain", config, status=143).err
+    assert len(list(Path("out").glob("checkpoints/*-seed*/model.safetensors"))) == 1
 
 
 def test_a_failure_in_one_rank_is_one_line(cli):

@@ -18,6 +18,7 @@ pretrain:
   learning_rate: 5e-5
   warmup: 0.1
   clip_norm: 1
+  precision: fp32
   validate_every: 2
 
 models:

@@ -5,7 +5,8 @@ cache_dir: runs/study/cache
 seeds: [0, 1, 2]
 
 datasets:
-  fashion: {kind: idx, root: /usr/share/datasets/fashion-mnist, corruptions: {}}
+  fashion: {kind: idx, root: /usr/share/datasets/fashion-mnist}
+  subset: {kind: idx, root: /usr/share/datasets/fashion-mnist, limit_per_class: 200, corruptions: {}}
 
 pretrain:
   dataset: fashion
@@ -38,4 +39,4 @@ models:
 features: {batch_size: 1024, shard_size: 16384}
 
 evaluations:
-  fashion: {dataset: fashion}
+  fashion: {dataset: subset}

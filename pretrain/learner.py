@@ -41,6 +41,7 @@ class Learner:
             lr=recipe.learning_rate,
             weight_decay=recipe.weight_decay,
             momentum=recipe.momentum,
+            layer_decay=recipe.layer_decay,
             fused=True,
             **({"betas": (recipe.momentum, 0.999)} if recipe.optimizer == "adamw" else {}),
         )
@@ -64,7 +65,7 @@ class Learner:
     def step(self, step: int, batches: Iterator[Batch]) -> None:
         recipe = self.job.recipe
         for group in self.optimizer.param_groups:
-            group["lr"] = self.job.learning_rate(step)
+            group["lr"] = self.job.learning_rate(step) * group.get("lr_scale", 1.0)
         for part in range(recipe.accumulate):
             batch = next(batches)
             share = self.accelerator.process_index * recipe.accumulate + part

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from torch import nn
+
 from anchoring.backbones import build
 from anchoring.backbones.checkpoint import ModelCard, read_card
 from anchoring.files.errors import UserError
@@ -42,8 +44,19 @@ def initial_model(job: Job, card: ModelCard) -> Any:
         start, net = build.load_model(job.init, **args)
         if start.num_classes != card.num_classes or start.classes not in (None, card.classes):
             net.reset_classifier(card.num_classes)
+            if job.recipe.zero_head:
+                _zero_classifier(net)
         if card.anchored and not start.anchored:
             build.anchor_stem(net, warm_start=True)
     if job.recipe.gradient_checkpointing:
         net.set_grad_checkpointing(True)
     return net.train()
+
+
+def _zero_classifier(net: Any) -> None:
+    """Only the output layers: a head may also hold a norm or a hidden layer, and a distilled model has two heads."""
+    found = net.get_classifier()
+    for head in found if isinstance(found, tuple) else [found]:
+        *_, output = (layer for layer in head.modules() if isinstance(layer, nn.Linear | nn.Conv2d))
+        for parameter in output.parameters():
+            nn.init.zeros_(parameter)

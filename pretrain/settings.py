@@ -60,6 +60,8 @@ class PretrainSettings(InputSettings):
     """Train on these domains only."""
     init: str | None = None
     """Start from these weights, named as for `weights`. An anchored model starts as the same function."""
+    zero_head: bool = True
+    """When `init` needs a new classifier, start it at zero. A random one sends noise into the pretrained layers."""
     small_stem: bool = False
     """Give a ResNet the 3x3 stem without pooling that is usual on CIFAR."""
     anchoring: AnchoringSettings | None = None
@@ -76,6 +78,8 @@ class PretrainSettings(InputSettings):
     """SGD uses Nesterov momentum."""
     learning_rate: PositiveFloat = 1e-3
     """Peak rate. It is not scaled with the batch size."""
+    layer_decay: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Each block, and then the stem, learns at this share of the rate of the one above it. For use with `init`."""
     min_learning_rate: NonNegativeFloat = 0.0
     """Where the cosine ends."""
     warmup: BelowOne = 0.05

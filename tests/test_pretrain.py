@@ -46,6 +46,23 @@ def interrupt_at(monkeypatch, at):
     monkeypatch.setattr(learner.Learner, "step", stop_or_step)
 
 
+def test_layer_decay_scales_each_blocks_step(shapes):
+    moves = []
+    for decay in (None, 0.5):
+        job = job_of(shapes, optimizer="sgd", learning_rate=1.0, weight_decay=0, layer_decay=decay)
+        trained = learner.Learner(job, card_of(job), join())
+        before = {name: weight.clone() for name, weight in trained.net.state_dict().items()}
+        trained.step(0, iter([batches_of(job)(0)]))
+        moves.append({name: (weight - before[name]).norm() for name, weight in trained.net.state_dict().items()})
+    for layer, share in {
+        "head": 1,
+        "blocks.1.mlp.fc1": 0.5,
+        "blocks.0.attn.qkv": 0.25,
+        "patch_embed.proj": 0.125,
+    }.items():
+        assert moves[1][f"{layer}.weight"] / moves[0][f"{layer}.weight"] == pytest.approx(share, rel=1e-3)
+
+
 def test_arms_share_data_order_augmentation_and_initial_weights(shapes):
     arms = (None, {"mask_probability": 0.5}, {"reference_set_size": 3, "mask_per": "sample"})
     standard, *others = (job_of(shapes, **FULL, anchoring=anchoring) for anchoring in arms)

@@ -46,22 +46,41 @@ def torchvision_model(kind):
     return torchvision.models.SwinTransformer([2, 2], 8, [2, 2], [1, 2], [4, 4], num_classes=3, **parts)
 
 
+def warm_started(root, architecture, source, **recipe):
+    save_file(source.state_dict(), "source.safetensors")
+    recipe |= {"init": "source.safetensors", "anchoring": {}, "image_size": 32}
+    config = write_config(root, pretrain={"backbone_args": None}, models={"m": {"pretrain": recipe}})
+    given = json.loads(config.read_text())
+    given["pretrain"] |= architecture
+    config.write_text(json.dumps(given))
+    study = study_of(config)
+    job = study.job(study.run("m", 0))
+    return initial_model(job, card_of(job)).eval()
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 @torch.no_grad()
 def test_a_warm_start_computes_the_same_function(shapes, family):
     source = timm_model(FAMILIES[family])
-    save_file(source.state_dict(), "source.safetensors")
-    recipe = {"init": "source.safetensors", "anchoring": {}, "image_size": 32}
-    config = write_config(shapes, pretrain={"backbone_args": None}, models={"m": {"pretrain": recipe}})
-    given = json.loads(config.read_text())
-    given["pretrain"] |= FAMILIES[family]
-    config.write_text(json.dumps(given))
-    study = study_of(config)
-    job = study.job(study.run("m", 0))
     x, r = torch.randn(2, 4, 3, 32, 32)
     expected = source(x)
-    gap = initial_model(job, card_of(job)).eval()(anchor(x, r)) - expected
+    gap = warm_started(shapes, FAMILIES[family], source)(anchor(x, r)) - expected
     assert gap.norm() / expected.norm() < 1e-5
+
+
+@pytest.mark.parametrize("architecture", FAMILIES.values(), ids=FAMILIES)
+@torch.no_grad()
+def test_a_new_classifier_starts_at_zero_on_unchanged_features(shapes, architecture):
+    source = timm_model(architecture)
+    source.reset_classifier(5)
+    x, r = torch.randn(2, 4, 3, 32, 32)
+    net = warm_started(shapes, architecture, source)
+    assert torch.equal(net(anchor(x, r)), torch.zeros(4, 3))
+    ours, expected = (
+        m.forward_head(m.forward_features(v), pre_logits=True) for m, v in ((net, anchor(x, r)), (source, x))
+    )
+    assert (ours - expected).norm() / expected.norm() < 1e-5
+    assert warm_started(shapes, architecture, source, zero_head=False)(anchor(x, r)).all()
 
 
 @pytest.mark.parametrize("name", ["vit_b_16", "swin_v2_t"])

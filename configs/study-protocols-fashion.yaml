@@ -6,7 +6,7 @@ seeds: [0, 1, 2]
 
 datasets:
   fashion: {kind: idx, root: /usr/share/datasets/fashion-mnist}
-  subset: {kind: idx, root: /usr/share/datasets/fashion-mnist, limit_per_class: 200, corruptions: {}}
+  subset: {kind: idx, root: /usr/share/datasets/fashion-mnist, limit_per_class: 100, corruptions: {}}
 
 pretrain:
   dataset: fashion

@@ -1,4 +1,4 @@
-"""What a reader should know about the data before trusting a number."""
+"""What a reader should know about the data, and how the models see it, before trusting a number."""
 
 from collections.abc import Iterator
 
@@ -9,6 +9,9 @@ from anchoring.files.errors import listing
 from anchoring.files.hashes import find_rows
 from anchorprobe.study import Run, Study
 from anchorprobe.tasks import Target, Task
+
+_FEW_IMAGES = 100
+"""Below this, two models disagree on too few test images for the normal approximation."""
 
 
 def domains_seen(study: Study, run: Run, evaluation: str) -> set[tuple[str, str]]:
@@ -44,7 +47,16 @@ def data_warnings(study: Study, runs: list[Run]) -> list[str]:
             found.append(f'pretraining on "{recipe.dataset}" leaves out {dropped:,} copies of test images')
     for task in study.tasks.values():
         found += [f'evaluation "{task.name}": {text}' for text in _of_task(study, task, runs)]
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys([*found, *_of_sizes(study, runs)]))
+
+
+def _of_sizes(study: Study, runs: list[Run]) -> Iterator[str]:
+    arms_by_size: dict[int, list[str]] = {}
+    for run in {run.arm: run for run in runs}.values():
+        arms_by_size.setdefault(study.card(run).preprocessing.image_size, []).append(run.arm.name)
+    if len(arms_by_size) > 1:
+        sizes = "; ".join(f"{size} px for {listing(arms)}" for size, arms in arms_by_size.items())
+        yield f"the models differ in image_size: {sizes}"
 
 
 def _of_manifest(manifest: Manifest) -> Iterator[str]:
@@ -59,6 +71,8 @@ def _of_manifest(manifest: Manifest) -> Iterator[str]:
 
 
 def _of_task(study: Study, task: Task, runs: list[Run]) -> Iterator[str]:
+    if few := [f"{t.name} ({len(t.images)})" for t in task.targets if len(t.images) < _FEW_IMAGES]:
+        yield f"intervals are unreliable on fewer than {_FEW_IMAGES} test images: {listing(few)}"
     probes = [run.arm.probes[task.name] for run in runs]
     for source in task.sources if any(probe.kind != "none" for probe in probes) else ():
         counts = {name: len(rows) for name, rows in source.train.rows_by_class().items()}

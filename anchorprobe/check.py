@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 
-from anchoring.backbones.checkpoint import ModelCard, read_card
+from anchoring.backbones.checkpoint import ModelCard
 from anchoring.data.load import unreadable_rows
 from anchoring.data.manifest import Images, Manifest
 from anchoring.files.errors import UserError, listing
@@ -85,13 +85,12 @@ def _work_left(study: Study, runs: list[Run]) -> None:
     rows, disk, counted = [], 0, set[object]()
     for run in runs:
         job = study.job(run) if run.arm.recipe else None
-        steps = images = passes = 0
+        card, steps, images, passes = study.card(run), 0, 0, 0
         needs: list[tuple[FeatureSettings, int]] = []
         if job and not job.finished:
-            from pretrain.model import card_of
             from pretrain.state import saved_step
 
-            card, heads = card_of(job), sum(len(task.sources) for task in study.tasks.values())
+            heads = sum(len(task.sources) for task in study.tasks.values())
             if job.folder not in counted:
                 steps = job.steps - saved_step(job.folder)
                 disk += _sizes(card, FeatureSettings())[0]
@@ -102,7 +101,7 @@ def _work_left(study: Study, runs: list[Run]) -> None:
                 grouped.setdefault(settings.model_dump_json(), (settings, []))[1].extend(study.needed_images(run, name))
             needs = [(settings, len(Images.join(parts).distinct())) for settings, parts in grouped.values()]
         else:
-            card, heads = (read_card(study.checkpoint(run)), sum(not p.is_done() for p in probes_of(study, run)))
+            heads = sum(not probe.is_done() for probe in probes_of(study, run))
             for work in (work for family in families(study.wanted(run)) for work in missing_work(family)):
                 needs += [(request.settings, len(work.images)) for request in work.requests]
         for settings, count in needs:

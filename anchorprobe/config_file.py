@@ -45,14 +45,16 @@ def _refuse_misspelt_name(config: dict[str, Any], dotted: str) -> None:
             raise UserError(f"{unknown(section[:-1], name, names)}. To add one, write {section}.{name}={{...}}")
 
 
-def with_value(config: Any, dotted: str, value: Any) -> dict[str, Any]:
-    """A copy of `config` with one key set. Aliases of the changed part keep their values."""
+def with_value(config: Any, dotted: str, value: Any, place: tuple[Any, ...] = ()) -> dict[str, Any]:
+    """A copy of `config`, which lies at `place` in the file, with one key set. Its aliases keep their values."""
     if not isinstance(config := {} if config is None else config, dict):
         raise UserError(f'{config!r} has no key "{dotted}"')
+    if place[::2] == ("models", "sweep"):  # A sweep's keys are themselves dotted.
+        return {**config, dotted: value}
     # A name may itself hold dots.
     key = next((k for k in config if dotted == str(k) or dotted.startswith(f"{k}.")), dotted.partition(".")[0])
     rest = dotted[len(str(key)) + 1 :]
-    return {**config, key: with_value(config.get(key), rest, value) if rest else value}
+    return {**config, key: with_value(config.get(key), rest, value, (*place, key)) if rest else value}
 
 
 def _parse(content: bytes) -> Any:

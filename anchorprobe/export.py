@@ -13,7 +13,7 @@ from anchoring.backbones import build
 from anchoring.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE
 from anchoring.backbones.folding import fold_reference
 from anchoring.files.atomic import write_file
-from anchoring.files.errors import UserError, listing, located, unknown
+from anchoring.files.errors import UserError, listing, located, run_first, unknown
 from anchoring.files.formats import write_document
 from anchorprobe.cells import Probe
 from anchorprobe.predictor import HEAD_FILE, SETTINGS_FILE
@@ -35,7 +35,7 @@ def export(study: Study, run: Run, evaluation: str | None, source: str | None, f
     probe = Probe(study, run, task, _choose("source", source, {known.name: known for known in task.sources}))
     with located(run):
         if not probe.head_file().exists():
-            raise UserError("its head is not fitted yet; run `anchorprobe probe`")
+            raise UserError(f"its head is not fitted yet; {run_first('run')}")
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise UserError(f'"{folder}" is not empty; export to a new folder')
     folder.parent.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from anchoring.data.manifest import Images
-from anchoring.files.errors import SharedError, UserError, first_line, located
+from anchoring.files.errors import SharedError, UserError, first_line, located, run_first
 from anchoring.runtime.ranks import is_main, is_rank, world_size
 from anchoring.runtime.terminal import progress, say
 from anchorprobe.cells import probes_of
@@ -120,7 +120,7 @@ class Stages:
         for run in self._healthy():
             with self._attempt(run, shared=True):
                 if not all(probe.is_done() for probe in probes_of(self.study, run)):
-                    raise UserError("it is not probed yet; run `anchorprobe probe`")
+                    raise UserError(f"it is not probed yet; {run_first('probe')}")
         # An arm with a failed seed is left out whole: the seeds that survived would flatter it.
         failed = {run.arm for run in self.failures}
         if (runs := [run for run in self.runs if run.arm not in failed]) and self.study.tasks:

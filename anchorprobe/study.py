@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from anchoring.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE, References, hash_weights, read_card
+from anchoring.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE, ModelCard, References, hash_weights, read_card
 from anchoring.backbones.settings import WeightsSettings
 from anchoring.data.load import load_manifest
 from anchoring.data.manifest import Images, Manifest
 from anchoring.files.atomic import locked
-from anchoring.files.errors import UserError, located, unknown
+from anchoring.files.errors import UserError, located, run_first, unknown
 from anchoring.files.hashes import find_rows, hash_json, remembered_hashes
 from anchorprobe.experiment import Arm, Experiment, dataset_mentions
 from anchorprobe.tasks import Task, resolve_task
@@ -135,10 +135,18 @@ class Study:
         """Where the run's weights are, or will be."""
         return self._imported(run.arm.weights) if run.arm.weights else self.job(run).folder / MODEL_FILE
 
+    def card(self, run: Run) -> ModelCard:
+        """What the run's model is, or will be. Only an unfinished one needs torch."""
+        if (checkpoint := self.checkpoint(run)).exists():
+            return read_card(checkpoint)
+        from pretrain.model import card_of
+
+        return card_of(self.job(run))
+
     def _request(self, run: Run, evaluation: str | None) -> Request:
         checkpoint, settings = self.checkpoint(run), run.arm.features[evaluation]
         if not checkpoint.exists():
-            raise UserError("it is not pretrained yet; run `anchorprobe pretrain`")
+            raise UserError(f"it is not pretrained yet; {run_first('pretrain')}")
         card, references = read_card(checkpoint), None
         if card.anchored:
             if bank := settings.references.bank:

@@ -1,4 +1,5 @@
 # Two pretrained backbones probed on PACS, with no training. A good start for your own study.
+# Get PACS (Li et al., ICCV 2017) yourself.
 # data/pacs holds <domain>_<split>.txt lists; for <domain>/<class>/<image> folders use kind: folders.
 output: runs/pacs
 

@@ -24,7 +24,14 @@ HEAD = f"""# Config reference
 
 An experiment is one YAML 1.2 file, so `1e-3` is a number and `no` is text. Unknown and repeated keys are errors.
 Any key can be set on the command line as `dotted.key=value`. Groups of settings merge key by key, and `null` unsets
-one.
+an optional one.
+
+| command | does |
+|---|---|
+| `run` | the next four in turn, skipping what is done |
+| `pretrain`, `extract`, `probe` | one stage; `--model` and `--seed` narrow it |
+| `report` | rewrites the results and the report in `output` for the config and overrides given |
+| `check` | validates the config and the data, and lists the work left |
 
 A file may hold {config_file.MAX_BYTES:,} bytes, {config_file.MAX_DEPTH} levels, and {config_file.MAX_VALUES:,} \
 values once its aliases are expanded. A sweep may make {experiment.MAX_ARMS} arms.

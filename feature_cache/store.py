@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from anchoring.files.atomic import is_intact, write_sealed
-from anchoring.files.errors import UserError
+from anchoring.files.errors import UserError, run_first
 from anchoring.files.formats import open_arrays, pack_arrays, read_document, write_document
 from anchoring.files.hashes import HASH
 
@@ -65,8 +65,8 @@ class Store:
                     result[name][targets] = values[rows]
         if not found.all():
             raise UserError(
-                f"the features of {np.sum(~found):,} images are missing or damaged in {self.folder}; "
-                "run `anchorprobe extract`"
+                f"the features of {np.sum(~found):,} images are not extracted yet, or are damaged, in {self.folder}; "
+                + run_first("extract")
             )
         return result
 

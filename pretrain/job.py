@@ -64,7 +64,7 @@ class Job:
     def check(self, processes: int) -> None:
         recipe, passes = self.recipe, processes * self.recipe.accumulate
         if not self.steps_per_epoch:
-            raise UserError(f"batch_size is {recipe.batch_size}, but there are only {len(self.train)} images")
+            raise UserError(f"pretrain.batch_size is {recipe.batch_size}, but there are only {len(self.train)} images")
         if len(self.classes) < 2:
             raise UserError("training needs labelled images of at least two classes")
         sharing = f"{processes} process(es) x accumulate {recipe.accumulate}"

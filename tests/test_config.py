@@ -7,7 +7,7 @@ import pytest
 from anchoring.files.errors import UserError
 from anchorprobe.config_file import read_config
 from anchorprobe.experiment import load_experiment
-from tests.making import write_config
+from tests.making import SWIN, VIT, write_checkpoint, write_config
 
 ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 30))
 
@@ -103,3 +103,26 @@ def test_a_sweep_expands_and_the_model_has_the_last_word(shapes):
     assert len(arms) == 4
     assert arm.recipe.anchoring.masked_target == "label"
     assert (arm.features["e"].references.protocol, arm.features["e"].references.count) == ("diverse", 2)
+
+
+def test_a_sweep_can_be_set_by_its_dotted_key(shapes):
+    config = write_config(shapes, models={"sweep": {"pretrain": {}, "sweep": {"probe.C": [1]}}})
+    overrides = [
+        "models.sweep.sweep.probe.C=[2]",
+        "models.sweep.sweep.pretrain.steps=[3,4]",
+        "models.sweep.probe.seed=5",
+    ]
+    arms = load_experiment(config, overrides).arms
+    assert {name: (arm.recipe.steps, arm.probes["shapes"].seed) for name, arm in arms.items()} == {
+        "sweep(C=2,steps=3)": (3, 5),
+        "sweep(C=2,steps=4)": (4, 5),
+    }
+
+
+def test_a_warm_start_can_drop_the_shared_architecture(shapes, cli):
+    write_checkpoint("swin", architecture=SWIN)
+    write_checkpoint("deep", architecture=VIT | {"backbone_args": VIT["backbone_args"] | {"depth": 3}})
+    config = write_config(shapes, models={"m": {"pretrain": {"init": "deep", "backbone": None, "anchoring": {}}}})
+    assert "with backbone_args {'patch_size'" in cli("check", config, status=2).err
+    for init in ("deep", "swin"):
+        cli("check", config, "models.m.pretrain.backbone_args=null", f"models.m.pretrain.init={init}")

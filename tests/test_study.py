@@ -262,3 +262,16 @@ def test_a_finished_classifier_is_not_scored_as_id_on_a_domain_it_never_saw(shap
     cli("pretrain", config := write_config(shapes, models={"m": {"pretrain": {}}}))
     unseen = "evaluations.shapes={dataset: shapes, sources: [night], probe: {kind: none}}"
     assert "so that is not ID" in cli("run", config, unseen, status=2).err
+
+
+def test_unequal_image_sizes_and_tiny_test_sets_are_warned_of(shapes, cli):
+    write_checkpoint("fixed", anchored=False)
+    config = write_config(shapes, models={"trained": {"pretrain": {"image_size": 8}}, "fixed": {"weights": "fixed"}})
+    for command in ("check", "run"):
+        printed = cli(command, config).out
+        assert "the models differ in image_size: 8 px for trained; 16 px for fixed" in printed
+        assert "fewer than 100 test images: day (18), night (18)" in printed
+    larger = write_shapes(Path("larger"), train=3, test=34)
+    printed = cli("check", config, "models.fixed.image_size=8", f"datasets.shapes.root={larger}").out
+    assert "image_size" not in printed
+    assert "fewer than" not in printed

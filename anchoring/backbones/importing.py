@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,8 @@ def import_model(settings: WeightsSettings) -> tuple[ModelCard, Any]:
         changes["anchored"] = any(stem is not None and stem.shape[1] == 6 for stem in stems)
         if changes["anchored"]:
             build.anchor_stem(net, warm_start=True)
-        build.load_strictly(net, _with_resampled_positions(state, net))
+        with located(f"with backbone_args {settings.backbone_args}") if settings.backbone_args else nullcontext():
+            build.load_strictly(net, _with_resampled_positions(state, net))
     return card.model_copy(update=changes), net.eval()
 
 

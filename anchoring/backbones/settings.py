@@ -2,9 +2,13 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, JsonValue, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, JsonValue, PositiveFloat, PositiveInt
 
 from anchoring.files.settings import Settings
+
+
+def _empty_if_null(given: Any) -> Any:
+    return {} if given is None else given
 
 
 class InputSettings(Settings):
@@ -12,8 +16,8 @@ class InputSettings(Settings):
 
     backbone: str | None = None
     """timm architecture name. Needed from scratch, and for a bare timm state dict."""
-    backbone_args: dict[str, JsonValue] = Field(default={})
-    """Arguments for timm's constructor."""
+    backbone_args: Annotated[dict[str, JsonValue], BeforeValidator(_empty_if_null)] = Field(default={})
+    """Arguments for timm's constructor. `null` drops those of the shared recipe."""
     image_size: Annotated[PositiveInt, Field(le=4096)] | None = None
     """Side of the square input."""
     crop_pct: Annotated[float, Field(gt=0, le=1)] | None = None

@@ -47,6 +47,11 @@ def unknown(kind: str, name: object, choices: Iterable[object], within: str = ""
     return message
 
 
+def run_first(command: str) -> str:
+    """Advice for work that is missing. Overrides decide which work that is, and are easily left out."""
+    return f"run `anchorprobe {command}` with the same config and overrides"
+
+
 def require_path(path: Path, kind: str = "folder") -> Path:
     """Return `path` if it is a `kind` ("folder" or "file"); otherwise suggest a neighbour."""
     if path.is_dir() if kind == "folder" else path.is_file():

@@ -15,7 +15,7 @@ from anchoring.backbones.checkpoint import ModelCard
 from anchorprobe.cli import app
 from anchorprobe.config_file import read_config
 from anchorprobe.experiment import load_experiment
-from tests.making import ROOT, write_config
+from tests.making import ROOT, results, write_checkpoint, write_config, write_shapes
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 RECIPES = sorted(path.stem for path in ROOT.glob("configs/*.yaml"))
@@ -44,6 +44,16 @@ def test_what_the_manual_does_after_the_demo_works(cli):
         cli(*(glob(word)[0] if "*" in word else word for word in words))
     for block in blocks("python"):
         exec(block, {})
+
+
+def test_the_readmes_study_runs_on_stand_in_data_and_weights(cli):
+    write_shapes(Path("data/mine"), domains=("photo", "sketch"))
+    write_checkpoint("facebook/dinov2-small", anchored=False)
+    Path("study.yaml").write_text(blocks("yaml")[0])
+    for words in commands("and download the weights:\n\n"):
+        cli(*words, "seeds=[0]", "pretrain.epochs=1", "pretrain.batch_size=8")
+    passes = {row["model"]: row["passes"] for row in results("runs/mine")}
+    assert passes == {"standard": "1", "masked(count=1)": "1", "masked(count=4)": "4", "frozen": "1"}
 
 
 @pytest.mark.parametrize("words", commands(), ids=" ".join)

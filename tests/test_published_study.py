@@ -1,0 +1,46 @@
+"""docs/study.md against the CSV files beside it, and those against the commands that it lists."""
+
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from anchorprobe.experiment import load_experiment
+from tests.making import ROOT, results
+
+PAGE = (ROOT / "docs/study.md").read_text(encoding="utf-8")
+RUNS = [shlex.split(line)[2:] for line in PAGE.splitlines() if line.startswith("anchorprobe run")]
+
+
+@pytest.fixture(scope="module")
+def experiments():
+    loaded = [load_experiment(ROOT / config, overrides) for config, *overrides in RUNS]
+    return {experiment.output.name: experiment for experiment in loaded}
+
+
+def test_the_tables_are_rebuilt_from_the_runs_files():
+    script = Path(shutil.copy(ROOT / "docs/write_study.py", "."))
+    Path("study.md").write_text("".join(line for line in PAGE.splitlines(True) if line[0] != "|"), encoding="utf-8")
+    writer = runpy.run_path(str(script))
+    writer["collect"](ROOT / "docs/study")
+    assert writer["page"]() == PAGE
+
+
+def test_each_results_file_holds_what_its_command_asks_for(experiments):
+    assert {folder.name for folder in (ROOT / "docs/study").iterdir()} == experiments.keys()
+    for name, experiment in experiments.items():
+        expected = {
+            (evaluation, arm.name, str(seed))
+            for arm in experiment.arms.values()
+            for evaluation in arm.probes
+            for seed in (experiment.settings.seeds if arm.recipe else [0])
+        }
+        assert {(r["evaluation"], r["model"], r["seed"]) for r in results(ROOT / "docs/study" / name)} == expected
+
+
+@pytest.mark.parametrize("data", ["fashion", "pacs"])
+def test_the_protocols_are_compared_on_the_earlier_studies_checkpoints(experiments, data):
+    for suffix, arm in {"anchored": "anchored", "uniform": "masked-uniform", "label": "masked-label"}.items():
+        assert experiments[f"protocols-{data}-{suffix}"].arm("default").recipe == experiments[data].arm(arm).recipe

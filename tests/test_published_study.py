@@ -1,5 +1,6 @@
 """docs/study.md against the CSV files beside it, and those against the commands that it lists."""
 
+import re
 import runpy
 import shlex
 import shutil
@@ -22,7 +23,8 @@ def experiments():
 
 def test_the_tables_are_rebuilt_from_the_runs_files():
     script = Path(shutil.copy(ROOT / "docs/write_study.py", "."))
-    Path("study.md").write_text("".join(line for line in PAGE.splitlines(True) if line[0] != "|"), encoding="utf-8")
+    Path("study.md").write_text(re.sub(r"(?<=-->\n)(\|.*\n)+", "", PAGE), encoding="utf-8")
+    assert "| passes |" not in Path("study.md").read_text(encoding="utf-8")
     writer = runpy.run_path(str(script))
     writer["collect"](ROOT / "docs/study")
     assert writer["page"]() == PAGE

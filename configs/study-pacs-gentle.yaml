@@ -13,7 +13,7 @@ pretrain:
   init: facebook/dinov2-small
   image_size: 56
   crop_pct: 1.0
-  steps: 200
+  steps: 500
   batch_size: 32
   learning_rate: 5e-4
   layer_decay: 0.6

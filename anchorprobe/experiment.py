@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -88,6 +89,7 @@ def load_experiment(path: Path, overrides: Iterable[str] = ()) -> Experiment:
     overrides = tuple(overrides)
     config = read_config(path, overrides)
     with located(path):
+        _refuse_misplaced(config)
         settings = validated(ExperimentSettings, {"": config})
         check_partial(PretrainSettings, "pretrain", settings.pretrain)
         datasets = {name: _dataset(name, given) for name, given in settings.datasets.items()}
@@ -99,6 +101,15 @@ def load_experiment(path: Path, overrides: Iterable[str] = ()) -> Experiment:
         experiment = Experiment(path, path.read_bytes(), overrides, settings, datasets, arms)
         _check_links(experiment)
     return experiment
+
+
+def _refuse_misplaced(config: dict[str, Any]) -> None:
+    """Name the section of a key that was typed without it, unless it looks like a slip in a top-level key."""
+    sections = {"pretrain": PretrainSettings, "features": FeatureSettings}
+    for key in map(str, config):
+        meant = [f'"{name}.{key}"' for name, kind in sections.items() if key in kind.model_fields]
+        if meant and not get_close_matches(key, ExperimentSettings.model_fields, cutoff=0.9):
+            raise UserError(f'no key "{key}"; did you mean {" or ".join(meant)}?')
 
 
 def _dataset(name: str, given: dict[str, Any]) -> DatasetSettings:

@@ -16,6 +16,9 @@ ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n
     ("override", "message"),
     [
         ("seed=[0]", 'study.yaml: no key "seed"; did you mean "seeds"?'),
+        ("image_size=32", 'study.yaml: no key "image_size"; did you mean "pretrain.image_size"?'),
+        ("batch_size=8", 'did you mean "pretrain.batch_size" or "features.batch_size"?'),
+        ("dataset=shapes", 'no key "dataset"; did you mean "datasets"?'),
         ("pretrain.epoch=1", 'study.yaml: pretrain: no key "epoch"; did you mean "epochs"?'),
         ("models.masked.pretrain.anchoring.mask_probabilty=1", 'models.masked.pretrain.anchoring: no key "mask_pr'),
         ("models.masked.pretrain.anchoring.masked_target=unifrom", 'did you mean "uniform"?'),

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from pydantic_core import to_jsonable_python
 
 import anchorprobe
 from anchoring.files import formats
+from anchoring.files.settings import Settings
 from anchorprobe import cells
 from tests.making import ROOT, results
 
@@ -16,6 +18,22 @@ from tests.making import ROOT, results
 @pytest.fixture(autouse=True)
 def stored_study(in_scratch_folder):
     shutil.copytree(ROOT / "tests/fixtures/v1", ".", dirs_exist_ok=True)
+
+
+def defaults(parent=Settings):
+    """Every key of every group of settings, as `Group.key`, with its default."""
+    found = {}
+    for group in parent.__subclasses__():
+        for key, field in group.model_fields.items():
+            default = {} if isinstance(field.default, Settings) and not field.default.identity() else field.default
+            found[f"{group.__name__}.{key}"] = "required" if field.is_required() else to_jsonable_python(default)
+        found |= defaults(group)
+    return found
+
+
+def test_released_settings_keep_their_names_and_defaults():
+    """Stored keys leave defaults out, so a changed default would pass old work off as new."""
+    assert defaults() == json.loads(Path("defaults.json").read_text())
 
 
 def test_a_stored_study_is_found_whole(cli, forward_rows, monkeypatch):

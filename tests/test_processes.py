@@ -53,6 +53,22 @@ with deferred_termination() as terminated:
     print(terminated(), flush=True)
 signal.raise_signal(signal.SIGTERM)
 """
+WORKER_DIES_DURING_SHUTDOWN = """
+import multiprocessing, threading, time, torch
+from anchoring.runtime.loading import load_batches
+try:
+    with load_batches(time.sleep, [0, 0, 600, 600], torch.device("cpu"), workers=2) as batches:
+        next(batches), next(batches)
+        time.sleep(1)  # Both workers are now in a long batch.
+        killed, stuck = multiprocessing.active_children()
+        threading.Timer(1, killed.kill).start()
+except RuntimeError:
+    pass
+stuck.join(20)
+if stuck.is_alive():
+    stuck.kill()
+    raise SystemExit("a worker was left running")
+"""
 
 
 def saved():
@@ -209,14 +225,32 @@ def test_killed_and_simultaneous_extractions_end_as_a_clean_one(shapes, cli):
 
 
 def test_a_killed_loader_worker_ends_the_run_though_another_is_stuck(shapes):
-    config = write_config(shapes, models={"m": {"pretrain": {"steps": 100_000, "log_every": 1, "workers": 2}}})
-    process = start("pretrain", config)
-    wait_for(lambda: any(map(read_log, Path("out").glob("checkpoints/*-seed*"))), process)
+    """Torch reports the death from a signal handler, and Python drops what is raised in a fork hook or a finaliser.
+
+    So the kill comes once the run is waiting, and no validation forks workers of its own.
+    """
+
+    def logged():
+        return sum(len(read_log(folder)) for folder in Path("out").glob("checkpoints/*-seed*"))
+
+    def stalled():
+        before = logged()
+        time.sleep(1)
+        return logged() == before
+
+    recipe = {"steps": 100_000, "log_every": 1, "workers": 2, "validate_every": 0}
+    process = start("pretrain", write_config(shapes, models={"m": {"pretrain": recipe}}))
+    wait_for(logged, process)
     stuck, killed = psutil.Process(process.pid).children()
     stuck.suspend()
+    wait_for(stalled, process)
     killed.kill()
     assert "worker" in finish(process, 2)
     assert_all_end([stuck])
+
+
+def test_a_worker_that_dies_during_shutdown_leaves_no_stuck_one():
+    finish(start(command=[sys.executable, "-c", WORKER_DIES_DURING_SHUTDOWN]))
 
 
 def test_three_processes_resume_to_the_bit(shapes, cli):

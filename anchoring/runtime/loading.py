@@ -33,9 +33,11 @@ def _start_worker(_: int) -> None:
 def _stop_workers(running: Any) -> None:
     # Left alone, a worker that is stuck would be sent SIGTERM at exit, ignore it, and be awaited for ever.
     if workers := getattr(running, "_workers", None):
-        running._shutdown_workers()
-        for worker in workers:
-            worker.kill()
+        try:
+            running._shutdown_workers()  # Raises if a worker dies meanwhile.
+        finally:
+            for worker in workers:
+                worker.kill()
 
 
 def default_workers(device: torch.device) -> int:

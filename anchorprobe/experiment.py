@@ -10,11 +10,10 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
-
 from anchoring.backbones.settings import WeightsSettings
 from anchoring.data.settings import KINDS, CifarCSettings, DatasetSettings
 from anchoring.files.errors import UserError, located, unknown
+from anchoring.files.settings import Settings
 from anchorprobe.config_file import read_config, with_value
 from anchorprobe.settings import ExperimentSettings, ModelSettings
 from anchorprobe.validation import check_partial, validated
@@ -107,7 +106,7 @@ def load_experiment(path: Path, overrides: Iterable[str] = ()) -> Experiment:
 
 def _refuse_misplaced(config: dict[str, Any]) -> None:
     """Name the section of a key that was typed without it, unless it looks like a slip in a top-level key."""
-    sections: dict[str, type[BaseModel]] = {"pretrain": PretrainSettings, "features": FeatureSettings}
+    sections: dict[str, type[Settings]] = {"pretrain": PretrainSettings, "features": FeatureSettings}
     for key in map(str, config):
         meant = [f'"{name}.{key}"' for name, kind in sections.items() if key in kind.model_fields]
         if meant and not get_close_matches(key, ExperimentSettings.model_fields, cutoff=0.9):

@@ -75,6 +75,10 @@ def saved():
     return max(map(saved_step, Path("out").glob("checkpoints/*-seed*")), default=0)
 
 
+def logged():
+    return sum(len(read_log(folder)) for folder in Path("out").glob("checkpoints/*-seed*"))
+
+
 def assert_all_end(processes):
     deadline = time.monotonic() + 30
 
@@ -150,7 +154,7 @@ def test_sigterm_to_the_whole_job_saves_and_exits(shapes, processes):
     recipe = {"steps": 100_000, "checkpoint_every": 100_000, "log_every": 1, "workers": 1}
     config = write_config(shapes, models={"m": {"pretrain": recipe}})
     process = start("pretrain", config, "--processes", processes, start_new_session=True)
-    wait_for(lambda: any(map(read_log, Path("out").glob("checkpoints/*-seed*"))), process)
+    wait_for(logged, process)
     os.killpg(process.pid, signal.SIGTERM)
     assert finish(process, 143).count(f"saved at step {saved()};") == 1
     assert saved() > 0
@@ -229,9 +233,6 @@ def test_a_killed_loader_worker_ends_the_run_though_another_is_stuck(shapes):
 
     So the kill comes once the run is waiting, and no validation forks workers of its own.
     """
-
-    def logged():
-        return sum(len(read_log(folder)) for folder in Path("out").glob("checkpoints/*-seed*"))
 
     def stalled():
         before = logged()

@@ -12,6 +12,9 @@ from anchoring.files.errors import UserError
 from anchoring.files.hashes import hash_json
 from pretrain.settings import PretrainSettings
 
+TRAINING_VERSION = 1
+"""Raise this with any change that alters the weights of a seeded run. Every finished run is then trained again."""
+
 
 @dataclass(frozen=True, eq=False)
 class Job:
@@ -28,7 +31,10 @@ class Job:
     @cached_property
     def folder(self) -> Path:
         """Named by all that decides the weights, so a changed recipe neither resumes nor harms an old run."""
-        key = hash_json([self.recipe.key(), self.train.fingerprint, self.classes, self.init_key])
+        decided_by = [self.recipe.key(), self.train.fingerprint, self.classes, self.init_key]
+        if TRAINING_VERSION > 1:  # The folders of version 1 were named without it.
+            decided_by.append(TRAINING_VERSION)
+        key = hash_json(decided_by)
         return self.parent / f"{self.recipe.arm()}-seed{self.seed}-{key[:12]}"
 
     @property

@@ -1,4 +1,4 @@
-"""What users have stored keeps opening. `fixtures/v1` is a frozen study, and must never be regenerated."""
+"""What users have stored keeps opening. The fixtures are studies that a release wrote: never regenerate them."""
 
 import json
 import shutil
@@ -6,18 +6,52 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from pydantic_core import to_jsonable_python
 
 import anchorprobe
+from anchoring import Anchored
 from anchoring.files import formats
 from anchoring.files.settings import Settings
-from anchorprobe import cells
 from tests.making import ROOT, results
 
 
 @pytest.fixture(autouse=True)
-def stored_study(in_scratch_folder):
-    shutil.copytree(ROOT / "tests/fixtures/v1", ".", dirs_exist_ok=True)
+def stored_study(in_scratch_folder, request):
+    shutil.copytree(ROOT / "tests/fixtures" / getattr(request, "param", "v1"), ".", dirs_exist_ok=True)
+
+
+def stored_in(*names):
+    return pytest.mark.parametrize("stored_study", names, indirect=True)
+
+
+def stored_work():
+    """When each checkpoint, bank, shard, head and prediction was written."""
+    files = (
+        file
+        for folder in ("checkpoints", "banks", "cache/features", "probes")
+        for file in Path("out", folder).rglob("*.*")
+    )
+    return {file: file.stat().st_mtime_ns for file in files if file.is_file()}
+
+
+def findings():
+    document = json.loads(Path("out/results.json").read_text())
+    tables = ("cells", "summary", "comparisons", "anomalies", "per_class", "reliability")
+    return {name: document[name] for name in tables}
+
+
+def assert_same(found, expected):
+    """To rounding. What is found may have further keys."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert_same(found[key], value)
+    elif isinstance(expected, list):
+        for pair in zip(found, expected, strict=True):
+            assert_same(*pair)
+    else:
+        assert type(found) is type(expected)
+        assert found == (pytest.approx(expected, abs=1e-12) if isinstance(expected, float) else expected)
 
 
 def defaults(parent=Settings):
@@ -36,14 +70,33 @@ def test_released_settings_keep_their_names_and_defaults():
     assert defaults() == json.loads(Path("defaults.json").read_text())
 
 
-def test_a_stored_study_is_found_whole(cli, forward_rows, monkeypatch):
-    before = results()
-    monkeypatch.delattr(cells.Probe, "complete")
-    shown = cli("run", "study.yaml").out
-    assert "pretrained" not in shown
+@stored_in("v1", "v1-imported")
+def test_a_stored_study_has_the_same_numbers_and_nothing_is_redone(cli, forward_rows):
+    work, expected, columns = stored_work(), findings(), list(results()[0])
+    cli("run", "study.yaml")
     assert not forward_rows
-    assert [row["head"] for row in results()] == [row["head"] for row in before]
-    assert [row["accuracy"] for row in results()] == [row["accuracy"] for row in before]
+    assert stored_work() == work
+    assert Path("out/report.html").exists()
+    assert_same(findings(), expected)
+    assert list(results()[0])[: len(columns)] == columns
+
+
+@stored_in("v1-imported")
+def test_imports_banks_splits_and_draws_are_made_again_under_the_stored_names(cli):
+    work, scores = stored_work(), [float(row["brier"]) for row in results()]
+    for folder in ("banks", "cache", "probes", *(path.relative_to("out") for path in Path("out").glob("*/imported-*"))):
+        shutil.rmtree(Path("out", folder))
+    assert "pretrained" not in cli("run", "study.yaml").out
+    assert {file for file in stored_work() if "shard" not in file.name} == {f for f in work if "shard" not in f.name}
+    assert [float(row["brier"]) for row in results()] == pytest.approx(scores, abs=1e-3)
+
+
+@stored_in("v1-imported")
+def test_a_pickled_anchored_model_opens():
+    with torch.serialization.safe_globals([Anchored, torch.nn.Linear]):
+        model = torch.load("pickled.pt", weights_only=True)
+    x, reference = torch.randn(2, 5, 2)
+    assert torch.equal(model(x, reference), model.module(torch.cat([reference, x - reference], -1)))
 
 
 def test_stored_weights_still_give_the_stored_features_and_scores(cli):

@@ -63,13 +63,14 @@ def test_a_study_learns(shapes, cli, change):
     assert float(results()[0]["accuracy"]) > 0.9
 
 
-def test_a_run_resumes(shapes, monkeypatch):
+def test_a_run_resumes(shapes, monkeypatch, capsys):
     recipe = {**FULL, "anchoring": {}, "checkpoint_every": 2, "optimizer": "sgd", "precision": "fp32"}
     train(job_of(shapes, output="clean", **recipe), "m")
     interrupt_at(monkeypatch, 5)
     with pytest.raises(KeyboardInterrupt):
         train(job := job_of(shapes, **recipe), "m")
     train(job, "m")
+    assert "resumed at step 4" in capsys.readouterr().out
     assert largest_gap(trained_weights(), trained_weights("clean")) < 1e-6
 
 

@@ -27,7 +27,7 @@ from tests.making import (
     write_config,
     write_shapes,
 )
-from tests.test_pretrain import FULL
+from tests.test_pretrain import FULL, interrupt_at
 
 SGD = {"anchoring": {"mask_probability": 0.3}, "optimizer": "sgd", "learning_rate": 0.05, "steps": 20}
 DIES_WHILE_SAVING = """
@@ -121,12 +121,12 @@ def test_three_kills_leave_the_weights_bit_identical(shapes, cli):
     recipe = {**FULL, "anchoring": {}, "steps": 150, "checkpoint_every": 7, "validate_every": 9}
     config = write_config(shapes, models={"m": {"pretrain": recipe}})
     for step in (7, 49):
-        process = start("pretrain", config)
+        before, process = saved(), start("pretrain", config)
         wait_for(lambda step=step: saved() >= step, process)
         process.kill()
-        finish(process, -signal.SIGKILL)
-    before = saved()
-    finish(start("pretrain", config, command=[sys.executable, "-P", "-c", DIES_WHILE_SAVING]), -signal.SIGKILL)
+        assert (f"resumed at step {before}\n" in finish(process, -signal.SIGKILL)) == (step == 49)
+    before, dying = saved(), start("pretrain", config, command=[sys.executable, "-P", "-c", DIES_WHILE_SAVING])
+    assert f"resumed at step {before}\n" in finish(dying, -signal.SIGKILL)
     assert list(Path("out").rglob("*.partial"))
     assert f"resumed at step {before}" in cli("pretrain", config).out
     cli("pretrain", config, "output=clean")
@@ -150,7 +150,7 @@ def test_ranks_die_with_their_launcher_and_the_run_resumes_on_another_count(shap
 
 
 @pytest.mark.parametrize("processes", [1, 2])
-def test_sigterm_to_the_whole_job_saves_and_exits(shapes, processes):
+def test_sigterm_to_the_whole_job_saves_and_exits(shapes, cli, monkeypatch, processes):
     recipe = {"steps": 100_000, "checkpoint_every": 100_000, "log_every": 1, "workers": 1}
     config = write_config(shapes, models={"m": {"pretrain": recipe}})
     process = start("pretrain", config, "--processes", processes, start_new_session=True)
@@ -158,6 +158,8 @@ def test_sigterm_to_the_whole_job_saves_and_exits(shapes, processes):
     os.killpg(process.pid, signal.SIGTERM)
     assert finish(process, 143).count(f"saved at step {saved()};") == 1
     assert saved() > 0
+    interrupt_at(monkeypatch, saved() + 1)
+    assert f"resumed at step {saved()}\n" in cli("pretrain", config, "pretrain.workers=0", status=130).out
 
 
 @pytest.mark.parametrize(("launch", "status"), [({}, -signal.SIGTERM), ({"RANK": "0", "WORLD_SIZE": "2"}, 0)])
@@ -262,6 +264,7 @@ def test_three_processes_resume_to_the_bit(shapes, cli):
     wait_for(saved, process)
     process.terminate()
     finish(process, 143)
-    cli("pretrain", config, "--processes", 3)
+    assert 0 < (before := saved()) < 40
+    assert f"resumed at step {before}\n" in finish(start("pretrain", config, "--processes", 3))
     cli("pretrain", config, "--processes", 3, "output=clean")
     assert largest_gap(trained_weights(), trained_weights("clean")) == 0

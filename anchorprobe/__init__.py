@@ -10,7 +10,7 @@ for _name in ("anchoring", "pretrain", "feature_cache", "probe"):
     if (_spec := _find_spec(_name)) and _spec.submodule_search_locations is None:
         raise ImportError(f"{_spec.origin} hides anchorprobe's package {_name}; rename it, or use `python -P`")
 
-from anchoring.files.lazy import lazy_exports  # noqa: E402
+from anchorprobe_core.lazy import lazy_exports  # noqa: E402
 
 __all__ = ["UserError", "features", "load", "run"]
 __getattr__ = lazy_exports(__name__, UserError="api", features="api", run="api", load="predictor")

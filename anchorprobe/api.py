@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from anchoring.files.errors import UserError, listing, located, unknown
 from anchorprobe.experiment import load_experiment
 from anchorprobe.stages import STAGES, Stages
 from anchorprobe.study import Study
-from feature_cache.plan import missing_work
+from anchorprobe_core.errors import UserError, listing, located, unknown
+from feature_cache.work import missing_work
 
 __all__ = ["Features", "UserError", "features", "run"]
 ConfigPath = str | os.PathLike[str]

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from anchoring.data.manifest import Images, Manifest
-from anchoring.files.errors import listing
-from anchoring.files.hashes import find_rows
 from anchorprobe.study import Run, Study
 from anchorprobe.tasks import Target, Task
+from anchorprobe_core.data.manifest import Images, Manifest
+from anchorprobe_core.errors import listing
+from anchorprobe_core.storage.hashes import find_rows
 
 _FEW_IMAGES = 100
 """Below this, two models disagree on too few test images for the normal approximation."""

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from anchoring.backbones.checkpoint import ModelCard
-from anchoring.data.manifest import Images
-from anchoring.data.sampling import per_class
-from anchoring.files.atomic import write_file
-from anchoring.files.errors import UserError
-from anchoring.files.formats import pack_arrays, read_arrays
-from anchoring.files.hashes import hash_json
 from anchorprobe.study import Run, Study
 from anchorprobe.tasks import Source, Target, Task
+from anchorprobe_core.backbones.checkpoint import ModelCard
+from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.data.sampling import per_class
+from anchorprobe_core.errors import UserError
+from anchorprobe_core.storage.atomic import write_file
+from anchorprobe_core.storage.formats import pack_arrays, read_arrays
+from anchorprobe_core.storage.hashes import hash_json
 from feature_cache.request import Request
 from probe import metrics
 from probe.calibration import reliability
@@ -109,7 +109,7 @@ class Probe:
             return load_head(file)
         head: Head
         if self.settings.kind == "none":
-            from anchoring.backbones.classifier import read_classifier
+            from anchorprobe_core.backbones.classifier import read_classifier
 
             head = LinearHead(self.classes, *read_classifier(self.request.checkpoint))
         else:

@@ -4,19 +4,19 @@ import shutil
 
 import numpy as np
 
-from anchoring.backbones.checkpoint import ModelCard
-from anchoring.data.load import unreadable_rows
-from anchoring.data.manifest import Images, Manifest
-from anchoring.files.errors import UserError, listing
-from anchoring.runtime.terminal import say
 from anchorprobe.audit import data_warnings
 from anchorprobe.cells import probes_of
 from anchorprobe.preflight import preflight
 from anchorprobe.report.formats import print_table
 from anchorprobe.report.tables import Table
 from anchorprobe.study import Run, Study
-from feature_cache.plan import families, missing_work
+from anchorprobe_core.backbones.checkpoint import ModelCard
+from anchorprobe_core.data.load import unreadable_rows
+from anchorprobe_core.data.manifest import Images, Manifest
+from anchorprobe_core.errors import UserError, listing
+from anchorprobe_core.runtime.terminal import say
 from feature_cache.settings import FeatureSettings
+from feature_cache.work import families, missing_work
 
 
 def check(study: Study, *, decode: bool, by_class: bool) -> None:
@@ -72,7 +72,7 @@ def _sizes(card: ModelCard, settings: FeatureSettings) -> tuple[int, int]:
     """The bytes of the model's weights, and of one feature vector on disk."""
     import torch
 
-    from anchoring.backbones.build import create
+    from anchorprobe_core.backbones.build import create
 
     with torch.device("meta"):
         net = create(card.model_copy(update={"anchored": False}))
@@ -84,17 +84,17 @@ def _sizes(card: ModelCard, settings: FeatureSettings) -> tuple[int, int]:
 def _work_left(study: Study, runs: list[Run]) -> None:
     rows, disk, counted = [], 0, set[object]()
     for run in runs:
-        job = study.job(run) if run.arm.recipe else None
+        training = study.training(run) if run.arm.recipe else None
         card, steps, images, passes = study.card(run), 0, 0, 0
         needs: list[tuple[FeatureSettings, int]] = []
-        if job and not job.finished:
+        if training and not training.finished:
             from pretrain.state import saved_step
 
             heads = sum(len(task.sources) for task in study.tasks.values())
-            if job.folder not in counted:
-                steps = job.steps - saved_step(job.folder)
+            if training.folder not in counted:
+                steps = training.steps - saved_step(training.folder)
                 disk += _sizes(card, FeatureSettings())[0]
-            counted.add(job.folder)
+            counted.add(training.folder)
             grouped: dict[str, tuple[FeatureSettings, list[Images]]] = {}
             for name in study.tasks:
                 settings = run.arm.features[name]

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 from typer import Argument, Option
 
-from anchoring.files.errors import Terminated, UserError, unknown
-from anchoring.runtime.terminal import printable, say
 from anchorprobe.launcher import TERMINATED, exit_with_launcher, hand_to_launcher
+from anchorprobe_core.errors import Terminated, UserError, unknown
+from anchorprobe_core.runtime.terminal import printable, say
 
 if TYPE_CHECKING:
     from anchorprobe.study import Study
@@ -103,7 +103,7 @@ def init(
     to: Annotated[Path | None, Option(help="File to write; <recipe>.yaml by default.")] = None,
 ) -> None:
     """Write a shipped recipe as an experiment file to edit."""
-    from anchoring.files.atomic import write_file
+    from anchorprobe_core.storage.atomic import write_file
 
     recipes = _recipes()
     if recipe is None:
@@ -144,8 +144,8 @@ def inspect(
     images: Annotated[Path | None, Option(help="Measure on these images, not the saved references.")] = None,
 ) -> None:
     """Say what a checkpoint is, its spread over references, and its entropy on masked input."""
-    from anchoring.backbones.settings import WeightsSettings
     from anchorprobe.inspection import describe
+    from anchorprobe_core.backbones.settings import WeightsSettings
 
     for name, value in describe(WeightsSettings(weights=weights, backbone=backbone), images).items():
         say(f"{name + ':':27}{value}")
@@ -159,9 +159,9 @@ def download(
     url: Annotated[str | None, Option(help="A mirror with the same files.")] = None,
 ) -> None:
     """Fetch, verify and unpack a data set."""
-    from anchoring.data.domainnet_files import FILES, TERMS, URL
-    from anchoring.data.download import download
-    from anchoring.data.manifest import chosen_domains
+    from anchorprobe_core.data.domainnet_files import FILES, TERMS, URL
+    from anchorprobe_core.data.download import download
+    from anchorprobe_core.data.manifest import chosen_domains
 
     if name != "domainnet":
         raise UserError(unknown("data set to download", name, ["domainnet"]))
@@ -174,7 +174,7 @@ def download(
 @data.command()
 def digits(root: Annotated[Path, Argument(help="Folder to write.")]) -> None:
     """Write the demo's three domains of digits."""
-    from anchorprobe.digits import write_digits
+    from anchorprobe_core.data.digits import write_digits
 
     write_digits(root)
 

@@ -9,7 +9,7 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
-from anchoring.files.errors import UserError, first_line, located, require_path, unknown
+from anchorprobe_core.errors import UserError, first_line, located, require_path, unknown
 
 MAX_BYTES = 100_000
 MAX_DEPTH = 32

@@ -10,13 +10,13 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from anchoring.backbones.settings import WeightsSettings
-from anchoring.data.settings import KINDS, CifarCSettings, DatasetSettings
-from anchoring.files.errors import UserError, located, unknown
-from anchoring.files.settings import Settings
 from anchorprobe.config_file import read_config, with_value
 from anchorprobe.settings import ExperimentSettings, ModelSettings
 from anchorprobe.validation import check_partial, validated
+from anchorprobe_core.backbones.settings import WeightsSettings
+from anchorprobe_core.data.settings import KINDS, CifarCSettings, DatasetSettings
+from anchorprobe_core.errors import UserError, located, unknown
+from anchorprobe_core.settings import Settings
 from feature_cache.settings import FeatureSettings
 from pretrain.settings import PretrainSettings
 from probe.settings import ProbeSettings

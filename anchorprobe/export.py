@@ -9,15 +9,15 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from anchoring.backbones import build
-from anchoring.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE
-from anchoring.backbones.folding import fold_reference
-from anchoring.files.atomic import write_file
-from anchoring.files.errors import UserError, listing, located, run_first, unknown
-from anchoring.files.formats import write_document
 from anchorprobe.cells import Probe
 from anchorprobe.predictor import HEAD_FILE, SETTINGS_FILE
 from anchorprobe.study import Run, Study
+from anchorprobe_core.backbones import build
+from anchorprobe_core.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE
+from anchorprobe_core.backbones.folding import fold_reference
+from anchorprobe_core.errors import UserError, listing, located, run_first, unknown
+from anchorprobe_core.storage.atomic import write_file
+from anchorprobe_core.storage.formats import write_document
 from feature_cache.bank import Bank
 from probe.heads import LinearHead, load_head
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from anchoring.backbones.checkpoint import ModelCard, References
-from anchoring.backbones.importing import import_model, references_beside
-from anchoring.backbones.settings import WeightsSettings
-from anchoring.data.folders import read_folders
-from anchoring.data.manifest import Images
-from anchoring.data.settings import FoldersSettings
 from anchoring.method.wrapper import anchor
-from anchoring.runtime.processes import chosen_device
+from anchorprobe_core.backbones.checkpoint import ModelCard, References
+from anchorprobe_core.backbones.importers.load import import_model, references_beside
+from anchorprobe_core.backbones.settings import WeightsSettings
+from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.data.settings import FoldersSettings
+from anchorprobe_core.data.sources.folders import read_folders
+from anchorprobe_core.runtime.processes import chosen_device
 from feature_cache.bank import Bank
 from feature_cache.extractor import Extractor
 from feature_cache.settings import FeatureSettings, ReferenceSettings

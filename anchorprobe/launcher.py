@@ -11,9 +11,9 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from anchoring.files.errors import Terminated, UserError
-from anchoring.runtime.ranks import cores
-from anchoring.runtime.termination import deferred_termination
+from anchorprobe_core.errors import Terminated, UserError
+from anchorprobe_core.runtime.ranks import cores
+from anchorprobe_core.runtime.termination import deferred_termination
 
 _PARENT = "ANCHORPROBE_LAUNCHER_PID"
 _ERROR_FILE = "ANCHORPROBE_ERROR_FILE"

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from scipy.special import entr, softmax
 
-from anchoring.backbones.build import load_model
-from anchoring.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE, References
-from anchoring.data.decode import decode
-from anchoring.data.manifest import UNLABELLED, Images
-from anchoring.files.errors import require_path
-from anchoring.files.formats import read_document
-from anchoring.files.hashes import hash_file
-from anchoring.runtime.processes import chosen_device
+from anchorprobe_core.backbones.build import load_model
+from anchorprobe_core.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE, References
+from anchorprobe_core.data.manifest import UNLABELLED, Images
+from anchorprobe_core.data.pixels.decoding import decode
+from anchorprobe_core.errors import require_path
+from anchorprobe_core.runtime.processes import chosen_device
+from anchorprobe_core.storage.formats import read_document
+from anchorprobe_core.storage.hashes import hash_file
 from feature_cache.bank import Bank
 from feature_cache.extractor import Extractor
 from feature_cache.settings import FeatureSettings

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from anchoring.backbones.checkpoint import ModelCard, read_card
-from anchoring.files.errors import UserError, first_line, located
 from anchorprobe.cells import classifier_classes
 from anchorprobe.study import Run, Study
 from anchorprobe.tasks import Task, require_shared_classes
+from anchorprobe_core.backbones.checkpoint import ModelCard, read_card
+from anchorprobe_core.errors import UserError, first_line, located
 from feature_cache.request import check_bank_size
 from feature_cache.settings import FeatureSettings
 
@@ -21,7 +21,7 @@ def preflight(study: Study, runs: list[Run], processes: Callable[[], int]) -> No
                 card = read_card(study.checkpoint(run))
                 if not all(request.store.shards() for request in requests):
                     _try_model(card, [request.settings for request in requests])
-            elif pending := [r for r in runs if r.arm is run.arm and not study.job(r).finished]:
+            elif pending := [r for r in runs if r.arm is run.arm and not study.training(r).finished]:
                 card = _check_training(study, pending[0], processes())
             else:
                 card = read_card(study.checkpoint(run))
@@ -45,19 +45,19 @@ def _check_classifier(study: Study, run: Run, card: ModelCard, task: Task) -> No
 
 
 def _check_training(study: Study, run: Run, processes: int) -> ModelCard:
-    job = study.job(run)
-    job.check(processes)
+    training = study.training(run)
+    training.check(processes)
     features = [run.arm.features[name] for name in study.tasks]
-    if anchoring := job.recipe.anchoring:
-        own = min(anchoring.bank_size, len(job.reference_set.distinct()))
+    if anchoring := training.recipe.anchoring:
+        own = min(anchoring.bank_size, len(training.reference_set.distinct()))
         for references in (settings.references for settings in features):
             bank = references.bank
             check_bank_size(references, min(bank.size, len(study.bank_images(bank).distinct())) if bank else own)
+    from pretrain.loop import check_trackers
     from pretrain.model import card_of
-    from pretrain.train import check_trackers
 
-    check_trackers(job)
-    card = card_of(job)
+    check_trackers(training)
+    card = card_of(training)
     _try_model(card, features)
     return card
 
@@ -65,7 +65,7 @@ def _check_training(study: Study, run: Run, processes: int) -> ModelCard:
 def _try_model(card: ModelCard, features: list[FeatureSettings]) -> None:
     import torch
 
-    from anchoring.backbones.build import create
+    from anchorprobe_core.backbones.build import create
     from feature_cache.pooling import Pooled
 
     net, size = create(card).eval(), card.preprocessing.image_size

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from anchoring.files.errors import listing
-from anchoring.files.formats import read_header
 from anchorprobe.audit import data_warnings, domains_seen, was_seen
 from anchorprobe.cells import Probe
 from anchorprobe.study import Run, Study
 from anchorprobe.tasks import Target, Task
 from anchorprobe.verdicts import Outcomes, Row, compare, scopes
+from anchorprobe_core.errors import listing
+from anchorprobe_core.storage.formats import read_header
 from pretrain.log import read_log
 
 _PACKAGES = ("anchorprobe", "torch", "torchvision", "timm", "accelerate", "numpy", "scikit-learn", "pillow")
@@ -170,9 +170,9 @@ def _fit_warnings(cells: list[Row]) -> list[str]:
 
 def _training(study: Study, runs: list[Run]) -> list[Row]:
     """One log for each checkpoint, under the first arm that uses it."""
-    first = {study.job(run).folder: run for run in reversed(runs) if run.arm.recipe}
+    first = {study.training(run).folder: run for run in reversed(runs) if run.arm.recipe}
     return [
-        {"model": run.arm.name, "seed": run.seed, "log": read_log(study.job(run).folder)}
+        {"model": run.arm.name, "seed": run.seed, "log": read_log(study.training(run).folder)}
         for run in runs
         if run in first.values()
     ]

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from anchoring.backbones.settings import InputSettings, WeightsSettings
-from anchoring.files.settings import Seed, Settings, UserPath
+from anchorprobe_core.backbones.settings import InputSettings, WeightsSettings
+from anchorprobe_core.settings import Seed, Settings, UserPath
 
 Overrides = Annotated[dict[str, Any], BeforeValidator(lambda given: {} if given is None else given)]
 """Part of a group of settings, checked once it is merged with the rest."""

@@ -4,17 +4,17 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from anchoring.data.manifest import Images
-from anchoring.files.errors import SharedError, UserError, first_line, located, run_first
-from anchoring.runtime.ranks import is_main, is_rank, world_size
-from anchoring.runtime.terminal import progress, say
 from anchorprobe.cells import probes_of
 from anchorprobe.launcher import launch
 from anchorprobe.preflight import preflight
 from anchorprobe.study import Run, Study
-from feature_cache.plan import Wanted, families, missing_work
+from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.errors import SharedError, UserError, first_line, located, run_first
+from anchorprobe_core.runtime.ranks import is_main, is_rank, world_size
+from anchorprobe_core.runtime.terminal import progress, say
 from feature_cache.request import Request
 from feature_cache.store import Store
+from feature_cache.work import Wanted, families, missing_work
 
 STAGES = ("pretrain", "extract", "probe", "report")
 _FAILURES = (UserError, RuntimeError, ValueError, MemoryError)
@@ -35,7 +35,7 @@ class Stages:
         """Do `stages` in order, then raise if any arm has failed."""
         preflight(self.study, self.runs, self.processes if "pretrain" in stages else lambda: 1)
         if world_size() > 1:
-            from anchoring.runtime.processes import join
+            from anchorprobe_core.runtime.processes import join
 
             join()
         for stage in stages:
@@ -50,7 +50,7 @@ class Stages:
             return world_size()
         import torch
 
-        from anchoring.runtime.processes import uses_gpu
+        from anchorprobe_core.runtime.processes import uses_gpu
 
         gpus = torch.cuda.device_count() if uses_gpu() else 0
         if self._processes and 0 < gpus < self._processes:
@@ -59,17 +59,21 @@ class Stages:
 
     def pretrain(self) -> None:
         for run in self._healthy():
-            if run.arm.recipe is None or self._agreed(self.study.job(run).finished):
+            if run.arm.recipe is None or self._agreed(self.study.training(run).finished):
                 continue
-            job = self.study.job(run)
-            twins = [other for other in self.runs if other.arm.recipe and self.study.job(other).folder == job.folder]
+            training = self.study.training(run)
+            twins = [
+                other
+                for other in self.runs
+                if other.arm.recipe and self.study.training(other).folder == training.folder
+            ]
             with self._attempt(*twins):
                 if self._launches():
                     self._launch("pretrain", [f"--model={run.arm.name}", f"--seed={run.seed}"])
                 else:
-                    from pretrain.train import train
+                    from pretrain.loop import train
 
-                    train(job, str(run))
+                    train(training, str(run))
                 say(f"pretrained {run}")
 
     def extract(self) -> None:
@@ -144,7 +148,7 @@ class Stages:
         """The main process's answer, so that all ranks take the same branch."""
         if world_size() == 1:
             return answer
-        from anchoring.runtime.processes import decided_by_main
+        from anchorprobe_core.runtime.processes import decided_by_main
 
         return decided_by_main(lambda: answer)
 
@@ -165,9 +169,9 @@ def perform_as_rank(study: Study, stage: str, model: str | None, seed: int | Non
     """One piece of work that `Stages` has handed to our own launcher."""
     runs = study.runs(model, seed)
     if stage == "pretrain":
-        from pretrain.train import train
+        from pretrain.loop import train
 
-        return train(study.job(runs[0]), str(runs[0]))
+        return train(study.training(runs[0]), str(runs[0]))
     from feature_cache.extract import extract
 
     wanted: dict[Request, Sequence[Images]] = {}

@@ -6,19 +6,26 @@ from pathlib import Path
 
 import numpy as np
 
-from anchoring.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE, ModelCard, References, hash_weights, read_card
-from anchoring.backbones.settings import WeightsSettings
-from anchoring.data.load import load_manifest
-from anchoring.data.manifest import Images, Manifest
-from anchoring.files.atomic import locked
-from anchoring.files.errors import UserError, located, run_first, unknown
-from anchoring.files.hashes import find_rows, hash_json, remembered_hashes
 from anchorprobe.experiment import Arm, Experiment, dataset_mentions
 from anchorprobe.tasks import Task, resolve_task
-from feature_cache.plan import Wanted
+from anchorprobe_core.backbones.checkpoint import (
+    MODEL_FILE,
+    REFERENCES_FILE,
+    ModelCard,
+    References,
+    hash_weights,
+    read_card,
+)
+from anchorprobe_core.backbones.settings import WeightsSettings
+from anchorprobe_core.data.load import load_manifest
+from anchorprobe_core.data.manifest import Images, Manifest
+from anchorprobe_core.errors import UserError, located, run_first, unknown
+from anchorprobe_core.storage.atomic import locked
+from anchorprobe_core.storage.hashes import find_rows, hash_json, remembered_hashes
 from feature_cache.request import Request
 from feature_cache.settings import BankSettings
-from pretrain.job import Job
+from feature_cache.work import Wanted
+from pretrain.training import Training
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,7 @@ class Study:
         self.memory = experiment.cache_dir / "hashes"
         self.manifest = cache(self._manifest)
         self.training_images = cache(self._training_images)
-        self.job = cache(self._job)
+        self.training = cache(self._training)
         self.request = cache(self._request)
         self._references = cache(References.read)
 
@@ -92,7 +99,7 @@ class Study:
             raise UserError(f'every training image of "{dataset}" is also a test image of this experiment')
         return images
 
-    def _job(self, run: Run) -> Job:
+    def _training(self, run: Run) -> Training:
         recipe = run.arm.recipe
         assert recipe is not None
         manifest, domains = self.manifest(recipe.dataset), tuple(recipe.domains or ())
@@ -108,7 +115,7 @@ class Study:
             init = self._imported(start)
             key = hash_json([self._weights_hash(init), read_card(init).preprocessing.model_dump()])
         validation, folder = Images.join(watched) if watched else None, self.experiment.checkpoint_dir
-        return Job(recipe, run.seed, train, validation, manifest.classes_of(train), folder, init, key)
+        return Training(recipe, run.seed, train, validation, manifest.classes_of(train), folder, init, key)
 
     def _imported(self, settings: WeightsSettings) -> Path:
         """Our own copy of the weights. A hub name is pinned by its first use; local files count by content."""
@@ -121,7 +128,7 @@ class Study:
             identity["weights"] = remembered_hashes(names, self.memory / "imports").astype(str).tolist()
         folder = self.experiment.checkpoint_dir / f"imported-{hash_json(identity)[:12]}"
         if not (folder / MODEL_FILE).exists():
-            from anchoring.backbones.importing import import_checkpoint
+            from anchorprobe_core.backbones.importers.load import import_checkpoint
 
             with locked(folder):
                 if not (folder / MODEL_FILE).exists():
@@ -133,7 +140,7 @@ class Study:
 
     def checkpoint(self, run: Run) -> Path:
         """Where the run's weights are, or will be."""
-        return self._imported(run.arm.weights) if run.arm.weights else self.job(run).folder / MODEL_FILE
+        return self._imported(run.arm.weights) if run.arm.weights else self.training(run).folder / MODEL_FILE
 
     def card(self, run: Run) -> ModelCard:
         """What the run's model is, or will be. Only an unfinished one needs torch."""
@@ -141,7 +148,7 @@ class Study:
             return read_card(checkpoint)
         from pretrain.model import card_of
 
-        return card_of(self.job(run))
+        return card_of(self.training(run))
 
     def _request(self, run: Run, evaluation: str | None) -> Request:
         checkpoint, settings = self.checkpoint(run), run.arm.features[evaluation]

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass
 from functools import cached_property
 
-from anchoring.data.manifest import UNLABELLED, Images, Manifest
-from anchoring.files.errors import UserError, listing, located, unknown
 from anchorprobe.settings import EvaluationSettings
+from anchorprobe_core.data.manifest import UNLABELLED, Images, Manifest
+from anchorprobe_core.errors import UserError, listing, located, unknown
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from anchoring.files.atomic import locked, write_file
-from anchoring.files.errors import UserError, listing, require_path
-from anchoring.runtime.terminal import say
 from anchorprobe.api import Features
 from anchorprobe.experiment import load_experiment
 from anchorprobe.report.formats import print_table
 from anchorprobe.report.tables import Table
 from anchorprobe.study import Study
+from anchorprobe_core.errors import UserError, listing, require_path
+from anchorprobe_core.runtime.terminal import say
+from anchorprobe_core.storage.atomic import locked, write_file
 from feature_cache.store import Store, stores_in
 
 
@@ -25,11 +25,11 @@ def _stores(config_or_folder: Path) -> list[Store]:
 def _table(title: str, stores: list[Store]) -> Table:
     rows = []
     for store in stores:
-        manifest, size = store.manifest(), sum(shard.stat().st_size for shard in store.shards())
-        key = manifest["key"]
+        header, size = store.header(), sum(shard.stat().st_size for shard in store.shards())
+        key = header["key"]
         references = f"{key['protocol']} x{key['count']}{' +views' * key['views']}" if "bank" in key else "none"
         facts = [references, key["pooling"], key["precision"], f"{len(store.hashes()):,}", f"{size / 1e6:,.1f}"]
-        rows.append([store.folder.name[:12], manifest["model"], *facts])
+        rows.append([store.folder.name[:12], header["model"], *facts])
     return Table("stores", title, ["store", "model", "references", "pooling", "precision", "images", "MB"], rows, 5)
 
 

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from anchoring.files.errors import UserError, unknown
-from anchoring.files.settings import Settings
+from anchorprobe_core.errors import UserError, unknown
+from anchorprobe_core.settings import Settings
 
 S = TypeVar("S", bound=Settings)
 

@@ -11,14 +11,14 @@ import torch
 from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 
-from anchoring.backbones import build
-from anchoring.backbones.checkpoint import ModelCard
-from anchoring.data.preprocessing import Preprocessing
-from anchoring.runtime.loading import default_workers
-from anchoring.runtime.processes import autocast, join
+from anchorprobe_core.backbones import build
+from anchorprobe_core.backbones.checkpoint import ModelCard
+from anchorprobe_core.data.pixels.preprocessing import Preprocessing
+from anchorprobe_core.runtime.loading import default_workers
+from anchorprobe_core.runtime.processes import autocast, join
 from benchmarks.measure import ON_GPU, seconds, side_by_side, study_in, write_jpegs
 from feature_cache.extract import fill, make_extractor
-from feature_cache.plan import Work
+from feature_cache.work import Work
 
 K = 4
 

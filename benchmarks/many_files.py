@@ -24,10 +24,10 @@ def reopen(folder: Path, kind: str) -> str:
 
 def extraction(folder: Path) -> str:
     from feature_cache.extract import extract
-    from pretrain.train import train
+    from pretrain.loop import train
 
     study = study_in(folder, models=MODELS, features={"batch_size": 256, "references": {"count": 2}})
-    train(study.job(run := study.run("m", 0)), "m")
+    train(study.training(run := study.run("m", 0)), "m")
     with peak_memory() as memory:
         extract({study.request(run, None): [study.manifest("data").part("data", "train")]}, "m")
     return f"peak {max(memory) / 1e6:.0f} MB"

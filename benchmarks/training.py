@@ -10,8 +10,8 @@ import timm
 import torch
 import torch.nn.functional as F
 
-from anchoring.runtime.loading import default_workers, load_batches
-from anchoring.runtime.processes import autocast, join
+from anchorprobe_core.runtime.loading import default_workers, load_batches
+from anchorprobe_core.runtime.processes import autocast, join
 from benchmarks.measure import ON_GPU, side_by_side, study_in, write_jpegs
 from pretrain.batches import Batches
 from pretrain.learner import Learner
@@ -25,8 +25,8 @@ def prepared(folder: Path, backbone: str, anchoring: dict[str, Any] | None) -> t
     augmentation = {"min_crop_area": 0.08, "policy": POLICY, "erase": 0.25, "mixup": 0.8, "cutmix": 1.0}
     recipe = {"dataset": "data", "backbone": backbone, "steps": STEPS, "batch_size": BATCH, "anchoring": anchoring}
     study = study_in(folder, models={"m": {"pretrain": recipe | {"augmentation": augmentation}}})
-    card = card_of(job := study.job(study.run("m", 0)))
-    return Learner(job, card, join()), Batches(job, card.preprocessing, 1)
+    card = card_of(training := study.training(study.run("m", 0)))
+    return Learner(training, card, join()), Batches(training, card.preprocessing, 1)
 
 
 def step(folder: Path, backbone: str) -> None:

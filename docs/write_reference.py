@@ -9,11 +9,11 @@ from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from anchoring.backbones.settings import InputSettings
-from anchoring.data.settings import KINDS, CorruptionSettings, DatasetSettings
-from anchoring.files.settings import Settings
 from anchorprobe import config_file, experiment
 from anchorprobe.settings import EvaluationSettings, ExperimentSettings, ModelSettings
+from anchorprobe_core.backbones.settings import InputSettings
+from anchorprobe_core.data.settings import KINDS, CorruptionSettings, DatasetSettings
+from anchorprobe_core.settings import Settings
 from feature_cache.settings import BankSettings, FeatureSettings, ReferenceSettings
 from pretrain.settings import AnchoringSettings, AugmentationSettings, PretrainSettings
 from probe.settings import ProbeSettings

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from anchoring.backbones.checkpoint import References
-from anchoring.files.formats import read_document, write_document
+from anchorprobe_core.backbones.checkpoint import References
+from anchorprobe_core.storage.formats import read_document, write_document
 from feature_cache.settings import TRANSDUCTIVE_CANDIDATES, ReferenceSettings
 
 if TYPE_CHECKING:

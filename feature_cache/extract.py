@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 
-from anchoring.backbones.build import load_model
-from anchoring.data.manifest import Images
-from anchoring.files.errors import UserError
-from anchoring.runtime.loading import load_batches
-from anchoring.runtime.processes import join, locked_together
-from anchoring.runtime.terminal import progress, say
+from anchorprobe_core.backbones.build import load_model
+from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.errors import UserError
+from anchorprobe_core.runtime.loading import load_batches
+from anchorprobe_core.runtime.processes import join, locked_together
+from anchorprobe_core.runtime.terminal import progress, say
 from feature_cache.bank import Bank
 from feature_cache.extractor import Columns, Extractor, joined
-from feature_cache.plan import Wanted, Work, missing_work
 from feature_cache.request import Request
+from feature_cache.work import Wanted, Work, missing_work
 
 
 def extract(family: Wanted, label: str) -> None:

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from anchoring.backbones.build import Normalise
-from anchoring.backbones.checkpoint import ModelCard
-from anchoring.files.errors import UserError
 from anchoring.method.wrapper import anchor
-from anchoring.runtime.processes import autocast, without_tf32
-from anchoring.runtime.terminal import say
+from anchorprobe_core.backbones.build import Normalise
+from anchorprobe_core.backbones.checkpoint import ModelCard
+from anchorprobe_core.errors import UserError
+from anchorprobe_core.runtime.processes import autocast, without_tf32
+from anchorprobe_core.runtime.terminal import say
 from feature_cache.bank import Bank
 from feature_cache.pooling import Pooled
 from feature_cache.settings import FeatureSettings

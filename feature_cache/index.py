@@ -7,7 +7,7 @@ import torch  # noqa: F401  # Before FAISS, so that both use torch's OpenMP.
 
 import faiss  # isort: skip
 
-from anchoring.files.atomic import is_intact, write_sealed
+from anchorprobe_core.storage.atomic import is_intact, write_sealed
 
 _MARGIN = 8
 _GPU_MAX_K = 2048

@@ -6,7 +6,7 @@ import torch
 from timm.models import VisionTransformer
 from torch import Tensor, nn
 
-from anchoring.files.errors import UserError
+from anchorprobe_core.errors import UserError
 from feature_cache.settings import FeatureSettings
 
 

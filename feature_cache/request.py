@@ -5,9 +5,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from anchoring.backbones.checkpoint import ModelCard, References
-from anchoring.files.errors import UserError
-from anchoring.files.hashes import hash_json
+from anchorprobe_core.backbones.checkpoint import ModelCard, References
+from anchorprobe_core.errors import UserError
+from anchorprobe_core.storage.hashes import hash_json
 from feature_cache.settings import FeatureSettings, ReferenceSettings
 from feature_cache.store import Store
 

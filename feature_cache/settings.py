@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from anchoring.files.settings import Seed, Settings
+from anchorprobe_core.settings import Seed, Settings
 
 TRANSDUCTIVE_CANDIDATES = 50
 

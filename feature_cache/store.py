@@ -1,7 +1,7 @@
 """Features on disk, addressed by image content hash.
 
-A store is a folder with `manifest.json` and shards. A shard is a safetensors file that carries its checksum in
-its name, so there is no index to fall out of step: what is there and intact is the cache.
+A store is a folder with a header and shards. A shard is a safetensors file that carries its checksum in its name,
+so there is no index to fall out of step: what is there and intact is the cache.
 """
 
 from collections.abc import Mapping
@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from anchoring.files.atomic import is_intact, write_sealed
-from anchoring.files.errors import UserError, run_first
-from anchoring.files.formats import open_arrays, pack_arrays, read_document, write_document
-from anchoring.files.hashes import HASH
+from anchorprobe_core.errors import UserError, run_first
+from anchorprobe_core.storage.atomic import is_intact, write_sealed
+from anchorprobe_core.storage.formats import open_arrays, pack_arrays, read_document, write_document
+from anchorprobe_core.storage.hashes import HASH
 
-_MANIFEST = "manifest.json"
+_HEADER = "manifest.json"
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,10 @@ class Store:
     folder: Path
 
     def create(self, key: Mapping[str, Any], model: str) -> None:
-        write_document(self.folder / _MANIFEST, "cache", {"key": key, "model": model})
+        write_document(self.folder / _HEADER, "cache", {"key": key, "model": model})
 
-    def manifest(self) -> dict[str, Any]:
-        return read_document(self.folder / _MANIFEST, "cache")
+    def header(self) -> dict[str, Any]:
+        return read_document(self.folder / _HEADER, "cache")
 
     def shards(self) -> list[Path]:
         return sorted(self.folder.glob("shard-*.safetensors"))
@@ -77,4 +77,4 @@ def _hashes(shard: Path) -> np.ndarray:
 
 
 def stores_in(cache_dir: Path) -> list[Store]:
-    return [Store(manifest.parent) for manifest in sorted(cache_dir.glob(f"features/*/{_MANIFEST}"))]
+    return [Store(manifest.parent) for manifest in sorted(cache_dir.glob(f"features/*/{_HEADER}"))]

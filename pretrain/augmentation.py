@@ -9,7 +9,7 @@ from PIL import Image
 from timm.data import RandomResizedCropAndInterpolation, rand_augment_transform
 from torchvision import transforms
 
-from anchoring.data.preprocessing import Preprocessing
+from anchorprobe_core.data.pixels.preprocessing import Preprocessing
 from pretrain.settings import AugmentationSettings
 from pretrain.streams import seed_globals
 

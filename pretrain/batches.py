@@ -11,11 +11,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from anchoring.data.preprocessing import Preprocessing
 from anchoring.method.masking import draw_mask
+from anchorprobe_core.data.pixels.preprocessing import Preprocessing
 from pretrain.augmentation import Augment
-from pretrain.job import Job
 from pretrain.streams import Stream
+from pretrain.training import Training
 
 _MEMORY = 256 << 20
 """Bytes that a loader may spend on keeping a small training set, or a small reference set, decoded."""
@@ -29,10 +29,10 @@ class Batch(NamedTuple):
 
 
 class Batches:
-    def __init__(self, job: Job, preprocessing: Preprocessing, shares: int) -> None:
-        self.job, self.preprocessing, self.shares = job, preprocessing, shares
-        self.labels = job.train.labels(job.classes)
-        self.augment = Augment(job.recipe.augmentation, preprocessing)
+    def __init__(self, training: Training, preprocessing: Preprocessing, shares: int) -> None:
+        self.training, self.preprocessing, self.shares = training, preprocessing, shares
+        self.labels = training.train.labels(training.classes)
+        self.augment = Augment(training.recipe.augmentation, preprocessing)
         self._order = (-1, np.empty(0, int))
         self._decoded: dict[int, Image.Image] = {}
         self._references: dict[int, np.ndarray] = {}
@@ -40,7 +40,7 @@ class Batches:
     def __call__(self, index: int) -> Batch:
         """Share `index % shares` of step `index // shares`."""
         step, share = divmod(index, self.shares)
-        recipe, seed = self.job.recipe, self.job.seed
+        recipe, seed = self.training.recipe, self.training.seed
         size = recipe.batch_size // self.shares
         own = slice(share * size, (share + 1) * size)
         rows, seeds = self.rows(step), Stream.AUGMENTATION.seeds(seed, step, count=recipe.batch_size)
@@ -53,21 +53,21 @@ class Batches:
             generator = torch.Generator().manual_seed(Stream.MASKING.seeds(seed, step)[0])
             masked = draw_mask(len(rows), anchoring.mask_probability, per=anchoring.mask_per, generator=generator)
             if not borrows:
-                drawn = Stream.REFERENCES.numpy(seed, step).integers(len(self.job.reference_set), size=len(rows))
+                drawn = Stream.REFERENCES.numpy(seed, step).integers(len(self.training.reference_set), size=len(rows))
                 pixels += [self._reference(row) for row in drawn[own]]
         return Batch(torch.from_numpy(np.stack(pixels)), torch.from_numpy(self.labels[rows[own]]), masked[own])
 
     def rows(self, step: int) -> np.ndarray:
         """The training rows of a step's global batch."""
-        epoch, place = divmod(step, self.job.steps_per_epoch)
+        epoch, place = divmod(step, self.training.steps_per_epoch)
         if self._order[0] != epoch:
-            self._order = epoch, Stream.ORDER.numpy(self.job.seed, epoch).permutation(len(self.labels))
-        size = self.job.recipe.batch_size
-        return self._order[1][np.arange(place * size, (place + 1) * size) // self.job.recipe.augmentation.repeats]
+            self._order = epoch, Stream.ORDER.numpy(self.training.seed, epoch).permutation(len(self.labels))
+        size = self.training.recipe.batch_size
+        return self._order[1][np.arange(place * size, (place + 1) * size) // self.training.recipe.augmentation.repeats]
 
     def _image(self, row: int) -> Image.Image:
         if (image := self._decoded.get(row)) is None:
-            image = self.job.train.open(row)
+            image = self.training.train.open(row)
             if 4 * image.width * image.height * len(self.labels) <= _MEMORY:
                 self._decoded[row] = image
         return image
@@ -75,7 +75,7 @@ class Batches:
     def _reference(self, row: int) -> np.ndarray:
         """Not augmented, so a subset's references are in training what they are in the bank."""
         if (pixels := self._references.get(row)) is None:
-            pixels = self.preprocessing.pixels(self.job.reference_set, [row])[0]
+            pixels = self.preprocessing.pixels(self.training.reference_set, [row])[0]
             if pixels.nbytes * len(self._references) < _MEMORY:
                 self._references[row] = pixels
         return pixels

@@ -12,26 +12,26 @@ from timm.optim import create_optimizer_v2
 from timm.utils import ModelEmaV3
 from torch import Tensor
 
-from anchoring.backbones.build import Normalise
-from anchoring.backbones.checkpoint import ModelCard
 from anchoring.method.masking import masked_loss
 from anchoring.method.wrapper import Anchored
-from anchoring.runtime.processes import autocast
+from anchorprobe_core.backbones.build import Normalise
+from anchorprobe_core.backbones.checkpoint import ModelCard
+from anchorprobe_core.runtime.processes import autocast
 from pretrain.batches import Batch
-from pretrain.job import Job
 from pretrain.model import initial_model
 from pretrain.streams import Stream, seed_globals
+from pretrain.training import Training
 
 
 class Learner:
-    def __init__(self, job: Job, card: ModelCard, accelerator: Accelerator) -> None:
-        self.job, self.accelerator, self.device = job, accelerator, accelerator.device
-        recipe, on_gpu = job.recipe, self.device.type == "cuda"
+    def __init__(self, training: Training, card: ModelCard, accelerator: Accelerator) -> None:
+        self.training, self.accelerator, self.device = training, accelerator, accelerator.device
+        recipe, on_gpu = training.recipe, self.device.type == "cuda"
         self.precision = recipe.precision
         if self.precision == "auto":
             self.precision = "bf16" if on_gpu and torch.cuda.is_bf16_supported(False) else "fp32"
         self.normalise = Normalise(card.preprocessing).to(self.device)
-        self.net = initial_model(job, card).to(self.device)
+        self.net = initial_model(training, card).to(self.device)
         if on_gpu:
             self.net.to(memory_format=torch.channels_last)
         self.ema = ModelEmaV3(self.net, recipe.ema_decay, use_warmup=True) if recipe.ema_decay else None
@@ -63,13 +63,13 @@ class Learner:
         return self.ema.module if self.ema else self.net
 
     def step(self, step: int, batches: Iterator[Batch]) -> None:
-        recipe = self.job.recipe
+        recipe = self.training.recipe
         for group in self.optimizer.param_groups:
-            group["lr"] = self.job.learning_rate(step) * group.get("lr_scale", 1.0)
+            group["lr"] = self.training.learning_rate(step) * group.get("lr_scale", 1.0)
         for part in range(recipe.accumulate):
             batch = next(batches)
             share = self.accelerator.process_index * recipe.accumulate + part
-            seed_globals(Stream.STEP.seeds(self.job.seed, step, share)[0], self.device)
+            seed_globals(Stream.STEP.seeds(self.training.seed, step, share)[0], self.device)
             with nullcontext() if part + 1 == recipe.accumulate else self.accelerator.no_sync(self.model):
                 self.scaler.scale(self._loss(batch) / recipe.accumulate).backward()
         if recipe.clip_norm:
@@ -82,7 +82,7 @@ class Learner:
             self.ema.update(self.net, step)
 
     def _loss(self, batch: Batch) -> Tensor:
-        anchoring, size = self.job.recipe.anchoring, len(batch.labels)
+        anchoring, size = self.training.recipe.anchoring, len(batch.labels)
         targets, masked = (tensor.to(self.device, non_blocking=True) for tensor in (batch.labels, batch.masked))
         images = self.normalise(batch.pixels)
         x = images[:size]
@@ -95,7 +95,7 @@ class Learner:
             targets,
             masked,
             masked_target=anchoring.masked_target if anchoring else "label",
-            label_smoothing=self.job.recipe.label_smoothing,
+            label_smoothing=self.training.recipe.label_smoothing,
             reduction="none",
         )
         self.totals.index_add_(0, masked.long(), torch.stack([losses.detach(), torch.ones_like(losses)], 1))

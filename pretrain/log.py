@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from anchoring.files.atomic import write_file
-from anchoring.files.errors import UserError
+from anchorprobe_core.errors import UserError
+from anchorprobe_core.storage.atomic import write_file
 
 _FILE = "log.jsonl"
 

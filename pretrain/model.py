@@ -4,17 +4,17 @@ from typing import Any
 
 from torch import nn
 
-from anchoring.backbones import build
-from anchoring.backbones.checkpoint import ModelCard, read_card
-from anchoring.files.errors import UserError
-from pretrain.job import Job
+from anchorprobe_core.backbones import build
+from anchorprobe_core.backbones.checkpoint import ModelCard, read_card
+from anchorprobe_core.errors import UserError
 from pretrain.streams import Stream, seed_globals
+from pretrain.training import Training
 
 
-def card_of(job: Job) -> ModelCard:
-    recipe = job.recipe
-    if job.init:
-        start = read_card(job.init)
+def card_of(training: Training) -> ModelCard:
+    recipe = training.recipe
+    if training.init:
+        start = read_card(training.init)
         if start.anchored and recipe.anchoring is None:
             raise UserError(f'init "{recipe.init}" is anchored, so the recipe needs `anchoring`')
     else:
@@ -26,29 +26,29 @@ def card_of(job: Job) -> ModelCard:
             preprocessing=build.preprocessing_of(build.timm_config(recipe.backbone), recipe),
         )
     own = {
-        "num_classes": len(job.classes),
-        "classes": job.classes,
+        "num_classes": len(training.classes),
+        "classes": training.classes,
         "anchored": recipe.anchoring is not None,
-        "origin": {"recipe": recipe.model_dump(mode="json"), "seed": job.seed, "steps": job.steps},
+        "origin": {"recipe": recipe.model_dump(mode="json"), "seed": training.seed, "steps": training.steps},
     }
     return start.model_copy(update=own)
 
 
-def initial_model(job: Job, card: ModelCard) -> Any:
+def initial_model(training: Training, card: ModelCard) -> Any:
     """For one seed, every arm starts from the same weights apart from the stem."""
-    seed_globals(Stream.WEIGHTS.seeds(job.seed)[0])
-    args = {"drop_path_rate": job.recipe.drop_path} if job.recipe.drop_path else {}
-    if job.init is None:
+    seed_globals(Stream.WEIGHTS.seeds(training.seed)[0])
+    args = {"drop_path_rate": training.recipe.drop_path} if training.recipe.drop_path else {}
+    if training.init is None:
         net = build.create(card, **args)
     else:
-        start, net = build.load_model(job.init, **args)
+        start, net = build.load_model(training.init, **args)
         if start.num_classes != card.num_classes or start.classes not in (None, card.classes):
             net.reset_classifier(card.num_classes)
-            if job.recipe.zero_head:
+            if training.recipe.zero_head:
                 _zero_classifier(net)
         if card.anchored and not start.anchored:
             build.anchor_stem(net, warm_start=True)
-    if job.recipe.gradient_checkpointing:
+    if training.recipe.gradient_checkpointing:
         net.set_grad_checkpointing(True)
     return net.train()
 

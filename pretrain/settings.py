@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from anchoring.backbones.settings import InputSettings, WeightsSettings
-from anchoring.files.settings import Fraction, Settings
+from anchorprobe_core.backbones.settings import InputSettings, WeightsSettings
+from anchorprobe_core.settings import Fraction, Settings
 
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 _OPERATIONAL = (
@@ -136,7 +136,8 @@ class PretrainSettings(InputSettings):
         """The settings that a run may not change when it resumes."""
         return self.identity(*_OPERATIONAL)
 
-    def arm(self) -> str:
+    def variant(self) -> str:
+        """The first word of a run's folder."""
         if self.anchoring is None:
             return "standard"
         return f"masked-{self.anchoring.masked_target}" if self.anchoring.mask_probability else "anchored"

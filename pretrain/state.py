@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from anchoring.files.atomic import is_intact, write_sealed
-from anchoring.files.errors import UserError
-from anchoring.files.formats import stamped, unstamped
-from anchoring.runtime.terminal import say
+from anchorprobe_core.errors import UserError
+from anchorprobe_core.runtime.terminal import say
+from anchorprobe_core.storage.atomic import is_intact, write_sealed
+from anchorprobe_core.storage.formats import stamped, unstamped
 
 
 def saved_states(folder: Path) -> list[Path]:

@@ -5,12 +5,12 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 
-from anchoring.backbones.checkpoint import References
-from anchoring.data.manifest import Images
-from anchoring.data.preprocessing import Preprocessing
 from anchoring.method.wrapper import anchor
-from anchoring.runtime.loading import load_batches
-from anchoring.runtime.processes import autocast
+from anchorprobe_core.backbones.checkpoint import References
+from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.data.pixels.preprocessing import Preprocessing
+from anchorprobe_core.runtime.loading import load_batches
+from anchorprobe_core.runtime.processes import autocast
 from pretrain.learner import Learner
 
 
@@ -19,11 +19,11 @@ def validate(
     learner: Learner, images: Images, preprocessing: Preprocessing, references: References | None
 ) -> dict[str, float]:
     """Image i always meets reference i modulo the sample's size, so epochs are comparable."""
-    accelerator, recipe, device = learner.accelerator, learner.job.recipe, learner.device
+    accelerator, recipe, device = learner.accelerator, learner.training.recipe, learner.device
     size = recipe.batch_size // (accelerator.num_processes * recipe.accumulate)
     chunks = [range(len(images))[start : start + size] for start in range(0, len(images), size)]
     chunks = chunks[accelerator.process_index :: accelerator.num_processes]
-    labels = torch.from_numpy(images.labels(learner.job.classes)).to(device)
+    labels = torch.from_numpy(images.labels(learner.training.classes)).to(device)
     totals = torch.zeros(2, device=device)
     net = learner.result.eval()
     with load_batches(partial(preprocessing.pixels, images), chunks, device, recipe.workers) as batches:

@@ -7,7 +7,7 @@ import torch
 from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.utils import gen_batches
 
-from anchoring.runtime.processes import without_tf32
+from anchorprobe_core.runtime.processes import without_tf32
 from probe.basis import Basis
 from probe.objective import Targets
 from probe.paths import Linear, NativePath, Path, SklearnPath, basis_for

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from anchoring.files.atomic import write_file
-from anchoring.files.formats import pack_arrays, read_arrays
+from anchorprobe_core.storage.atomic import write_file
+from anchorprobe_core.storage.formats import pack_arrays, read_arrays
 
 
 def unit_rows(X: np.ndarray) -> np.ndarray:

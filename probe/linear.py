@@ -16,7 +16,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from anchoring.runtime.processes import chosen_device, without_tf32
+from anchorprobe_core.runtime.processes import chosen_device, without_tf32
 from probe.fitting import fit_linear
 from probe.objective import Targets
 from probe.paths import Linear, NativePath, basis_for

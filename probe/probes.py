@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from sklearn.utils.class_weight import compute_sample_weight
 
-from anchoring.files.errors import UserError
-from anchoring.runtime.processes import chosen_device
+from anchorprobe_core.errors import UserError
+from anchorprobe_core.runtime.processes import chosen_device
 from probe.fitting import fit_linear
 from probe.heads import Head, LinearHead, NeighbourHead
 from probe.settings import ProbeSettings

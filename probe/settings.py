@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-from anchoring.files.settings import Seed, Settings
+from anchorprobe_core.settings import Seed, Settings
 
 
 def _auto_or_number(value: Any) -> Any:

@@ -12,15 +12,15 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
-from anchoring.backbones import build
-from anchoring.backbones.checkpoint import REFERENCES_FILE, ModelCard, References
-from anchoring.data.load import load_manifest
-from anchoring.data.preprocessing import Preprocessing
-from anchoring.data.settings import KINDS
-from anchoring.files.hashes import HASH, hash_array
 from anchorprobe.experiment import load_experiment
 from anchorprobe.study import Study
 from anchorprobe.validation import merged
+from anchorprobe_core.backbones import build
+from anchorprobe_core.backbones.checkpoint import REFERENCES_FILE, ModelCard, References
+from anchorprobe_core.data.load import load_manifest
+from anchorprobe_core.data.pixels.preprocessing import Preprocessing
+from anchorprobe_core.data.settings import KINDS
+from anchorprobe_core.storage.hashes import HASH, hash_array
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-P", "-m", "anchorprobe"]

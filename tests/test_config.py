@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from anchoring.files.errors import UserError
 from anchorprobe.config_file import read_config
 from anchorprobe.experiment import load_experiment
+from anchorprobe_core.errors import UserError
 from tests.making import SWIN, VIT, write_checkpoint, write_config
 
 ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 30))

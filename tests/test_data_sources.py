@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import anchorprobe
-from anchoring.files import hashes
-from anchoring.files.errors import UserError
+from anchorprobe_core.errors import UserError
+from anchorprobe_core.storage import hashes
 from tests.making import CLASSES, manifest_of, picture, results, write_checkpoint, write_config, write_shapes
 
 

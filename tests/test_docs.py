@@ -10,11 +10,11 @@ import pytest
 import torch
 import typer.main
 
-from anchoring.backbones import build
-from anchoring.backbones.checkpoint import ModelCard
 from anchorprobe.cli import app
 from anchorprobe.config_file import read_config
 from anchorprobe.experiment import load_experiment
+from anchorprobe_core.backbones import build
+from anchorprobe_core.backbones.checkpoint import ModelCard
 from tests.making import ROOT, results, write_checkpoint, write_config, write_shapes
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

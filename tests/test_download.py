@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from anchoring.data import domainnet_files
-from anchoring.data.download import download
-from anchoring.files.errors import UserError
+from anchorprobe_core.data import domainnet_files
+from anchorprobe_core.data.download import download
+from anchorprobe_core.errors import UserError
 
 
 def zipped(name):

@@ -8,8 +8,8 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 import anchorprobe
-from anchoring.backbones.folding import fold_reference
 from anchoring.method.wrapper import anchor
+from anchorprobe_core.backbones.folding import fold_reference
 from tests.making import SWIN, VIT, results, write_checkpoint, write_config
 
 EXPORT = ("export", "study.yaml", "--model=m", "--source=day", "--to=exported")

@@ -6,11 +6,11 @@ import pytest
 import torch
 
 import anchorprobe
-from anchoring.backbones import build
-from anchoring.backbones.checkpoint import References
-from anchoring.data.manifest import Images
-from anchoring.files.errors import UserError
-from anchoring.files.hashes import HASH
+from anchorprobe_core.backbones import build
+from anchorprobe_core.backbones.checkpoint import References
+from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.errors import UserError
+from anchorprobe_core.storage.hashes import HASH
 from feature_cache import request as request_module
 from feature_cache.bank import Bank, thumbnails
 from feature_cache.extractor import Extractor

@@ -11,8 +11,8 @@ from pydantic_core import to_jsonable_python
 
 import anchorprobe
 from anchoring import Anchored
-from anchoring.files import formats
-from anchoring.files.settings import Settings
+from anchorprobe_core.settings import Settings
+from anchorprobe_core.storage import formats
 from tests.making import ROOT, results
 
 

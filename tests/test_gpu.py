@@ -6,18 +6,18 @@ import numpy as np
 import pytest
 import torch
 
-from anchoring.runtime.processes import join
+from anchorprobe_core.runtime.processes import join
 from feature_cache.extractor import Extractor
 from feature_cache.index import ExactIndex
 from feature_cache.settings import FeatureSettings
 from pretrain.learner import Learner
 from pretrain.log import read_log
+from pretrain.loop import train
 from pretrain.model import card_of
-from pretrain.train import train
 from probe import LinearProbe
 from tests.making import SWIN, VIT, largest_gap, manifest_of, results, trained_weights, write_checkpoint, write_config
 from tests.test_feature_cache import PROTOCOLS, Bank, assert_close, configure, features_of, plain_loop, request_of
-from tests.test_pretrain import FULL, batches_of, interrupt_at, job_of
+from tests.test_pretrain import FULL, batches_of, interrupt_at, training_of
 from tests.test_probe import blobs
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
@@ -42,8 +42,8 @@ def test_faster_extraction_stays_near_fp32(shapes, change):
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_a_training_step_never_waits_for_the_device(shapes, precision):
-    job = job_of(shapes, **FULL, anchoring={"mask_per": "sample"}, precision=precision)
-    learner, make = Learner(job, card_of(job), join()), batches_of(job, 2)
+    training = training_of(shapes, **FULL, anchoring={"mask_per": "sample"}, precision=precision)
+    learner, make = Learner(training, card_of(training), join()), batches_of(training, 2)
     batches = iter([batch._make(part.pin_memory() for part in batch) for batch in map(make, range(12))])
     learner.step(0, batches)
     torch.cuda.set_sync_debug_mode("error")
@@ -65,11 +65,11 @@ def test_a_study_learns(shapes, cli, change):
 
 def test_a_run_resumes(shapes, monkeypatch, capsys):
     recipe = {**FULL, "anchoring": {}, "checkpoint_every": 2, "optimizer": "sgd", "precision": "fp32"}
-    train(job_of(shapes, output="clean", **recipe), "m")
+    train(training_of(shapes, output="clean", **recipe), "m")
     interrupt_at(monkeypatch, 5)
     with pytest.raises(KeyboardInterrupt):
-        train(job := job_of(shapes, **recipe), "m")
-    train(job, "m")
+        train(training := training_of(shapes, **recipe), "m")
+    train(training, "m")
     assert "resumed at step 4" in capsys.readouterr().out
     assert largest_gap(trained_weights(), trained_weights("clean")) < 1e-6
 

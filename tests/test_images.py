@@ -10,11 +10,11 @@ import timm
 import torch
 from PIL import Image
 
-from anchoring.backbones.build import Normalise
-from anchoring.data.corruptions import corrupt
-from anchoring.data.decode import decode
-from anchoring.data.preprocessing import Preprocessing
-from anchoring.data.settings import CorruptionSettings
+from anchorprobe_core.backbones.build import Normalise
+from anchorprobe_core.data.pixels.corruptions import corrupt
+from anchorprobe_core.data.pixels.decoding import decode
+from anchorprobe_core.data.pixels.preprocessing import Preprocessing
+from anchorprobe_core.data.settings import CorruptionSettings
 from tests.making import picture, results, write_checkpoint, write_config, write_shapes
 
 GREY = np.array([[0, 64, 128], [192, 255, 32]], np.uint8)

@@ -16,7 +16,7 @@ def test_the_wheel_runs_the_demo_beside_the_users_own_files():
         Path(name).write_text("raise SystemExit('imported the wrong file')")
     environment = os.environ | {"PYTHONPATH": str(Path("site").resolve())}
     packaged = {path.relative_to("site") for path in Path("site").rglob("*.py")}
-    for package in ("anchorprobe", "anchoring", "pretrain", "feature_cache", "probe"):
+    for package in ("anchorprobe", "anchorprobe_core", "anchoring", "pretrain", "feature_cache", "probe"):
         assert {path.relative_to(ROOT) for path in (ROOT / package).rglob("*.py")} <= packaged
     assert len(list(Path("site/anchorprobe/recipes").glob("*.yaml"))) == len(list(ROOT.glob("configs/*.yaml")))
     finish(start("demo", "seeds=[0]", "pretrain.epochs=1", command=["site/bin/anchorprobe"], env=environment))

@@ -2,10 +2,10 @@
 
 import pytest
 
-from pretrain import job as job_module
+from pretrain import training as training_module
 from pretrain.log import read_log
-from pretrain.train import train
-from tests.test_pretrain import FULL, job_of
+from pretrain.loop import train
+from tests.test_pretrain import FULL, training_of
 
 MASKED = {"mask_probability": 0.4}
 CURVES = {
@@ -24,16 +24,16 @@ CURVES = {
 @pytest.mark.parametrize(("recipe", "losses"), CURVES.values(), ids=CURVES)
 def test_a_seeded_run_has_the_released_losses(shapes, recipe, losses):
     """Ten steps span three epochs. The tolerance is for other processors' rounding."""
-    train(job := job_of(shapes, steps=10, log_every=1, learning_rate=0.01, validate_every=0, **recipe), "m")
+    train(training := training_of(shapes, steps=10, log_every=1, learning_rate=0.01, validate_every=0, **recipe), "m")
     summed = [
         sum(record.get(f"loss_{kind}", 0) * record.get(f"samples_{kind}", 0) for kind in ("masked", "unmasked"))
-        for record in read_log(job.folder)
+        for record in read_log(training.folder)
     ]
     assert [total / 8 for total in summed] == pytest.approx(losses, abs=1e-4)
 
 
 def test_the_training_version_enters_the_key_only_once_it_is_raised(shapes, monkeypatch):
     """That version 1 leaves the key as released is held by the stored studies."""
-    released = job_of(shapes).folder
-    monkeypatch.setattr(job_module, "TRAINING_VERSION", 2)
-    assert job_of(shapes).folder != released
+    released = training_of(shapes).folder
+    monkeypatch.setattr(training_module, "TRAINING_VERSION", 2)
+    assert training_of(shapes).folder != released

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 import torch
 
-from anchoring.backbones.checkpoint import References
-from anchoring.files.errors import UserError
-from anchoring.runtime.processes import join
+from anchorprobe_core.backbones.checkpoint import References
+from anchorprobe_core.errors import UserError
+from anchorprobe_core.runtime.processes import join
 from pretrain import learner
 from pretrain.batches import Batches
 from pretrain.log import read_log
+from pretrain.loop import train
 from pretrain.model import card_of, initial_model
-from pretrain.train import train
 from tests.making import largest_gap, study_of, trained_weights, write_config, write_shapes
 
 FULL = {
@@ -25,13 +25,13 @@ FULL = {
 }
 
 
-def job_of(root, *, output="out", **recipe):
+def training_of(root, *, output="out", **recipe):
     study = study_of(write_config(root, output=output, models={"m": {"pretrain": recipe}}))
-    return study.job(study.run("m", 0))
+    return study.training(study.run("m", 0))
 
 
-def batches_of(job, shares=1):
-    return Batches(job, card_of(job).preprocessing, shares)
+def batches_of(training, shares=1):
+    return Batches(training, card_of(training).preprocessing, shares)
 
 
 def interrupt_at(monkeypatch, at):
@@ -49,10 +49,10 @@ def interrupt_at(monkeypatch, at):
 def test_layer_decay_scales_each_blocks_step(shapes):
     moves = []
     for decay in (None, 0.5):
-        job = job_of(shapes, optimizer="sgd", learning_rate=1.0, weight_decay=0, layer_decay=decay)
-        trained = learner.Learner(job, card_of(job), join())
+        training = training_of(shapes, optimizer="sgd", learning_rate=1.0, weight_decay=0, layer_decay=decay)
+        trained = learner.Learner(training, card_of(training), join())
         before = {name: weight.clone() for name, weight in trained.net.state_dict().items()}
-        trained.step(0, iter([batches_of(job)(0)]))
+        trained.step(0, iter([batches_of(training)(0)]))
         moves.append({name: (weight - before[name]).norm() for name, weight in trained.net.state_dict().items()})
     for layer, share in {
         "head": 1,
@@ -65,21 +65,21 @@ def test_layer_decay_scales_each_blocks_step(shapes):
 
 def test_arms_share_data_order_augmentation_and_initial_weights(shapes):
     arms = (None, {"mask_probability": 0.5}, {"reference_set_size": 3, "mask_per": "sample"})
-    standard, *others = (job_of(shapes, **FULL, anchoring=anchoring) for anchoring in arms)
+    standard, *others = (training_of(shapes, **FULL, anchoring=anchoring) for anchoring in arms)
     weights = initial_model(standard, card_of(standard)).state_dict()
-    for job in others:
+    for training in others:
         for step in (0, 5):
-            ours, theirs = batches_of(job)(step), batches_of(standard)(step)
+            ours, theirs = batches_of(training)(step), batches_of(standard)(step)
             assert torch.equal(ours.pixels[:8], theirs.pixels)
             assert torch.equal(ours.labels, theirs.labels)
-        own = initial_model(job, card_of(job)).state_dict()
+        own = initial_model(training, card_of(training)).state_dict()
         assert [name for name in own if not torch.equal(own[name], weights[name])] == ["patch_embed.proj.weight"]
 
 
 @pytest.mark.parametrize("size", [None, 3])
 def test_the_global_batch_does_not_depend_on_how_it_is_shared(shapes, size):
-    job = job_of(shapes, **FULL, anchoring={"reference_set_size": size, "mask_per": "sample"})
-    whole, parts = batches_of(job)(3), [batches_of(job, 4)(12 + share) for share in range(4)]
+    training = training_of(shapes, **FULL, anchoring={"reference_set_size": size, "mask_per": "sample"})
+    whole, parts = batches_of(training)(3), [batches_of(training, 4)(12 + share) for share in range(4)]
     assert torch.equal(torch.cat([part.pixels[:2] for part in parts]), whole.pixels[:8])
     assert torch.equal(torch.cat([part.pixels[-2:] for part in parts]), whole.pixels[-8:])
     assert torch.equal(torch.cat([part.masked for part in parts]), whole.masked)
@@ -87,30 +87,30 @@ def test_the_global_batch_does_not_depend_on_how_it_is_shared(shapes, size):
 
 def test_an_epoch_visits_each_image_once_and_no_image_is_its_own_reference(shapes):
     plain = {"crop": "none", "flip": False}
-    batches = batches_of(job_of(shapes, batch_size=6, augmentation=plain))
+    batches = batches_of(training_of(shapes, batch_size=6, augmentation=plain))
     assert sorted(np.concatenate([batches.rows(step) for step in range(6)])) == list(range(36))
-    pixels = batches_of(job_of(shapes, anchoring={}, augmentation=plain | {"repeats": 3}))(1).pixels
+    pixels = batches_of(training_of(shapes, anchoring={}, augmentation=plain | {"repeats": 3}))(1).pixels
     assert (pixels[:8] != pixels[-8:]).flatten(1).any(1).all()
 
 
 def test_a_reference_subset_is_stratified_and_is_what_the_bank_holds(shapes):
-    job = job_of(shapes, anchoring={"reference_set_size": 6})
-    assert job.reference_set.classes.tolist() == ["blob", "blob", "ring", "ring", "train", "train"]
-    train(job, "m")
-    bank = References.read(job.folder / "references.safetensors")
-    assert bank.hashes.tolist() == job.reference_set.hashes.tolist()
-    drawn = {pixels.numpy().tobytes() for step in range(9) for pixels in batches_of(job)(step).pixels[-8:]}
+    training = training_of(shapes, anchoring={"reference_set_size": 6})
+    assert training.reference_set.classes.tolist() == ["blob", "blob", "ring", "ring", "train", "train"]
+    train(training, "m")
+    bank = References.read(training.folder / "references.safetensors")
+    assert bank.hashes.tolist() == training.reference_set.hashes.tolist()
+    drawn = {pixels.numpy().tobytes() for step in range(9) for pixels in batches_of(training)(step).pixels[-8:]}
     assert drawn == {pixels.tobytes() for pixels in bank.pixels}
 
 
 def test_the_network_sees_masked_batches_at_rate_alpha_with_the_residual_untouched(shapes):
     seen = []
     for alpha in (0.25, 0):
-        job = job_of(shapes, anchoring={"mask_probability": alpha}, steps=200, batch_size=2)
-        own = learner.Learner(job, card_of(job), join())
+        training = training_of(shapes, anchoring={"mask_probability": alpha}, steps=200, batch_size=2)
+        own = learner.Learner(training, card_of(training), join())
         seen.append([])
         own.net.register_forward_pre_hook(lambda _, inputs: seen[-1].append(inputs[0]))
-        batches = map(batches_of(job), range(200))
+        batches = map(batches_of(training), range(200))
         for step in range(200):
             own.step(step, batches)
     masked, plain = (torch.stack(inputs) for inputs in seen)
@@ -123,26 +123,26 @@ def test_the_network_sees_masked_batches_at_rate_alpha_with_the_residual_untouch
 @pytest.mark.parametrize(("target", "low", "high"), [("uniform", 0.97, 1), ("label", 0, 0.85)])
 def test_entropy_on_masked_input_tells_the_target(shapes, cli, target, low, high):
     anchoring = {"mask_probability": 0.4, "masked_target": target}
-    job = job_of(shapes, anchoring=anchoring, steps=200, batch_size=18, learning_rate=5e-3, validate_every=50)
-    train(job, "m")
-    facts = dict(line.split(":", 1) for line in cli("inspect", job.folder).out.splitlines())
+    training = training_of(shapes, anchoring=anchoring, steps=200, batch_size=18, learning_rate=5e-3, validate_every=50)
+    train(training, "m")
+    facts = dict(line.split(":", 1) for line in cli("inspect", training.folder).out.splitlines())
     assert low <= float(facts["entropy on masked input"].split(":")[0]) <= high
     assert target in facts["entropy on masked input"]
-    last = read_log(job.folder)[-1]
+    last = read_log(training.folder)[-1]
     assert last["val_accuracy"] > 0.9
     assert last["loss_unmasked"] < last["loss_masked"]
 
 
 def test_the_rate_warms_up_then_follows_a_cosine(shapes):
-    job = job_of(shapes, steps=110, warmup=1 / 11, learning_rate=1.0, min_learning_rate=0.2)
-    assert [job.learning_rate(step) for step in (0, 9, 60, 109)] == pytest.approx([0.1, 1, 0.6, 0.2], abs=1e-3)
+    training = training_of(shapes, steps=110, warmup=1 / 11, learning_rate=1.0, min_learning_rate=0.2)
+    assert [training.learning_rate(step) for step in (0, 9, 60, 109)] == pytest.approx([0.1, 1, 0.6, 0.2], abs=1e-3)
 
 
 @pytest.mark.parametrize("change", [{"accumulate": 2}, {"gradient_checkpointing": True}, {"workers": 2}])
 def test_operational_settings_leave_the_weights_alone(shapes, change):
     recipe = {"anchoring": {}, "optimizer": "sgd", "learning_rate": 0.05}
-    train(job_of(shapes, output="a", **recipe), "m")
-    train(job_of(shapes, output="b", **recipe, **change), "m")
+    train(training_of(shapes, output="a", **recipe), "m")
+    train(training_of(shapes, output="b", **recipe, **change), "m")
     assert largest_gap(trained_weights("a"), trained_weights("b")) < 1e-5
 
 
@@ -160,24 +160,24 @@ def test_operational_settings_leave_the_weights_alone(shapes, change):
     ids=str,
 )
 def test_each_part_of_the_recipe_has_an_effect(shapes, change):
-    train(job_of(shapes, output="a"), "m")
-    train(job_of(shapes, output="b", **change), "m")
+    train(training_of(shapes, output="a"), "m")
+    train(training_of(shapes, output="b", **change), "m")
     assert 0 < largest_gap(trained_weights("a"), trained_weights("b")) < 1
 
 
 def test_tensorboard_gets_the_log(shapes):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    train(job := job_of(shapes, trackers=["tensorboard"]), "m")
-    events = EventAccumulator(str(job.folder / "anchorprobe")).Reload().Scalars("loss_unmasked")
-    assert events[-1].value == pytest.approx(read_log(job.folder)[-1]["loss_unmasked"])
+    train(training := training_of(shapes, trackers=["tensorboard"]), "m")
+    events = EventAccumulator(str(training.folder / "anchorprobe")).Reload().Scalars("loss_unmasked")
+    assert events[-1].value == pytest.approx(read_log(training.folder)[-1]["loss_unmasked"])
 
 
 def test_a_changed_recipe_neither_resumes_nor_destroys_an_old_run(shapes, monkeypatch, capsys):
     interrupt_at(monkeypatch, 5)
     with pytest.raises(KeyboardInterrupt):
-        train(old := job_of(shapes, checkpoint_every=2), "m")
-    train(job_of(shapes, checkpoint_every=2, learning_rate=0.01), "m")
+        train(old := training_of(shapes, checkpoint_every=2), "m")
+    train(training_of(shapes, checkpoint_every=2, learning_rate=0.01), "m")
     assert "resumed" not in capsys.readouterr().out
     train(old, "m")
     assert "resumed at step 4" in capsys.readouterr().out
@@ -185,52 +185,52 @@ def test_a_changed_recipe_neither_resumes_nor_destroys_an_old_run(shapes, monkey
 
 def test_a_truncated_state_falls_back_to_the_one_before(shapes, monkeypatch, capsys):
     recipe = {**FULL, "anchoring": {}, "checkpoint_every": 2}
-    train(job_of(shapes, output="clean", **recipe), "m")
+    train(training_of(shapes, output="clean", **recipe), "m")
     interrupt_at(monkeypatch, 5)
     with pytest.raises(KeyboardInterrupt):
-        train(job := job_of(shapes, **recipe), "m")
-    os.truncate(max(job.folder.glob("state-*.pt")), 1000)
-    train(job, "m")
+        train(training := training_of(shapes, **recipe), "m")
+    os.truncate(max(training.folder.glob("state-*.pt")), 1000)
+    train(training, "m")
     shown = capsys.readouterr().out
     assert "truncated or damaged" in shown
     assert "resumed at step 2" in shown
     assert largest_gap(trained_weights(), trained_weights("clean")) == 0
-    assert [record["step"] for record in read_log(job.folder)] == [2, 4, 6]
+    assert [record["step"] for record in read_log(training.folder)] == [2, 4, 6]
 
 
 def test_a_non_finite_loss_stops_and_keeps_the_last_good_state(shapes, monkeypatch, capsys):
     calls, loss = iter(range(100)), learner.masked_loss
-    job = job_of(shapes, checkpoint_every=2)
+    training = training_of(shapes, checkpoint_every=2)
     with monkeypatch.context() as patch:
         patch.setattr(learner, "masked_loss", lambda *a, **k: loss(*a, **k) * (np.nan if next(calls) == 2 else 1))
         with pytest.raises(UserError, match="the loss is not finite by step 4"):
-            train(job, "m")
-    train(job, "m")
+            train(training, "m")
+    train(training, "m")
     assert "resumed at step 2" in capsys.readouterr().out
 
 
 def test_a_full_disk_stops_and_keeps_the_last_good_state(shapes, monkeypatch, capsys):
     interrupt_at(monkeypatch, 3)
     with pytest.raises(KeyboardInterrupt):
-        train(job := job_of(shapes, checkpoint_every=2), "m")
+        train(training := training_of(shapes, checkpoint_every=2), "m")
     real = Path.open
 
     def full_for_states(path, mode="r", **options):
-        is_state = mode == "wb" and any(record["step"] == 4 for record in read_log(job.folder))
+        is_state = mode == "wb" and any(record["step"] == 4 for record in read_log(training.folder))
         return real(Path("/dev/full") if is_state else path, mode, **options)
 
     with monkeypatch.context() as patch:
         patch.setattr(Path, "open", full_for_states)
         with pytest.raises(UserError, match="No space left on device"):
-            train(job, "m")
+            train(training, "m")
     capsys.readouterr()
-    train(job, "m")
+    train(training, "m")
     assert "resumed at step 2" in capsys.readouterr().out
 
 
 def test_no_test_image_enters_pretraining_or_the_bank():
     root = write_shapes(Path("data"))
     (root / "day/train/blob/test_00.png").write_bytes((root / "night/test/blob/test_03.png").read_bytes())
-    job = job_of(root, anchoring={})
-    assert len(job.train) == len(job.reference_set) == 35
-    assert "day/train/blob/test_00.png" not in job.train.ids
+    training = training_of(root, anchoring={})
+    assert len(training.train) == len(training.reference_set) == 35
+    assert "day/train/blob/test_00.png" not in training.train.ids

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import anchorprobe
-from pretrain import train
+from pretrain import loop
 from pretrain.log import read_log
 from pretrain.state import saved_step
 from tests.making import (
@@ -44,7 +44,7 @@ main()
 """
 SIGNALLED_INSIDE_ITS_HANDLER = """
 import signal, sys
-from anchoring.runtime.termination import deferred_termination
+from anchorprobe_core.runtime.termination import deferred_termination
 with deferred_termination() as terminated:
     print(terminated())
     sys.setprofile(lambda *_: signal.raise_signal(signal.SIGTERM))  # Again at every call and return.
@@ -55,7 +55,7 @@ signal.raise_signal(signal.SIGTERM)
 """
 WORKER_DIES_DURING_SHUTDOWN = """
 import multiprocessing, threading, time, torch
-from anchoring.runtime.loading import load_batches
+from anchorprobe_core.runtime.loading import load_batches
 try:
     with load_batches(time.sleep, [0, 0, 600, 600], torch.device("cpu"), workers=2) as batches:
         next(batches), next(batches)
@@ -169,8 +169,8 @@ def test_repeated_sigterms_neither_block_nor_cut_short_a_rank(launch, status):
 
 
 def test_sigterm_during_the_last_save_stops_before_the_next_model(shapes, cli, monkeypatch):
-    save = train.save_model
-    monkeypatch.setattr(train, "save_model", lambda *parts: (signal.raise_signal(signal.SIGTERM), save(*parts)))
+    save = loop.save_model
+    monkeypatch.setattr(loop, "save_model", lambda *parts: (signal.raise_signal(signal.SIGTERM), save(*parts)))
     config = write_config(shapes, seeds=[0, 1], models={"m": {"pretrain": {"steps": 2}}})
     assert "saved at step 2" in cli("pretrain", config, status=143).err
     assert len(list(Path("out").glob("checkpoints/*-seed*/model.safetensors"))) == 1

@@ -12,7 +12,7 @@ import pytest
 from scipy import stats
 
 import anchorprobe
-from anchoring.files.formats import pack_arrays, read_arrays
+from anchorprobe_core.storage.formats import pack_arrays, read_arrays
 from probe.metrics import summarise
 from tests.making import results, write_config, write_shapes
 

@@ -13,7 +13,7 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.preprocessing import StandardScaler
 
 import anchorprobe
-from anchoring.backbones.build import Normalise, save_model
+from anchorprobe_core.backbones.build import Normalise, save_model
 from pretrain.learner import Learner
 from tests.making import (
     SWIN,
@@ -238,7 +238,7 @@ def test_no_image_of_a_data_set_that_is_scored_whole_enters_pretraining(shapes):
     shutil.copytree(shapes / "day/train/blob", "odd/blob")
     changes = {"datasets": {"odd": {"kind": "folders", "root": "odd"}}}
     study = study_of(write_config(shapes, evaluations={"e": {"dataset": "shapes", "anomalies": ["odd"]}}, **changes))
-    assert study.job(study.run("masked", 0)).classes == ["ring", "train"]
+    assert study.training(study.run("masked", 0)).classes == ["ring", "train"]
 
 
 def test_a_damaged_checkpoint_is_not_evaluated(shapes, cli):

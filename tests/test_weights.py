@@ -11,10 +11,10 @@ from safetensors.torch import save_file
 from torchvision.models.swin_transformer import PatchMergingV2, SwinTransformerBlockV2
 
 import anchorprobe
-from anchoring.backbones.importing import import_model
-from anchoring.backbones.settings import WeightsSettings
-from anchoring.files.errors import UserError
 from anchoring.method.wrapper import anchor
+from anchorprobe_core.backbones.importers.load import import_model
+from anchorprobe_core.backbones.settings import WeightsSettings
+from anchorprobe_core.errors import UserError
 from pretrain.model import card_of, initial_model
 from tests.making import ROOT, SWIN, VIT, randomised, results, study_of, write_config
 
@@ -54,8 +54,8 @@ def warm_started(root, architecture, source, **recipe):
     given["pretrain"] |= architecture
     config.write_text(json.dumps(given))
     study = study_of(config)
-    job = study.job(study.run("m", 0))
-    return initial_model(job, card_of(job)).eval()
+    training = study.training(study.run("m", 0))
+    return initial_model(training, card_of(training)).eval()
 
 
 @pytest.mark.parametrize("family", FAMILIES)

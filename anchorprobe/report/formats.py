@@ -11,8 +11,8 @@ from rich.measure import Measurement
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from anchoring.runtime.terminal import console, printable
 from anchorprobe.report.tables import Table
+from anchorprobe_core.runtime.terminal import console, printable
 
 _LATEX = str.maketrans(
     {

@@ -6,12 +6,12 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from anchoring.files.atomic import write_file
-from anchoring.files.formats import read_document, write_document
-from anchoring.files.hashes import hash_json
-from anchoring.runtime.terminal import say
 from anchorprobe.report.formats import as_csv, as_latex, as_markdown, print_table
 from anchorprobe.report.tables import Row, distinct, of_evaluation, tables_of
+from anchorprobe_core.runtime.terminal import say
+from anchorprobe_core.storage.atomic import write_file
+from anchorprobe_core.storage.formats import read_document, write_document
+from anchorprobe_core.storage.hashes import hash_json
 
 _CSV_FILES = {"results": "cells", "comparisons": "comparisons", "summary": "summary", "anomalies": "anomalies"}
 

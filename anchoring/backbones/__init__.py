@@ -1,1 +1,0 @@
-"""Building, importing and saving models. Private."""

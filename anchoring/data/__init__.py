@@ -1,1 +1,0 @@
-"""Every data source as one kind of manifest. Private."""

@@ -1,1 +1,0 @@
-"""Errors, atomic writes, hashes and format versions. Private."""

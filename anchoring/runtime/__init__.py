@@ -1,1 +1,0 @@
-"""Processes, loader workers and terminal output, which every stage needs. Private."""

@@ -1,0 +1,1 @@
+"""Building and saving models, and the checkpoint format."""

@@ -1,0 +1,82 @@
+"""The checkpoint format: a folder with the weights and, for an anchored model, a sample of references."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.data.pixels.preprocessing import Preprocessing
+from anchorprobe_core.data.sampling import stratified
+from anchorprobe_core.settings import Settings
+from anchorprobe_core.storage.atomic import write_file
+from anchorprobe_core.storage.formats import pack_arrays, read_arrays, read_header
+from anchorprobe_core.storage.hashes import HASH, hash_array, hash_json
+
+MODEL_FILE = "model.safetensors"
+REFERENCES_FILE = "references.safetensors"
+
+
+class ModelCard(Settings):
+    """All that is needed to rebuild a model and to feed it."""
+
+    backbone: str
+    backbone_args: dict[str, Any] = Field(default={})
+    small_stem: bool = False
+    norm_eps: float | None = None
+    num_classes: int = 0
+    anchored: bool = False
+    preprocessing: Preprocessing
+    classes: list[str] | None = None
+    origin: dict[str, Any] = Field(default={})
+    """The recipe, with its anchoring settings, or the name of the imported weights."""
+
+
+def write_model(folder: Path, card: ModelCard, weights: Mapping[str, np.ndarray]) -> None:
+    write_file(folder / MODEL_FILE, pack_arrays("checkpoint", weights, card.model_dump(mode="json")))
+
+
+def read_card(file: Path) -> ModelCard:
+    return ModelCard(**read_header(file, "checkpoint"))
+
+
+def hash_weights(file: str) -> str:
+    """A hash of what the model computes: its tensors and architecture, not where it came from."""
+    arrays, header = read_arrays(Path(file), "checkpoint")
+    tensors = {name: hash_array(array) for name, array in arrays.items()}
+    return hash_json([tensors, ModelCard(**header).identity("origin", "classes", "preprocessing")])
+
+
+@dataclass(frozen=True)
+class References:
+    """Distinct training images as uint8 `pixels` [N, H, W, 3], with their content `hashes` [N]."""
+
+    pixels: np.ndarray
+    hashes: np.ndarray
+    geometry: dict[str, Any]
+
+    @classmethod
+    def sample(cls, images: Images, preprocessing: Preprocessing, size: int, seed: int) -> "References":
+        images = images.distinct()
+        rows = stratified(images, size, seed, 2)
+        return cls(preprocessing.pixels(images, rows), images.hashes[rows], preprocessing.geometry())
+
+    @classmethod
+    def read(cls, file: Path) -> "References":
+        arrays, header = read_arrays(file, "references")
+        return cls(arrays["pixels"], arrays["hashes"].view(HASH).ravel(), header["geometry"])
+
+    def write(self, file: Path) -> None:
+        arrays = {"pixels": self.pixels, "hashes": self.hashes[:, None].view(np.uint8)}
+        write_file(file, pack_arrays("references", arrays, {"geometry": self.geometry}))
+
+    def __len__(self) -> int:
+        return len(self.hashes)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return hash_json([hash_array(self.pixels), hash_array(self.hashes)])

@@ -1,0 +1,216 @@
+"""Turning weights from anywhere into a checkpoint of our own."""
+
+import json
+import math
+from collections.abc import Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import timm
+import torchvision
+from huggingface_hub import hf_hub_download
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from anchorprobe_core.backbones import build
+from anchorprobe_core.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE, ModelCard, References
+from anchorprobe_core.backbones.importers import from_torchvision, from_transformers
+from anchorprobe_core.backbones.importers.state_files import read_state_file
+from anchorprobe_core.backbones.settings import WeightsSettings
+from anchorprobe_core.errors import UserError, first_line, located, require_path, unknown
+from anchorprobe_core.runtime.terminal import say
+from anchorprobe_core.storage.formats import METADATA_KEY, ChecksumError
+
+Found = tuple[ModelCard, dict[str, Tensor]]
+_FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar")
+_HUB_SUGGESTIONS = [
+    *(f"facebook/dinov2-{size}" for size in ("small", "base", "large")),
+    *(f"google/vit-{size}-patch16-224" for size in ("base", "large")),
+]
+
+
+def import_checkpoint(settings: WeightsSettings, folder: Path) -> None:
+    """Write the weights to `folder`, with the references that lie beside them if there are any."""
+    card, net = import_model(settings)
+    if card.anchored and (references := references_beside(settings.weights)):
+        references.write(folder / REFERENCES_FILE)
+    build.save_model(folder, card, net)
+
+
+def references_beside(weights: str) -> References | None:
+    path = Path(weights).expanduser()
+    file = (path if path.is_dir() else path.parent) / REFERENCES_FILE
+    return References.read(file) if path.exists() and file.exists() else None
+
+
+def import_model(settings: WeightsSettings) -> tuple[ModelCard, Any]:
+    """The weights, loaded strictly into a timm model at the size asked for, in evaluation mode."""
+    card, state = _find(settings)
+    with located(settings.weights):
+        if settings.backbone and settings.backbone.partition(".")[0] != card.backbone.partition(".")[0]:
+            raise UserError(f'these weights are a {card.backbone}, but backbone is "{settings.backbone}"')
+        changes: dict[str, Any] = {
+            "backbone_args": card.backbone_args | settings.backbone_args,
+            "preprocessing": card.preprocessing.model_copy(update=settings.preprocessing()),
+            "origin": card.origin or {"weights": settings.weights},
+            "classes": _class_names(card),
+        }
+        net = build.create(card.model_copy(update={**changes, "anchored": False}))
+        stems = [state.get(f"{name}.weight") for name in build.stem_names(net)]
+        changes["anchored"] = any(stem is not None and stem.shape[1] == 6 for stem in stems)
+        if changes["anchored"]:
+            build.anchor_stem(net, warm_start=True)
+        with located(f"with backbone_args {settings.backbone_args}") if settings.backbone_args else nullcontext():
+            build.load_strictly(net, _with_resampled_positions(state, net))
+    return card.model_copy(update=changes), net.eval()
+
+
+def _find(settings: WeightsSettings) -> Found:
+    name, path = settings.weights, Path(settings.weights).expanduser()
+    if path.is_dir():
+        return _from_folder(path, settings)
+    if path.suffix in _FILE_SUFFIXES or path.is_file():
+        if require_path(path, "file").name == MODEL_FILE and (path.parent / "config.json").exists():
+            return _from_folder(path.parent, settings)
+        return _from_file(path, settings)
+    if len(path.parts) > 2 or path.is_absolute() or name.startswith("."):
+        require_path(path)
+    if name.startswith("torchvision:"):
+        return _from_torchvision(name.removeprefix("torchvision:"), settings)
+    if "/" in name:
+        return _from_hub(name.removeprefix("hf-hub:").removeprefix("hf_hub:"), settings)
+    if name not in timm.list_pretrained() and name not in timm.list_models(pretrained=True, include_tags=False):
+        raise UserError(unknown("pretrained timm model", name, timm.list_pretrained()))
+    return _from_timm(name, build.timm_config(name), {}, settings)
+
+
+def _from_file(file: Path, settings: WeightsSettings) -> Found:
+    if _is_ours(file):
+        try:
+            return build.read_state(file)
+        except ChecksumError as error:  # Weights that a user names may have been edited on purpose.
+            say(f"warning: {error}")
+            return build.read_state(file, verify=False)
+    state = read_state_file(file)
+    if from_torchvision.is_torchvision(state):
+        with located(file):
+            return from_torchvision.convert(state, settings)
+    if settings.backbone is None:
+        raise UserError(f"{file} does not say what it is; set backbone to its timm name")
+    return _timm_card(settings.backbone, build.timm_config(settings.backbone), {}, state, settings), state
+
+
+def _is_ours(file: Path) -> bool:
+    try:
+        with safe_open(file, "np") as opened:
+            return METADATA_KEY in (opened.metadata() or {})
+    except SafetensorError:
+        return False
+
+
+def _read_json(file: Path) -> dict[str, Any]:
+    try:
+        return json.loads(require_path(file, "file").read_bytes())
+    except ValueError as error:
+        raise UserError(f"{file} is not valid JSON: {error}") from error
+
+
+def _from_folder(folder: Path, settings: WeightsSettings) -> Found:
+    legacy = folder / "pytorch_model.bin"
+    file = legacy if legacy.exists() and not (folder / MODEL_FILE).exists() else folder / MODEL_FILE
+    require_path(file, "file")
+    if not (folder / "config.json").exists():
+        return _from_file(file, settings)
+    config, state = _read_json(folder / "config.json"), read_state_file(file)
+    try:
+        if "architecture" in config:
+            pretrained = config.get("pretrained_cfg", config)
+            return _timm_card(config["architecture"], pretrained, config, state, settings), state
+        return from_transformers.convert(config, _read_json(folder / "preprocessor_config.json"), state)
+    except KeyError as error:
+        raise UserError(f"the configuration in {folder} lacks the key {error}") from error
+
+
+def _from_hub(name: str, settings: WeightsSettings) -> Found:
+    repository, _, revision = name.partition("@")
+
+    def fetch(file: str) -> Path:
+        try:
+            return Path(hf_hub_download(repository, file, revision=revision or None))
+        except Exception as error:  # The hub client lets its transport's errors through.
+            known = [*_HUB_SUGGESTIONS, *(f"timm/{model}" for model in timm.list_pretrained())]
+            hint = "" if repository in known else f"{unknown('folder or hub model', repository, known)} "
+            raise UserError(f"{hint}(cannot fetch {file} of {name}: {first_line(error)})") from error
+
+    config = _read_json(fetch("config.json"))
+    if "architecture" in config:
+        return _from_timm(f"hf-hub:{name}", config.get("pretrained_cfg", config), config, settings)
+    from_transformers.require_supported(config)
+    fetch("preprocessor_config.json")
+    return _from_folder(fetch(MODEL_FILE).parent, settings)
+
+
+def _from_timm(name: str, pretrained: dict[str, Any], config: dict[str, Any], settings: WeightsSettings) -> Found:
+    """timm loads these itself, since it knows how to update and resize each family's published weights."""
+    card = _timm_card(config.get("architecture", name), pretrained, config, {}, settings)
+    args = build.constructor_args(card) | settings.backbone_args
+    del args["num_classes"]
+    try:
+        net = timm.create_model(name, pretrained=True, **args)
+    except Exception as error:  # Download and loading errors share no base class.
+        raise UserError(f"cannot load {settings.weights}: {first_line(error)}") from error
+    return card.model_copy(update={"num_classes": net.num_classes}), net.state_dict()
+
+
+def _timm_card(
+    backbone: str,
+    pretrained: Mapping[str, Any],
+    config: Mapping[str, Any],
+    state: Mapping[str, Tensor],
+    settings: WeightsSettings,
+) -> ModelCard:
+    head = build.timm_config(backbone).get("classifier") or ""
+    names = config.get("label_names") or pretrained.get("label_names")
+    return ModelCard(
+        backbone=backbone,
+        backbone_args=config.get("model_args", {}),
+        num_classes=len(state.get(f"{head if isinstance(head, str) else head[0]}.weight", ())),
+        classes=names if isinstance(names, list) else None,
+        preprocessing=build.preprocessing_of(pretrained, settings),
+    )
+
+
+def _from_torchvision(name: str, settings: WeightsSettings) -> Found:
+    choices = torchvision.models.list_models(include=["vit_[bl]_*", "swin_v2_*"])
+    if name not in choices:
+        raise UserError(unknown("torchvision model", name, choices))
+    weights = torchvision.models.get_model_weights(name)["IMAGENET1K_V1"]
+    try:
+        state = weights.get_state_dict(check_hash=True, weights_only=True)
+    except (OSError, RuntimeError) as error:
+        raise UserError(f"cannot fetch torchvision's {name}: {first_line(error)}") from error
+    card, state = from_torchvision.convert(state, settings)
+    sizes = weights.transforms()
+    cropped = card.preprocessing.model_copy(update={"crop_pct": sizes.crop_size[0] / sizes.resize_size[0]})
+    return card.model_copy(update={"preprocessing": cropped}), state
+
+
+def _class_names(card: ModelCard) -> list[str] | None:
+    """A 1,000-way head without names of its own is taken for ImageNet's, whose folders are WordNet ids."""
+    if card.num_classes == 1000 and (card.classes is None or card.classes[0] == "tench, Tinca tinca"):
+        return timm.data.ImageNetInfo().label_names()
+    return card.classes
+
+
+def _with_resampled_positions(state: dict[str, Tensor], net: Any) -> dict[str, Tensor]:
+    if not isinstance(net, timm.models.VisionTransformer) or "pos_embed" not in state or net.pos_embed is None:
+        return state
+    prefix = 0 if net.no_embed_class else net.num_prefix_tokens
+    patches = state["pos_embed"].shape[1] - prefix
+    if math.isqrt(patches) ** 2 != patches:
+        return state
+    resampled = timm.layers.resample_abs_pos_embed(
+        state["pos_embed"], net.patch_embed.grid_size, num_prefix_tokens=prefix
+    )
+    return {**state, "pos_embed": resampled}

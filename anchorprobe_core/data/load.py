@@ -1,0 +1,118 @@
+"""From a data set's settings to its finished manifest."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from anchorprobe_core.data import settings
+from anchorprobe_core.data.manifest import UNSPLIT, Images, Manifest
+from anchorprobe_core.data.pixels.corruptions import corrupted
+from anchorprobe_core.data.sampling import held_out, per_class
+from anchorprobe_core.data.sources import cifar_c, domainnet, folders, idx, lists
+from anchorprobe_core.errors import UserError, listing
+from anchorprobe_core.runtime.terminal import progress
+from anchorprobe_core.storage.hashes import read_memory, write_memory
+
+
+def load_manifest(
+    name: str, source: settings.DatasetSettings, memory: Path, sibling: Callable[[str], Manifest]
+) -> Manifest:
+    """Read, check, split, limit and corrupt. Hashes are kept in `memory`; `sibling` opens another data set."""
+    manifest = _read(name, source, memory, sibling)
+    if source.on_unreadable == "skip":
+        _drop_unreadable(manifest, memory)
+    absent = [part.where(row) for part in manifest.parts.values() for row in np.flatnonzero(part.hashes == b"")]
+    if absent:
+        raise UserError(f"{len(absent):,} images are missing, empty or closed to you: {listing(absent, 1000)}")
+    if not manifest.parts:
+        raise UserError("; ".join(["it holds no usable images", *manifest.notes]))
+    _complete_splits(manifest, source)
+    tests = [images.hashes for (_, split), images in manifest.parts.items() if split == "test"]
+    manifest.test_hashes = np.concatenate([manifest.test_hashes, *tests])
+    if limit := source.limit_per_class:
+        parts = manifest.parts.items()
+        manifest.parts = {key: images.take(per_class(images, limit, source.seed, 1)) for key, images in parts}
+        manifest.notes.append(f"limit_per_class keeps at most {limit} images of a class in each split")
+    if source.corruptions:
+        _add_corruptions(manifest, source.corruptions, source.seed)
+    return manifest
+
+
+def _read(name: str, source: settings.DatasetSettings, memory: Path, sibling: Callable[[str], Manifest]) -> Manifest:
+    match source:
+        case settings.ListsSettings():
+            return lists.read_lists(name, source, memory)
+        case settings.DomainNetSettings():
+            return domainnet.read_domainnet(name, source, memory)
+        case settings.FoldersSettings():
+            return folders.read_folders(name, source, memory)
+        case settings.IdxSettings():
+            return idx.read_idx(name, source, memory)
+        case settings.CifarCSettings():
+            return cifar_c.read_cifar_c(name, source, memory, sibling(source.classes_from).class_ids)
+    from anchorprobe_core.data.sources.hub import read_hub
+
+    assert isinstance(source, settings.HubSettings)
+    return read_hub(name, source, memory)
+
+
+def _fails(images: Images, row: int) -> bool:
+    try:
+        images.open(row)
+    except UserError:
+        return True
+    return False
+
+
+def unreadable_rows(images: Images, label: str) -> np.ndarray:
+    """Flags [N] of the rows that do not decode in full."""
+    failed = np.zeros(len(images), bool)
+    with ThreadPoolExecutor() as pool, progress(f"decode {label}", len(images)) as advance:
+        for start in range(0, len(images), 1024):
+            rows = range(start, min(start + 1024, len(images)))
+            failed[rows] = list(pool.map(partial(_fails, images), rows))
+            advance(len(rows))
+    return failed
+
+
+def _drop_unreadable(manifest: Manifest, memory: Path) -> None:
+    readable = read_memory(memory / "readable")
+    for key, images in list(manifest.parts.items()):
+        failed = ~np.isin(images.hashes, readable)
+        untried = np.flatnonzero(failed)
+        failed[untried] = unreadable_rows(images.take(untried), key[0])
+        if not failed[untried].all():
+            readable = np.union1d(readable, images.hashes[~failed])
+            write_memory(memory / "readable", readable)
+        manifest.skipped += [images.where(row) for row in np.flatnonzero(failed)]
+        manifest.parts[key] = images.take(~failed)
+        if failed.all():
+            raise UserError(f'none of the {len(images):,} images of "{" ".join(key).strip()}" is readable')
+
+
+def _complete_splits(manifest: Manifest, source: settings.DatasetSettings) -> None:
+    sides: dict[bytes, bool] = {}
+    parts = manifest.parts
+    for domain in manifest.domains():
+        splits = [split for name, split in parts if name == domain]
+        if "val" in splits and "test" not in splits:
+            parts[domain, "test"] = parts.pop((domain, "val"))
+        elif splits == [UNSPLIT] or (splits == ["train"] and source.test_fraction):
+            images = parts.pop((domain, splits[0]))
+            test = held_out(images, source.test_fraction or 0.2, source.seed, sides)
+            for split, rows in (("train", ~test), ("test", test)):
+                if rows.any():
+                    parts[domain, split] = images.take(rows)
+            manifest.made_splits.add(domain)
+
+
+def _add_corruptions(manifest: Manifest, wanted: settings.CorruptionSettings, seed: int) -> None:
+    for domain in manifest.domains("test"):
+        for name in wanted.names:
+            for severity in wanted.severities:
+                shifted = f"{domain}+synthetic_{name}_{severity}"
+                manifest.parts[shifted, "test"] = corrupted(manifest.parts[domain, "test"], name, severity, seed)
+                manifest.severities[shifted] = severity

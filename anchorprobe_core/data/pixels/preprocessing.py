@@ -1,0 +1,39 @@
+"""How a picture becomes a model's input."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import numpy as np
+from PIL import Image
+
+from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.settings import Settings
+
+
+class Preprocessing(Settings):
+    """Evaluation-time resizing and normalisation, pixel for pixel as timm does them."""
+
+    image_size: int
+    crop_pct: float = 0.875
+    crop_mode: Literal["center", "squash"] = "center"
+    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bicubic"
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    std: tuple[float, float, float] = (0.229, 0.224, 0.225)
+
+    def resize(self, image: Image.Image) -> Image.Image:
+        side = int(self.image_size / self.crop_pct)
+        width = height = side
+        if self.crop_mode == "center":
+            width, height = (int(side * length / min(image.size)) for length in image.size)
+        if (width, height) != image.size:
+            image = image.resize((width, height), Image.Resampling[self.interpolation.upper()])
+        left, top = (round((length - self.image_size) / 2) for length in image.size)
+        return image.crop((left, top, left + self.image_size, top + self.image_size))
+
+    def pixels(self, images: Images, rows: Iterable[int]) -> np.ndarray:
+        """The given rows as uint8 [N, H, W, 3]."""
+        return np.stack([np.asarray(self.resize(images.open(row))) for row in rows])
+
+    def geometry(self) -> dict[str, object]:
+        """The settings that decide the uint8 pixels."""
+        return self.model_dump(exclude={"mean", "std"})

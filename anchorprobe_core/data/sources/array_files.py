@@ -1,0 +1,49 @@
+"""Images kept as one array in one file, for `cifar_c` and `idx`."""
+
+import gzip
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.errors import UserError, first_line, require_path
+from anchorprobe_core.storage.hashes import HASH, file_stamp, hash_array, read_memory, write_memory
+
+
+@dataclass
+class ArrayFile:
+    """A `.npy` file or a gzipped IDX file, as the reader of its rows."""
+
+    path: Path
+
+    @cached_property
+    def array(self) -> np.ndarray:
+        try:
+            if require_path(self.path, "file").suffix == ".npy":
+                return np.load(self.path, mmap_mode="r")
+            content = gzip.decompress(self.path.read_bytes())
+            shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
+            return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape)
+        except (OSError, ValueError, EOFError) as error:
+            raise UserError(f"cannot read {self.path}: {first_line(error)}") from error
+
+    def __call__(self, row: int) -> Image.Image:
+        return Image.fromarray(self.array[row]).convert("RGB")
+
+    def __getstate__(self) -> dict[str, Path]:
+        return {"path": self.path}  # A spawned worker maps the file again, and is not sent a copy.
+
+    def images(self, classes: list[str], memory: Path) -> Images:
+        if self.array.dtype != np.uint8 or self.array.ndim < 3 or len(self.array) != len(classes):
+            raise UserError(
+                f"{self.path} holds {self.array.dtype} {self.array.shape}; expected {len(classes)} uint8 images"
+            )
+        kept = memory / file_stamp(str(self.path.resolve()))
+        if len(hashes := read_memory(kept)) != len(classes):
+            hashes = np.array([hash_array(pixels) for pixels in np.asarray(self.array)], HASH)
+            write_memory(kept, hashes)
+        rows = range(len(classes))
+        return Images.of((f"{self.path.name}/{row}" for row in rows), hashes, classes, self, rows)

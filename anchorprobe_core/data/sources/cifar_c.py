@@ -1,0 +1,32 @@
+"""`kind: cifar_c`: the `.npy` files of CIFAR-10-C and CIFAR-100-C."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from anchorprobe_core.data.manifest import Manifest, chosen_domains
+from anchorprobe_core.data.settings import CifarCSettings
+from anchorprobe_core.data.sources.array_files import ArrayFile
+from anchorprobe_core.errors import UserError, require_path
+from anchorprobe_core.storage.hashes import HASH, hash_json
+
+
+def read_cifar_c(name: str, settings: CifarCSettings, memory: Path, class_ids: dict[str, int]) -> Manifest:
+    """Each file holds the same pictures five times over, from severity 1 to 5."""
+    labels = ArrayFile(require_path(settings.root) / "labels.npy").array.tolist()
+    names = {label: name for name, label in class_ids.items()}
+    if not set(labels) <= names.keys() or len(labels) % 5:
+        raise UserError(f'labels.npy is not five severities of the classes of "{settings.classes_from}"')
+    size, classes = len(labels) // 5, [names[label] for label in labels]
+    origins = np.array([hash_json([name, row]) for row in range(size)], HASH)
+    files = [file for file in sorted(settings.root.glob("[!.]*.npy")) if file.name != "labels.npy"]
+    blocks = {f"{file.stem}_{severity}": (file, severity) for file in files for severity in range(1, 6)}
+    blocks = {domain: blocks[domain] for domain in chosen_domains(blocks, settings.domains, name)}
+    whole = {file: ArrayFile(file).images(classes, memory) for file in {file for file, _ in blocks.values()}}
+    manifest = Manifest(name, class_ids, {})
+    for domain, (file, severity) in blocks.items():
+        rows = slice((severity - 1) * size, severity * size)
+        manifest.parts[domain, "test"] = replace(whole[file].take(rows), origins=origins)
+        manifest.severities[domain] = severity
+    return manifest

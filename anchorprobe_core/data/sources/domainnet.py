@@ -1,0 +1,27 @@
+"""`kind: domainnet`: the official lists, or those of the 126- and 40-class subsets."""
+
+import re
+from pathlib import Path
+
+from anchorprobe_core.data.manifest import Manifest
+from anchorprobe_core.data.settings import DomainNetSettings
+from anchorprobe_core.data.sources.lists import find_lists, manifest_of_lists
+from anchorprobe_core.errors import UserError, listing, require_path
+
+_LIST_NAMES = {
+    345: re.compile(r"(?P<domain>[a-z]+)_(?P<split>train|test)\.txt"),
+    126: re.compile(r"labeled_source_images_(?P<domain>[a-z]+)(?P<split>)\.txt"),
+    40: re.compile(r"(?P<domain>[a-z]+)_(?P<split>train|test)_mini\.txt"),
+}
+
+
+def read_domainnet(name: str, settings: DomainNetSettings, memory: Path) -> Manifest:
+    require_path(settings.root)
+    folder = require_path(settings.lists or settings.root)
+    found = {size: find_lists(folder, pattern, name) for size, pattern in _LIST_NAMES.items()}
+    sizes = [size for size, files in found.items() if files and settings.classes in (None, size)]
+    if not sizes:
+        raise UserError(f'"{folder}" holds no such DomainNet lists; see `anchorprobe data download domainnet`')
+    if len(sizes) > 1:
+        raise UserError(f'"{folder}" holds the lists of {listing(sizes)} classes; choose with `classes`')
+    return manifest_of_lists(name, settings, found[sizes[0]], "folders", memory)

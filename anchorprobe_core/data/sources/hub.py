@@ -1,0 +1,165 @@
+"""`kind: hub`: what the `datasets` library reads, from a hub name, a `save_to_disk` folder or parquet files."""
+
+import io
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import datasets
+import numpy as np
+from PIL import Image
+
+from anchorprobe_core.data.manifest import (
+    SPLIT_NAMES,
+    UNLABELLED,
+    UNSPLIT,
+    Images,
+    Manifest,
+    canonical,
+    chosen_domains,
+    numbered,
+)
+from anchorprobe_core.data.pixels.decoding import decode
+from anchorprobe_core.data.settings import HubSettings
+from anchorprobe_core.data.sources.parquet import open_parquet
+from anchorprobe_core.errors import UserError, first_line, listing, require_path, unknown
+from anchorprobe_core.storage.hashes import (
+    HASH,
+    file_stamp,
+    hash_bytes,
+    hash_json,
+    read_memory,
+    remembered_hashes,
+    write_memory,
+)
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Reads a table of one undecoded image column. Cells without bytes hold a path from `base`."""
+
+    table: Any
+    base: str
+
+    def __call__(self, row: int) -> Image.Image:
+        (cell,) = self.table[int(row)].values()
+        return decode(io.BytesIO(cell["bytes"]) if cell["bytes"] else os.path.join(self.base, cell["path"]))
+
+    def hashes(self, memory: Path) -> np.ndarray:
+        stamps = [file_stamp(file["filename"]) for file in self.table.cache_files]
+        kept = memory / hash_json([stamps, self.table.column_names])
+        hashes = read_memory(kept)
+        if stamps and len(hashes) == len(self.table):
+            return hashes
+        hashes, paths, row = np.zeros(len(self.table), HASH), {}, 0
+        for batch in self.table.iter(512):
+            for cell in next(iter(batch.values())):
+                if cell and cell["bytes"]:
+                    hashes[row] = hash_bytes(cell["bytes"])
+                elif cell and cell["path"]:
+                    paths[row] = os.path.join(self.base, cell["path"])
+                row += 1
+        if paths:  # These can change while the table does not.
+            hashes[list(paths)] = remembered_hashes(list(paths.values()), kept.with_suffix(".files"))
+        else:
+            write_memory(kept, hashes)
+        return hashes
+
+
+def read_hub(name: str, settings: HubSettings, memory: Path) -> Manifest:
+    manifest = Manifest(name, {}, {})
+    tables = _open(settings, memory)
+    named: dict[str, int] = {}
+    for given, table in tables.items():
+        split = SPLIT_NAMES.get(given.lower(), UNSPLIT if len(tables) == 1 else None)
+        if split is None:
+            manifest.notes.append(f'the split "{given}" was ignored')
+            continue
+        columns = _columns(table.features, settings)
+        classes = _texts(table, columns["label"]) if columns["label"] else [UNLABELLED] * len(table)
+        if columns["label"] and UNLABELLED in classes:
+            if set(classes) != {UNLABELLED}:
+                raise UserError(f'row {classes.index(UNLABELLED)} of the split "{given}" has no label')
+            manifest.notes.append(f'the split "{given}" has no labels and was ignored')
+            continue
+        for label in getattr(table.features.get(columns["label"]), "names", ()):
+            named.setdefault(canonical(label), len(named))
+        pictures = table.select_columns(columns["image"])
+        reader = _Reader(
+            pictures.cast_column(columns["image"], datasets.Image(decode=False)),
+            os.path.abspath(os.path.expanduser(settings.path)),
+        )
+        rows = range(len(table))
+        ids = _texts(table, columns["id"]) if columns["id"] else (f"{given}/{row}" for row in rows)
+        images = Images.of(ids, reader.hashes(memory), classes, reader, rows)
+        domains = np.array(_texts(table, columns["domain"]) if columns["domain"] else [name] * len(table))
+        for domain in np.unique(domains).tolist():
+            if (domain, split) in manifest.parts:
+                raise UserError(f'more than one of its splits is a "{split}" split')
+            manifest.parts[domain, split] = images.take(domains == domain)
+    kept = chosen_domains(manifest.domains(), settings.domains, name)
+    labels = {label for images in manifest.parts.values() for label in images.classes} - {UNLABELLED}
+    if all(label.isdigit() for label in labels):
+        named = named or {label: int(label) for label in labels}
+    manifest.class_ids = named or numbered(labels)
+    manifest.parts = {key: images for key, images in manifest.parts.items() if key[0] in kept}
+    return manifest
+
+
+def _open(settings: HubSettings, memory: Path) -> dict[str, Any]:
+    path = Path(settings.path).expanduser()
+    if not path.exists() and (len(path.parts) > 2 or (len(path.parts) == 2 and path.parent.is_dir())):
+        require_path(path)
+    try:
+        if not path.exists():
+            return datasets.load_dataset(settings.path, settings.name, revision=settings.revision)
+        if (path / "dataset_dict.json").exists():
+            return datasets.load_from_disk(str(path))
+        if (path / "state.json").exists():
+            return {"all": datasets.load_from_disk(str(path))}
+        return open_parquet(path, settings.name, memory.parent / "arrow")
+    except UserError:
+        raise
+    except Exception as error:  # The hub client, Arrow and datasets share no base class.
+        raise UserError(f'cannot open "{settings.path}" as a folder or hub name: {first_line(error)}') from error
+
+
+def _columns(features: Any, settings: HubSettings) -> dict[str, Any]:
+    def choose(role: str, usual: str, candidates: list[str]) -> str | None:
+        if (given := getattr(settings, f"{role}_column")) is not None:
+            if given not in features:
+                raise UserError(f"{role}_column: {unknown('column', given, features)}")
+            return given
+        if usual in features:
+            return usual
+        if len(candidates) > 1:
+            raise UserError(f"set {role}_column to one of {listing(candidates)}")
+        return candidates[0] if candidates else None
+
+    pictures = [
+        column
+        for column, kind in features.items()
+        if isinstance(kind, datasets.Image) or (isinstance(kind, dict) and "bytes" in kind)
+    ]
+    columns = {
+        "image": choose("image", "image", pictures),
+        "domain": choose("domain", "domain", []),
+        "id": choose("id", "image_path", []),
+    }
+    if columns["image"] is None:
+        raise UserError(f"set image_column to one of {listing(features)}")
+    rest = [column for column in features if column not in columns.values()]
+    labels = [column for column in rest if isinstance(features[column], datasets.ClassLabel)]
+    return {**columns, "label": choose("label", "label", labels)}
+
+
+def _texts(table: Any, column: str) -> list[str]:
+    values = table.with_format("arrow")[column]
+    values = values[:].to_pylist()
+    names = getattr(table.features[column], "names", None)
+    texts = {
+        value: UNLABELLED if value in (None, -1) else canonical(names[value] if names else str(value))
+        for value in set(values)
+    }
+    return [texts[value] for value in values]

@@ -1,0 +1,35 @@
+"""A parquet file, or a folder of them, as a table for each split. `hub` makes the manifest."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import datasets
+
+from anchorprobe_core.data.manifest import SPLIT_NAMES
+from anchorprobe_core.errors import UserError, listing, require_path
+from anchorprobe_core.storage.hashes import file_stamp, hash_json
+
+
+def open_parquet(path: Path, name: str | None, copies: Path) -> dict[str, datasets.Dataset]:
+    """The tables of `path`, or of its subfolder `name`. The library keeps its Arrow copies under `copies`."""
+    files = _files_by_split(path, name)
+    # The library's own key for its Arrow copy can miss an edit.
+    copy = copies / hash_json([file_stamp(file) for group in files.values() for file in group])
+    return {split: datasets.Dataset.from_parquet(group, cache_dir=str(copy)) for split, group in files.items()}
+
+
+def _files_by_split(path: Path, name: str | None) -> dict[str, list[str]]:
+    """A file's split is its name less its shard number, or else its folder's name."""
+    groups: dict[str, list[Path]] = defaultdict(list)
+    folder = require_path(path / name) if name else path
+    for file in [path] if path.is_file() else sorted(folder.rglob("[!.]*.parquet")):
+        stem = re.sub(r"[-_.]?\d+(-of-\d+.*)?$", "", file.stem)
+        in_split_folder = stem.lower() not in SPLIT_NAMES and file.parent.name.lower() in SPLIT_NAMES
+        groups[file.parent.name if in_split_folder else stem].append(file)
+    if not groups:
+        raise UserError(f'"{path}" holds no parquet files; for folders of images use kind: folders')
+    for split, files in groups.items():
+        if len(folders := sorted({file.parent for file in files})) > 1:
+            raise UserError(f'the split "{split}" is in each of {listing(folders)}; choose a folder with `name`')
+    return {split: [str(file.resolve()) for file in files] for split, files in groups.items()}

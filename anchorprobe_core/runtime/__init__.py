@@ -1,0 +1,1 @@
+"""Ranks, devices, loader workers and the terminal."""

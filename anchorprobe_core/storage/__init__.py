@@ -1,0 +1,1 @@
+"""Atomic writes, versioned containers and content hashes."""

@@ -1,0 +1,59 @@
+"""Writes that a kill or a full disk cannot leave half done, and locks between jobs."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import xxhash
+from filelock import FileLock
+
+from anchorprobe_core.errors import UserError
+
+_PARTIAL = ".partial"
+
+
+def write_file(path: Path, content: bytes | memoryview) -> None:
+    """Replace `path` with `content`, or leave it as it was."""
+    aside = path.with_name(f".{uuid.uuid4().hex}{_PARTIAL}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with aside.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        aside.replace(path)
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}; what was saved before is intact") from error
+    finally:
+        with suppress(OSError):
+            aside.unlink()
+
+
+def write_sealed(path: Path, content: bytes | memoryview) -> Path:
+    """Write to `<stem>-<checksum><suffix>`, so that one rename commits both content and checksum."""
+    sealed = path.with_stem(f"{path.stem}-{xxhash.xxh3_128_hexdigest(content)}")
+    write_file(sealed, content)
+    return sealed
+
+
+def is_intact(path: Path) -> bool:
+    """Whether a file from `write_sealed` still matches the checksum in its name."""
+    checksum = xxhash.xxh3_128()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            checksum.update(block)
+    return path.stem.endswith(checksum.hexdigest())
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Be the only writer in `folder`, waiting for any other job, and sweep up after killed writers."""
+    # Beside the folder, so that the holder may delete the folder.
+    lock = folder.parent / ".locks" / folder.name
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(lock):
+        for leftover in folder.glob(f".*{_PARTIAL}"):
+            leftover.unlink()
+        yield

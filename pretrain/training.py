@@ -1,0 +1,80 @@
+"""One pretraining run: its inputs, its length and its place on disk."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from anchorprobe_core.backbones.checkpoint import MODEL_FILE
+from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.data.sampling import stratified
+from anchorprobe_core.errors import UserError
+from anchorprobe_core.storage.hashes import hash_json
+from pretrain.settings import PretrainSettings
+
+TRAINING_VERSION = 1
+"""Raise this with any change that alters the weights of a seeded run. Every finished run is then trained again."""
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    recipe: PretrainSettings
+    seed: int
+    train: Images
+    validation: Images | None
+    classes: list[str]
+    parent: Path
+    init: Path | None = None
+    """The checkpoint to start from."""
+    init_key: str | None = None
+
+    @cached_property
+    def folder(self) -> Path:
+        """Named by all that decides the weights, so a changed recipe neither resumes nor harms an old run."""
+        decided_by: list[object] = [self.recipe.key(), self.train.fingerprint, self.classes, self.init_key]
+        if TRAINING_VERSION > 1:  # The folders of version 1 were named without it.
+            decided_by.append(TRAINING_VERSION)
+        key = hash_json(decided_by)
+        return self.parent / f"{self.recipe.variant()}-seed{self.seed}-{key[:12]}"
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / MODEL_FILE).exists()
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return len(self.train) // self.recipe.batch_size
+
+    @property
+    def steps(self) -> int:
+        return self.recipe.steps or (self.recipe.epochs or 0) * self.steps_per_epoch
+
+    @cached_property
+    def reference_set(self) -> Images:
+        size = self.recipe.anchoring and self.recipe.anchoring.reference_set_size
+        if not size:
+            return self.train
+        distinct = self.train.distinct()
+        if size > len(distinct):
+            raise UserError(f"reference_set_size is {size}, but there are {len(distinct)} distinct images")
+        return distinct.take(stratified(distinct, size, self.seed, 3))
+
+    def learning_rate(self, step: int) -> float:
+        """Linear warm-up, then a cosine. A function of the step alone, so nothing needs restoring."""
+        recipe, warmup = self.recipe, round(self.recipe.warmup * self.steps)
+        if step < warmup:
+            return recipe.learning_rate * (step + 1) / warmup
+        left = (1 + math.cos(math.pi * (step - warmup) / (self.steps - warmup))) / 2
+        return recipe.min_learning_rate + left * (recipe.learning_rate - recipe.min_learning_rate)
+
+    def check(self, processes: int) -> None:
+        recipe, passes = self.recipe, processes * self.recipe.accumulate
+        if not self.steps_per_epoch:
+            raise UserError(f"pretrain.batch_size is {recipe.batch_size}, but there are only {len(self.train)} images")
+        if len(self.classes) < 2:
+            raise UserError("training needs labelled images of at least two classes")
+        sharing = f"{processes} process(es) x accumulate {recipe.accumulate}"
+        if recipe.batch_size % passes:
+            raise UserError(f"batch_size {recipe.batch_size} does not divide among {sharing}")
+        if (recipe.augmentation.mixup or recipe.augmentation.cutmix) and recipe.batch_size % (2 * passes):
+            raise UserError(f"mixup needs an even share of batch_size {recipe.batch_size} for {sharing}")

@@ -3,14 +3,32 @@
 Only the names in `__all__` are public; every submodule is private.
 """
 
-from importlib.util import find_spec as _find_spec
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
-for _name in ("anchoring", "pretrain", "feature_cache", "probe"):
-    # Python puts a script's folder first on the path, and researchers often keep a `probe.py` there.
-    if (_spec := _find_spec(_name)) and _spec.submodule_search_locations is None:
-        raise ImportError(f"{_spec.origin} hides anchorprobe's package {_name}; rename it, or use `python -P`")
-
-from anchorprobe_core.lazy import lazy_exports  # noqa: E402
+from anchorprobe_core.lazy import lazy_exports
 
 __all__ = ["UserError", "features", "load", "run"]
-__getattr__ = lazy_exports(__name__, UserError="api", features="api", run="api", load="predictor")
+
+if TYPE_CHECKING:
+    from anchorprobe.api import features, run
+    from anchorprobe.predictor import load
+    from anchorprobe_core.errors import UserError
+else:
+    __getattr__, __dir__ = lazy_exports(
+        UserError="anchorprobe_core.errors",
+        features="anchorprobe.api",
+        load="anchorprobe.predictor",
+        run="anchorprobe.api",
+    )
+
+
+def _refuse_hidden_packages() -> None:
+    """Python puts a script's folder first on the path, and researchers often keep a `probe.py` there."""
+    for name in ("anchoring", "pretrain", "feature_cache", "probe"):
+        spec = find_spec(name)
+        if spec and spec.submodule_search_locations is None:
+            raise ImportError(f"{spec.origin} hides anchorprobe's package {name}; rename it, or use `python -P`")
+
+
+_refuse_hidden_packages()

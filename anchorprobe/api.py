@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from anchorprobe.experiment import load_experiment
-from anchorprobe.stages import STAGES, Stages
-from anchorprobe.study import Study
+from anchorprobe.config.experiment import load_experiment
+from anchorprobe.stages.extraction import keep_bank
+from anchorprobe.stages.importing import import_missing
+from anchorprobe.stages.runner import perform
+from anchorprobe.study.study import Study
 from anchorprobe_core.errors import UserError, listing, located, unknown
 from feature_cache.work import missing_work
 
-__all__ = ["Features", "UserError", "features", "run"]
 ConfigPath = str | os.PathLike[str]
 
 
@@ -36,11 +37,12 @@ class Features:
 def run(config_path: ConfigPath, overrides: Iterable[str] = (), *, processes: int | None = None) -> Path:
     """Do every stage that is not yet done, as `anchorprobe run` does, and return the output folder.
 
-    Raises `UserError` for bad input, and after the other arms have finished if one has failed.
+    Raises `UserError` for bad input, and after the other arms have finished if one has failed. A bug is then its
+    `__cause__`.
     """
-    experiment = load_experiment(Path(config_path), overrides)
-    Stages(Study(experiment), processes).perform(STAGES)
-    return experiment.output
+    study = Study(load_experiment(Path(config_path), overrides))
+    perform(study, study.runs(), processes=processes)
+    return study.experiment.output
 
 
 def features(
@@ -68,8 +70,10 @@ def features(
         if others:
             raise UserError(f'dataset "{dataset}" has several domains; choose one of {listing([domain, *others])}')
     images = manifest.part(domain, split)
+    import_missing(study, [one])
     with located(one):
         request = study.request(one, evaluation)
+        keep_bank(study, request)
         if missing_work({request: [images]}):
             from feature_cache.extract import extract
 

@@ -2,19 +2,18 @@
 
 import sys
 from collections.abc import Sequence
-from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 from typer import Argument, Option
 
-from anchorprobe.launcher import TERMINATED, exit_with_launcher, hand_to_launcher
-from anchorprobe_core.errors import Terminated, UserError, unknown
+from anchorprobe.stages.launcher import TERMINATED, exit_with_launcher, hand_to_launcher, leave_ranks
+from anchorprobe_core.errors import Terminated, UserError
 from anchorprobe_core.runtime.terminal import printable, say
 
 if TYPE_CHECKING:
-    from anchorprobe.study import Study
+    from anchorprobe.study.study import Study
 
 app = typer.Typer(
     help="Does this backbone transfer better than that one, and is the difference real?",
@@ -30,19 +29,28 @@ Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help=
 Processes = Annotated[int | None, Option(min=1, help="Processes on this machine; by default, one for each GPU.")]
 OnlyModel = Annotated[str | None, Option(help="Only this model, or this arm of a sweep.")]
 OnlySeed = Annotated[int | None, Option(help="Only this seed.")]
+Debug = Annotated[bool, Option("--debug", help="Stop at the first error, with its traceback.")]
 ConfigOrCache = Annotated[Path, Argument(help="An experiment file, or a cache folder.")]
 
 
 def _study(config: Path, overrides: Sequence[str] | None) -> "Study":
-    from anchorprobe.experiment import load_experiment
+    from anchorprobe.config.experiment import load_experiment
 
     experiment = load_experiment(config, overrides or ())
-    from anchorprobe.study import Study
+    from anchorprobe.study.study import Study
 
     return Study(experiment)
 
 
-def _stage_command(name: str, stages: Sequence[str], summary: str) -> None:
+@app.command()
+def demo(overrides: Overrides = None, processes: Processes = 1, debug: Debug = False) -> None:
+    """Run a whole toy study on built-in digits, with no download."""
+    from anchorprobe.commands.demo import demo
+
+    demo(overrides or (), processes, debug)
+
+
+def _stage_command(name: str, summary: str) -> None:
     @app.command(name, help=summary)
     def command(
         config: Config,
@@ -50,37 +58,20 @@ def _stage_command(name: str, stages: Sequence[str], summary: str) -> None:
         processes: Processes = None,
         model: OnlyModel = None,
         seed: OnlySeed = None,
+        debug: Debug = False,
     ) -> None:
         study = _study(config, overrides)
-        from anchorprobe.stages import Stages
+        from anchorprobe.commands.run import run
 
-        # A report of one job of an array would overwrite the whole study's.
-        chosen = [stage for stage in stages if stage != "report" or (model, seed) == (None, None)]
-        if not chosen:
-            raise UserError("the report covers every model and seed; leave out --model and --seed")
-        Stages(study, processes, model, seed).perform(chosen)
+        run(study, name, model, seed, processes, debug)
 
 
-def _recipes() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(Path(str(files("anchorprobe.recipes"))).glob("*.yaml"))}
-
-
-@app.command()
-def demo(overrides: Overrides = None, processes: Processes = 1) -> None:
-    """Run a whole toy study on built-in digits, with no download."""
-    from anchorprobe.stages import STAGES, Stages
-
-    study = _study(_recipes()["demo"], overrides)
-    digits(study.experiment.output / "data")
-    root = f"datasets.digits.root={str(study.experiment.output / 'data')!r}"
-    Stages(_study(_recipes()["demo"], [root, *(overrides or ())]), processes).perform(STAGES)
-
-
-_stage_command("run", ("pretrain", "extract", "probe", "report"), "Do every stage that is not yet done, then report.")
-_stage_command("pretrain", ("pretrain",), "Train the models, resuming any that were interrupted.")
-_stage_command("extract", ("extract",), "Cache the features that are missing.")
-_stage_command("probe", ("probe",), "Fit and score the heads.")
-_stage_command("report", ("report",), "Write the results, tables, figures and page.")
+_stage_command("run", "Do whatever the report still needs, then write it.")
+_stage_command("import", "Fetch and copy the weights that the models are, or start from.")
+_stage_command("pretrain", "Train the models, resuming any that were interrupted.")
+_stage_command("extract", "Cache the features that are missing.")
+_stage_command("probe", "Fit and score the heads.")
+_stage_command("report", "Write the results, tables, figures and page.")
 
 
 @app.command()
@@ -89,10 +80,11 @@ def check(
     overrides: Overrides = None,
     decode: Annotated[bool, Option("--decode", help="Decode every image in full.")] = False,
     classes: Annotated[bool, Option("--classes", help="Count each class, however many there are.")] = False,
+    debug: Debug = False,
 ) -> None:
     """Validate the config and the data, and list the work still to do."""
     study = _study(config, overrides)
-    from anchorprobe.check import check
+    from anchorprobe.commands.check import check
 
     check(study, decode=decode, by_class=classes)
 
@@ -103,19 +95,12 @@ def init(
     to: Annotated[Path | None, Option(help="File to write; <recipe>.yaml by default.")] = None,
 ) -> None:
     """Write a shipped recipe as an experiment file to edit."""
-    from anchorprobe_core.storage.atomic import write_file
+    from anchorprobe.commands.init import list_recipes, write_recipe
 
-    recipes = _recipes()
     if recipe is None:
-        for name, path in recipes.items():
-            say(f"{name:24} {path.read_text(encoding='utf-8').splitlines()[0].lstrip('# ')}")
-        return
-    if recipe not in recipes:
-        raise UserError(unknown("recipe", recipe, recipes))
-    if (target := to or Path(f"{recipe}.yaml")).exists():
-        raise UserError(f'"{target}" exists; choose another name with --to')
-    write_file(target, recipes[recipe].read_bytes())
-    say(f"wrote {target}")
+        list_recipes()
+    else:
+        write_recipe(recipe, to or Path(f"{recipe}.yaml"))
 
 
 @app.command()
@@ -131,7 +116,7 @@ def export(
 ) -> None:
     """Write backbone, references and a fitted head as one folder, for `anchorprobe.load`."""
     study = _study(config, overrides)
-    from anchorprobe.export import export
+    from anchorprobe.commands.export import export
 
     export(study, study.run(model, seed), evaluation, source, to, fold)
     say(f"wrote {to}")
@@ -144,7 +129,7 @@ def inspect(
     images: Annotated[Path | None, Option(help="Measure on these images, not the saved references.")] = None,
 ) -> None:
     """Say what a checkpoint is, its spread over references, and its entropy on masked input."""
-    from anchorprobe.inspection import describe
+    from anchorprobe.commands.inspect import describe
     from anchorprobe_core.backbones.settings import WeightsSettings
 
     for name, value in describe(WeightsSettings(weights=weights, backbone=backbone), images).items():
@@ -159,16 +144,9 @@ def download(
     url: Annotated[str | None, Option(help="A mirror with the same files.")] = None,
 ) -> None:
     """Fetch, verify and unpack a data set."""
-    from anchorprobe_core.data.domainnet_files import FILES, TERMS, URL
-    from anchorprobe_core.data.download import download
-    from anchorprobe_core.data.manifest import chosen_domains
+    from anchorprobe.commands.data import download_dataset
 
-    if name != "domainnet":
-        raise UserError(unknown("data set to download", name, ["domainnet"]))
-    wanted = [domain.strip() for given in domains for domain in given.split(",")] if domains else None
-    chosen = chosen_domains(FILES, wanted, name)
-    say(TERMS)
-    download(url or URL, {file: sha256 for domain in chosen for file, sha256 in FILES[domain].items()}, root)
+    download_dataset(name, root, domains, url)
 
 
 @data.command()
@@ -182,7 +160,7 @@ def digits(root: Annotated[Path, Argument(help="Folder to write.")]) -> None:
 @cache.command("list")
 def cache_list(where: ConfigOrCache) -> None:
     """List the feature stores."""
-    from anchorprobe.upkeep import list_stores
+    from anchorprobe.commands.cache import list_stores
 
     list_stores(where)
 
@@ -190,7 +168,7 @@ def cache_list(where: ConfigOrCache) -> None:
 @cache.command()
 def verify(where: ConfigOrCache) -> None:
     """Check every shard against its checksum."""
-    from anchorprobe.upkeep import verify
+    from anchorprobe.commands.cache import verify
 
     verify(where)
 
@@ -201,7 +179,7 @@ def prune(
     yes: Annotated[bool, Option("--yes", help="Delete them.")] = False,
 ) -> None:
     """Show the stores that none of the experiments uses; with --yes, delete them."""
-    from anchorprobe.upkeep import prune
+    from anchorprobe.commands.cache import prune
 
     prune(configs, delete=yes)
 
@@ -220,7 +198,7 @@ def cache_export(
 ) -> None:
     """Write one split's features, labels and ids as an npz file."""
     from anchorprobe.api import features
-    from anchorprobe.upkeep import write_npz
+    from anchorprobe.commands.cache import write_npz
 
     names = {"model": model, "dataset": dataset, "split": split}
     write_npz(features(config, **names, domain=domain, seed=seed, evaluation=evaluation, overrides=overrides or ()), to)
@@ -230,15 +208,17 @@ def cache_export(
 def rank(
     stage: str,
     config: Config,
+    model: Annotated[list[str], Option()],
+    seed: Annotated[int, Option()],
     overrides: Overrides = None,
-    model: OnlyModel = None,
-    seed: OnlySeed = None,
     store: list[str] | None = None,
+    everything: bool = False,
+    debug: Debug = False,
 ) -> None:
     """Private: what `--processes` runs in each process."""
-    from anchorprobe.stages import perform_as_rank
+    from anchorprobe.commands.rank import rank
 
-    perform_as_rank(_study(config, overrides), stage, model, seed, store or [])
+    rank(_study(config, overrides), stage, model, seed, store or [], everything)
 
 
 def _exit(kind: str, message: object, status: int) -> NoReturn:
@@ -253,6 +233,12 @@ def main() -> None:
     try:
         app(prog_name="anchorprobe")
     except (UserError, OSError) as error:
+        if "--debug" in sys.argv:
+            raise
         _exit("error", error, 2)
     except Terminated as stop:
         _exit("stopped", stop, TERMINATED)
+    except SystemExit as end:
+        if not end.code:  # After a failure the other ranks may be anywhere, and are not waited for.
+            leave_ranks()
+        raise

@@ -52,7 +52,7 @@ class Predictor:
                 bank.shared = np.array(document["shared_rows"])
         self._passes = settings.references.passes if bank else 1
         self._extractor = Extractor(self._card, net, settings, bank, device)
-        self.classes = self._head.classes
+        self.classes: list[str] = self._head.classes
 
     def predict(self, files: PathLike | Iterable[PathLike]) -> list[Prediction]:
         """One prediction for each image file, in order."""

@@ -16,8 +16,8 @@ import torch
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
-from anchorprobe.experiment import load_experiment
-from anchorprobe.study import Study
+from anchorprobe.config.experiment import load_experiment
+from anchorprobe.study.study import Study
 
 ON_GPU = torch.cuda.is_available()
 

@@ -8,25 +8,17 @@ from typing import Any
 from anchorprobe_core.backbones.checkpoint import ModelCard, References
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.storage.hashes import hash_json
-from feature_cache.settings import FeatureSettings, ReferenceSettings
+from feature_cache.settings import FeatureSettings
 from feature_cache.store import Store
 
 EXTRACTOR_VERSION = 1
 """Raise this with any change that alters the features of an image."""
 
 
-def check_bank_size(settings: ReferenceSettings, size: int) -> None:
-    # An image may be in the bank itself, and is never its own reference.
-    usable = size if settings.is_shared else size - 1
-    if settings.passes > usable:
-        raise UserError(
-            f"references.count is {settings.count}, but a bank of {size} images "
-            f"gives the {settings.protocol} protocol at most {usable}"
-        )
-
-
 @dataclass(frozen=True, eq=False)
 class Request:
+    """The features of one checkpoint under one choice of settings, for whatever images."""
+
     checkpoint: Path
     card: ModelCard
     weights_hash: str
@@ -42,7 +34,13 @@ class Request:
                 f"the bank has another resolution or crop ({self.references.geometry}) than the model "
                 f"({geometry}); name a train split in features.references.bank"
             )
-        check_bank_size(self.settings.references, len(self.references))
+        chosen, size = self.settings.references, len(self.references)
+        usable = size if chosen.is_shared else size - 1  # An image may be in the bank, and is never its own reference.
+        if chosen.passes > usable:
+            raise UserError(
+                f"references.count is {chosen.count}, but a bank of {size} images "
+                f"gives the {chosen.protocol} protocol at most {usable}"
+            )
 
     @property
     def passes(self) -> int:

@@ -6,6 +6,7 @@ so there is no index to fall out of step: what is there and intact is the cache.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,15 @@ import numpy as np
 from anchorprobe_core.errors import UserError, run_first
 from anchorprobe_core.storage.atomic import is_intact, write_sealed
 from anchorprobe_core.storage.formats import open_arrays, pack_arrays, read_document, write_document
-from anchorprobe_core.storage.hashes import HASH
+from anchorprobe_core.storage.hashes import HASH, file_stamp
 
 _HEADER = "manifest.json"
 
 
 @dataclass(frozen=True)
 class Store:
+    """The features of one request."""
+
     folder: Path
 
     def create(self, key: Mapping[str, Any], model: str) -> None:
@@ -33,11 +36,11 @@ class Store:
         return sorted(self.folder.glob("shard-*.safetensors"))
 
     def damaged(self) -> list[Path]:
-        return [shard for shard in self.shards() if not is_intact(shard)]
+        return [shard for shard in self.shards() if not _is_intact(shard)]
 
     def hashes(self) -> np.ndarray:
         """The images in the intact shards."""
-        return np.concatenate([np.empty(0, HASH), *(_hashes(s) for s in self.shards() if is_intact(s))])
+        return np.concatenate([np.empty(0, HASH), *(_hashes(s) for s in self.shards() if _is_intact(s))])
 
     def add(self, hashes: np.ndarray, columns: Mapping[str, np.ndarray], provenance: Mapping[str, Any]) -> None:
         arrays = {"hashes": hashes[:, None].view(np.uint8), **columns}
@@ -48,7 +51,7 @@ class Store:
         order = np.argsort(hashes)
         wanted = hashes[order]
         found, result = np.zeros(len(hashes), bool), dict[str, np.ndarray]()
-        for shard in filter(is_intact, self.shards()):
+        for shard in filter(_is_intact, self.shards()):
             inside = _hashes(shard)
             # A hash may be wanted several times: each row of the shard fills a run of `wanted`.
             starts, stops = np.searchsorted(wanted, inside), np.searchsorted(wanted, inside, "right")
@@ -69,6 +72,16 @@ class Store:
                 + run_first("extract")
             )
         return result
+
+
+def _is_intact(shard: Path) -> bool:
+    """The plan, extraction and every probe ask this of a shard, which is read for it once while it is unchanged."""
+    return _checked(shard, file_stamp(str(shard)))
+
+
+@cache
+def _checked(shard: Path, stamp: str) -> bool:
+    return is_intact(shard)
 
 
 def _hashes(shard: Path) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -39,18 +40,22 @@ def families(wanted: Wanted) -> list[Wanted]:
     return list(groups.values())
 
 
+def is_extracted(family: Wanted) -> bool:
+    """Whether its stores hold all that is wanted, and no damaged shard."""
+    return not any(request.store.damaged() for request in family) and not missing_work(family)
+
+
 def missing_work(family: Wanted) -> list[Work]:
     """What the stores of one family lack, counting the images of damaged shards."""
-    lacking = {}
-    for request, parts in family.items():
-        stored = request.store.hashes()
-        every = Images.join(list(dict.fromkeys(parts)))
-        lacking[request] = every.take(find_rows(stored, every.hashes) < 0)
+    lacking = {request: _not_stored(request, parts) for request, parts in family.items()}
     images = Images.join(list(lacking.values())).distinct()
     if not len(images):
         return []
-    needs = np.stack([find_rows(part.hashes, images.hashes) >= 0 for part in lacking.values()], 1)
-    return [
-        Work([r for r, needed in zip(lacking, row, strict=True) if needed], images.take((needs == row).all(1)))
-        for row in np.unique(needs, axis=0)
-    ]
+    # Flags [images, requests]. Images with the same row of flags make one piece of work.
+    lacks = np.stack([find_rows(part.hashes, images.hashes) >= 0 for part in lacking.values()], 1)
+    return [Work(list(compress(lacking, row)), images.take((lacks == row).all(1))) for row in np.unique(lacks, axis=0)]
+
+
+def _not_stored(request: Request, parts: Sequence[Images]) -> Images:
+    images = Images.join(list(dict.fromkeys(parts)))
+    return images.take(find_rows(request.store.hashes(), images.hashes) < 0)

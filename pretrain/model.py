@@ -11,10 +11,11 @@ from pretrain.streams import Stream, seed_globals
 from pretrain.training import Training
 
 
-def card_of(training: Training) -> ModelCard:
+def card_of(training: Training, init: ModelCard | None = None) -> ModelCard:
+    """What the run's model will be. `init` is the card of starting weights that are not imported yet."""
     recipe = training.recipe
     if training.init:
-        start = read_card(training.init)
+        start = init or read_card(training.init)
         if start.anchored and recipe.anchoring is None:
             raise UserError(f'init "{recipe.init}" is anchored, so the recipe needs `anchoring`')
     else:

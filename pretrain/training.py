@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from anchorprobe_core.backbones.checkpoint import MODEL_FILE
+from anchorprobe_core.backbones.checkpoint import MODEL_FILE, read_card, weights_hash
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.sampling import stratified
 from anchorprobe_core.errors import UserError
@@ -18,28 +18,42 @@ TRAINING_VERSION = 1
 
 @dataclass(frozen=True, eq=False)
 class Training:
+    """A recipe at one seed, with its images."""
+
     recipe: PretrainSettings
     seed: int
     train: Images
     validation: Images | None
     classes: list[str]
     parent: Path
-    init: Path | None = None
-    """The checkpoint to start from."""
-    init_key: str | None = None
+    init: Path | None
+    """The checkpoint to start from, which may not be imported yet."""
+    memory: Path
+    """Where hashes are remembered."""
+
+    @cached_property
+    def identity(self) -> str:
+        """Equal for runs that share a folder. Unlike the folder, it is known before `init` exists."""
+        return hash_json([self.recipe.key(), self.train.fingerprint, self.classes, str(self.init), self.seed])
+
+    @property
+    def awaits_init(self) -> bool:
+        return self.init is not None and not self.init.exists()
 
     @cached_property
     def folder(self) -> Path:
         """Named by all that decides the weights, so a changed recipe neither resumes nor harms an old run."""
-        decided_by: list[object] = [self.recipe.key(), self.train.fingerprint, self.classes, self.init_key]
+        start = None
+        if self.init:
+            start = hash_json([weights_hash(self.init, self.memory), read_card(self.init).preprocessing.model_dump()])
+        decided_by: list[object] = [self.recipe.key(), self.train.fingerprint, self.classes, start]
         if TRAINING_VERSION > 1:  # The folders of version 1 were named without it.
             decided_by.append(TRAINING_VERSION)
-        key = hash_json(decided_by)
-        return self.parent / f"{self.recipe.variant()}-seed{self.seed}-{key[:12]}"
+        return self.parent / f"{self.recipe.variant()}-seed{self.seed}-{hash_json(decided_by)[:12]}"
 
     @property
     def finished(self) -> bool:
-        return (self.folder / MODEL_FILE).exists()
+        return not self.awaits_init and (self.folder / MODEL_FILE).exists()
 
     @property
     def steps_per_epoch(self) -> int:

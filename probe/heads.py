@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,6 +17,10 @@ def unit_rows(X: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class LinearHead:
+    """A softmax layer on the features as they are cached."""
+
+    has_scale: ClassVar[bool] = True
+    """Whether its logits mean more than their order, as likelihood and energy need."""
     classes: list[str]
     coef: np.ndarray
     intercept: np.ndarray
@@ -31,6 +35,9 @@ class LinearHead:
 
 @dataclass(frozen=True)
 class NeighbourHead:
+    """The source's features, which vote."""
+
+    has_scale: ClassVar[bool] = False
     classes: list[str]
     features: np.ndarray
     labels: np.ndarray

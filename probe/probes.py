@@ -19,11 +19,9 @@ def fit_head(
     if len(classes) < 2:
         raise UserError(f"a probe needs at least two classes, but the source has {len(classes)}")
     X = columns["mean"]
-    if settings.kind == "knn":
+    if settings.needs.votes:
         return NeighbourHead(classes, X, labels, settings.neighbours, settings.temperature, {"n_train": len(X)})
-    views = None
-    if settings.kind == "anchored" and "views" in columns:
-        views = columns["views"], columns["masked_views"]
+    views = (columns["views"], columns["masked_views"]) if settings.needs.views else None
     weights = compute_sample_weight(settings.class_weight, labels)
     tuned = fit_linear(X, labels, weights, settings, chosen_device(), views)
     fit = {

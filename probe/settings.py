@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from anchorprobe_core.settings import Seed, Settings
+from probe.kinds import KINDS, Kind, KindName
 
 
 def _auto_or_number(value: Any) -> Any:
@@ -16,7 +17,7 @@ def _auto_or_number(value: Any) -> Any:
 class ProbeSettings(Settings):
     """The head that is fitted on a source's train split."""
 
-    kind: Literal["linear", "anchored", "knn", "none"] = "linear"
+    kind: KindName = "linear"
     """`anchored` fits on each reference's own view (a standard model gets `linear`); `none` is the model's
     pretrained classifier."""
     C: Annotated[Literal["auto"] | PositiveFloat, BeforeValidator(_auto_or_number)] = "auto"
@@ -50,12 +51,23 @@ class ProbeSettings(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if (self.kind, self.solver, self.masked_target) == ("anchored", "sklearn", "uniform"):
+        if self.needs.views and (self.solver, self.masked_target) == ("sklearn", "uniform"):
             raise ValueError("scikit-learn cannot fit a uniform target; use solver: lbfgs")
-        if self.kind == "none" and self.shots:
-            raise ValueError("kind: none fits nothing, so it takes no shots")
+        if not self.needs.fitted and self.shots:
+            raise ValueError(f"kind: {self.kind} fits nothing, so it takes no shots")
         return self
 
     @property
+    def needs(self) -> Kind:
+        return KINDS[self.kind]
+
+    @property
     def repeats(self) -> int:
+        """How many heads are fitted."""
         return self.draws if self.shots else 1
+
+    def without_views(self) -> "ProbeSettings":
+        """What these settings come to for a model that has no references."""
+        if not self.needs.views:
+            return self
+        return ProbeSettings(**self.model_dump(exclude={"kind", "mask_probability", "masked_target"}))

@@ -8,13 +8,17 @@ import time
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
+import timm
 import torch
 from PIL import Image
 from safetensors.torch import load_file
 
-from anchorprobe.experiment import load_experiment
-from anchorprobe.study import Study
-from anchorprobe.validation import merged
+import anchorprobe
+from anchorprobe.config.experiment import load_experiment
+from anchorprobe.config.layers import merged
+from anchorprobe.stages.importing import import_missing
+from anchorprobe.study.study import Study
 from anchorprobe_core.backbones import build
 from anchorprobe_core.backbones.checkpoint import REFERENCES_FILE, ModelCard, References
 from anchorprobe_core.data.load import load_manifest
@@ -79,6 +83,11 @@ def study_of(config, *overrides):
     return Study(load_experiment(Path(config), overrides))
 
 
+def imported_study(config, *overrides):
+    import_missing(study := study_of(config, *overrides), study.runs())
+    return study
+
+
 def write_checkpoint(folder, anchored=True, seed=0, bank=None, architecture=VIT):
     """Random weights. The stem's halves differ, so the features really depend on the reference."""
     torch.manual_seed(seed)
@@ -137,3 +146,33 @@ def wait_for(condition, process):
         assert process.poll() is None, process.communicate()[0]
         assert time.monotonic() < deadline
         time.sleep(0.005)
+
+
+FIXED = {"m": {"weights": "model"}}
+
+
+def evaluate(cli, root, evaluation, **changes):
+    if not Path("model").exists():
+        write_checkpoint("model")
+    evaluations = {"e": {"dataset": "shapes", "probe": {"C": 1.0}, **evaluation}}
+    return cli("run", write_config(root, **{"models": FIXED, "evaluations": evaluations, **changes})).out
+
+
+def cached_features(domain, split, model="m", **more):
+    return anchorprobe.features("study.yaml", model=model, dataset="shapes", domain=domain, split=split, **more)
+
+
+def stored(row, column):
+    return safetensors.numpy.load_file(Path("out", row[column]))
+
+
+def timm_model(family, size=32):
+    torch.manual_seed(0)
+    args = family["backbone_args"] | ({"img_size": size} if family["backbone_args"] else {})
+    return randomised(timm.create_model(family["backbone"], num_classes=3, **args))
+
+
+def run_at_start_of_processes(code, monkeypatch):
+    Path("site").mkdir()
+    Path("site/sitecustomize.py").write_text(code)
+    monkeypatch.setenv("PYTHONPATH", str(Path("site").resolve()))

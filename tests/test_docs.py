@@ -11,14 +11,14 @@ import torch
 import typer.main
 
 from anchorprobe.cli import app
-from anchorprobe.config_file import read_config
-from anchorprobe.experiment import load_experiment
+from anchorprobe.config.experiment import load_experiment
+from anchorprobe.config.yaml_file import read_config
 from anchorprobe_core.backbones import build
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from tests.making import ROOT, results, write_checkpoint, write_config, write_shapes
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-RECIPES = sorted(path.stem for path in ROOT.glob("configs/*.yaml"))
+RECIPES = {path.stem: path for path in sorted(ROOT.glob("configs/**/*.yaml"))}
 AFTER_DEMO = "After `anchorprobe demo` and `anchorprobe init demo`:\n\n"
 
 
@@ -50,7 +50,7 @@ def test_the_readmes_study_runs_on_stand_in_data_and_weights(cli):
     write_shapes(Path("data/mine"), domains=("photo", "sketch"))
     write_checkpoint("facebook/dinov2-small", anchored=False)
     Path("study.yaml").write_text(blocks("yaml")[0])
-    for words in commands("and download the weights:\n\n"):
+    for words in commands("downloads the weights:\n\n"):
         cli(*words, "seeds=[0]", "pretrain.epochs=1", "pretrain.batch_size=8")
     passes = {row["model"]: row["passes"] for row in results("runs/mine")}
     assert passes == {"standard": "1", "masked(count=1)": "1", "masked(count=4)": "4", "frozen": "1"}
@@ -62,7 +62,7 @@ def test_every_command_in_the_manual_parses(words):
     while hasattr(command, "commands"):
         command, words = command.commands[words[0]], words[1:]
     given = command.make_context("anchorprobe", list(words)).params
-    if (recipe := ROOT / "configs" / Path(given.get("config", "")).name).is_file():
+    if recipe := RECIPES.get(Path(given.get("config", "")).stem):
         assert load_experiment(recipe, given["overrides"] or ()).arms
     assert given.get("recipe") in (None, *RECIPES)
 
@@ -76,8 +76,23 @@ def test_every_config_in_the_manual_is_valid(block):
     assert load_experiment(config).arms
 
 
+def test_the_page_of_commands_has_every_command_and_option():
+    def leaves(command, name):
+        if not hasattr(command, "commands"):
+            return {name: command}
+        inner = (leaves(one, f"{name} {word}") for word, one in command.commands.items() if not one.hidden)
+        return {name: one for found in inner for name, one in found.items()}
+
+    page = (ROOT / "docs/commands.md").read_text()
+    shared = "".join(re.findall(r"^\| `--.*", page, re.MULTILINE))
+    for name, command in leaves(typer.main.get_command(app), "anchorprobe").items():
+        (row,) = re.findall(rf"^\| `{name}\b.*", page, re.MULTILINE)
+        options = [word for parameter in command.params for word in parameter.opts if word.startswith("--")]
+        assert [word for word in options if word not in row + shared] == [], name
+
+
 def test_the_config_reference_is_current():
-    assert runpy.run_path(str(ROOT / "docs/write_reference.py"))["page"]() == (ROOT / "docs/config.md").read_text()
+    assert runpy.run_path(str(ROOT / "scripts/write_reference.py"))["page"]() == (ROOT / "docs/config.md").read_text()
 
 
 def test_links_in_the_manual_lead_somewhere():

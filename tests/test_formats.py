@@ -99,6 +99,14 @@ def test_a_pickled_anchored_model_opens():
     assert torch.equal(model(x, reference), model.module(torch.cat([reference, x - reference], -1)))
 
 
+def test_per_image_results_of_version_2_give_the_same_numbers(cli, forward_rows):
+    shutil.copytree(ROOT / "tests/fixtures/predictions-v2", "out/probes", dirs_exist_ok=True)
+    work, expected = stored_work(), [float(row["brier"]) for row in results()]
+    cli("run", "study.yaml")
+    assert (stored_work(), forward_rows) == (work, [])
+    assert [float(row["brier"]) for row in results()] == pytest.approx(expected, abs=1e-6)
+
+
 def test_stored_weights_still_give_the_stored_features_and_scores(cli):
     where = {"model": "masked", "dataset": "data", "split": "test", "evaluation": "anchored"}
     before, scores = anchorprobe.features("study.yaml", **where), [float(row["brier"]) for row in results()]

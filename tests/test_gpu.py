@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from anchorprobe_core.runtime.processes import join
+from feature_cache.bank import Bank
 from feature_cache.extractor import Extractor
 from feature_cache.index import ExactIndex
 from feature_cache.settings import FeatureSettings
@@ -15,10 +16,10 @@ from pretrain.log import read_log
 from pretrain.loop import train
 from pretrain.model import card_of
 from probe import LinearProbe
+from tests.feature_cache.test_extraction import PROTOCOLS, assert_close, configure, features_of, plain_loop, request_of
 from tests.making import SWIN, VIT, largest_gap, manifest_of, results, trained_weights, write_checkpoint, write_config
-from tests.test_feature_cache import PROTOCOLS, Bank, assert_close, configure, features_of, plain_loop, request_of
-from tests.test_pretrain import FULL, batches_of, interrupt_at, training_of
-from tests.test_probe import blobs
+from tests.pretrain.test_training import FULL, batches_of, interrupt_at, training_of
+from tests.probe.test_probe import blobs
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
 

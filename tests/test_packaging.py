@@ -18,7 +18,8 @@ def test_the_wheel_runs_the_demo_beside_the_users_own_files():
     packaged = {path.relative_to("site") for path in Path("site").rglob("*.py")}
     for package in ("anchorprobe", "anchorprobe_core", "anchoring", "pretrain", "feature_cache", "probe"):
         assert {path.relative_to(ROOT) for path in (ROOT / package).rglob("*.py")} <= packaged
-    assert len(list(Path("site/anchorprobe/recipes").glob("*.yaml"))) == len(list(ROOT.glob("configs/*.yaml")))
+        assert Path("site", package, "py.typed").exists()
+    assert len(list(Path("site/anchorprobe/recipes").rglob("*.yaml"))) == len(list(ROOT.glob("configs/**/*.yaml")))
     finish(start("demo", "seeds=[0]", "pretrain.epochs=1", command=["site/bin/anchorprobe"], env=environment))
     assert len(results("runs/demo")) == 4 * 3
     script = start("-c", "import anchorprobe", command=[sys.executable], env=environment)

@@ -1,4 +1,4 @@
-"""docs/study.md against the CSV files beside it, and those against the commands that it lists."""
+"""docs/study.md against the CSV files in study_results, and those against the commands that it lists."""
 
 import re
 import runpy
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from anchorprobe.experiment import load_experiment
+from anchorprobe.config.experiment import load_experiment
 from tests.making import ROOT, results
 
 PAGE = (ROOT / "docs/study.md").read_text(encoding="utf-8")
@@ -22,16 +22,17 @@ def experiments():
 
 
 def test_the_tables_are_rebuilt_from_the_runs_files():
-    script = Path(shutil.copy(ROOT / "docs/write_study.py", "."))
-    Path("study.md").write_text(re.sub(r"(?<=-->\n)(\|.*\n)+", "", PAGE), encoding="utf-8")
-    assert "| passes |" not in Path("study.md").read_text(encoding="utf-8")
+    script = Path(shutil.copytree(ROOT / "scripts", "scripts"), "write_study.py").resolve()
+    Path("docs").mkdir()
+    Path("docs/study.md").write_text(re.sub(r"(?<=-->\n)(\|.*\n)+", "", PAGE), encoding="utf-8")
+    assert "| passes |" not in Path("docs/study.md").read_text(encoding="utf-8")
     writer = runpy.run_path(str(script))
-    writer["collect"](ROOT / "docs/study")
+    writer["collect"](ROOT / "study_results")
     assert writer["page"]() == PAGE
 
 
 def test_each_results_file_holds_what_its_command_asks_for(experiments):
-    assert {folder.name for folder in (ROOT / "docs/study").iterdir()} == experiments.keys()
+    assert {folder.name for folder in (ROOT / "study_results").iterdir()} == experiments.keys()
     for name, experiment in experiments.items():
         expected = {
             (evaluation, arm.name, str(seed))
@@ -39,7 +40,7 @@ def test_each_results_file_holds_what_its_command_asks_for(experiments):
             for evaluation in arm.probes
             for seed in (experiment.settings.seeds if arm.recipe else [0])
         }
-        assert {(r["evaluation"], r["model"], r["seed"]) for r in results(ROOT / "docs/study" / name)} == expected
+        assert {(r["evaluation"], r["model"], r["seed"]) for r in results(ROOT / "study_results" / name)} == expected
 
 
 @pytest.mark.parametrize("data", ["fashion", "pacs"])

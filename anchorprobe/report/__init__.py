@@ -1,1 +1,1 @@
-"""The results document as tables, figures and a page. Private."""
+"""The findings as tables, figures and a page."""

@@ -1,4 +1,4 @@
-"""Tables as CSV, Markdown, LaTeX and terminal text. In each, a user's name stays text."""
+"""Tables as CSV, Markdown and LaTeX. In each, a user's name stays text."""
 
 import csv
 import io
@@ -6,13 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from rich import box
-from rich.measure import Measurement
-from rich.table import Table as RichTable
-from rich.text import Text
-
 from anchorprobe.report.tables import Table
-from anchorprobe_core.runtime.terminal import console, printable
+from anchorprobe_core.runtime.terminal import printable
 
 _LATEX = str.maketrans(
     {
@@ -60,17 +55,3 @@ def as_latex(table: Table) -> str:
     columns = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
     body = [r"\toprule", line(table.header), r"\midrule", *map(line, table.rows), r"\bottomrule"]
     return "\n".join([f"% {printable(table.caption)}", rf"\begin{{tabular}}{{{columns}}}", *body, "\\end{tabular}\n"])
-
-
-def print_table(table: Table, title: str | None = None) -> None:
-    shown = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for index, name in enumerate(table.header):
-        shown.add_column(Text(printable(name)), justify="left" if index < table.text_columns else "right")
-    for row in table.rows:
-        shown.add_row(*(Text(printable(cell)) for cell in row))
-    # At full width even in a narrow terminal, since a squeezed table loses digits.
-    shown.width = Measurement.get(console, console.options.update_width(10_000), shown).maximum
-    console.print(Text(f"\n{printable(title or table.title)}", "bold"))
-    console.print(shown, crop=False)
-    if table.caption:
-        console.print(Text(printable(table.caption), "dim"), soft_wrap=True)

@@ -3,9 +3,9 @@
 import base64
 import json
 from importlib.resources import files
-from statistics import fmean
 
 import jinja2
+import pandas as pd
 
 from anchorprobe.report.tables import Row, distinct, interval, percent, select
 
@@ -27,12 +27,9 @@ def _grids(part: Row) -> list[Row]:
 
 def _hardest_classes(part: Row) -> list[tuple[str, list[float]]]:
     """Each model's accuracy, averaged over the cells, on the classes where the first model does worst."""
-    found: dict[str, dict[str, list[float]]] = {}
-    for row in part["per_class"]:
-        for name, accuracy in row["accuracy"].items():
-            found.setdefault(name, {}).setdefault(row["model"], []).append(accuracy)
-    means = {name: [fmean(values) for values in models.values()] for name, models in found.items()}
-    return sorted(means.items(), key=lambda item: item[1][0])[:_HARDEST]
+    cells = pd.DataFrame([row["accuracy"] for row in part["per_class"]])
+    means = cells.groupby(pd.Series([row["model"] for row in part["per_class"]]), sort=False).mean()
+    return sorted(means.to_dict("list").items(), key=lambda item: item[1][0])[:_HARDEST]
 
 
 def render_page(results: Row, sections: list[Row], training: bytes | None) -> str:

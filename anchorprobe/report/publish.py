@@ -1,14 +1,16 @@
-"""Writing the results in every form, and showing the main tables."""
+"""Writing the findings in every form."""
 
-import json
 import re
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from anchorprobe.report.formats import as_csv, as_latex, as_markdown, print_table
-from anchorprobe.report.tables import Row, distinct, of_evaluation, tables_of
-from anchorprobe_core.runtime.terminal import say
+from anchorprobe.findings.frames import with_any_names
+from anchorprobe.report import figures
+from anchorprobe.report.formats import as_csv, as_latex, as_markdown
+from anchorprobe.report.page import render_page
+from anchorprobe.report.tables import Row, by_evaluation, tables_of
+from anchorprobe.study.report_inputs import RESULTS_FILE
 from anchorprobe_core.storage.atomic import write_file
 from anchorprobe_core.storage.formats import read_document, write_document
 from anchorprobe_core.storage.hashes import hash_json
@@ -17,32 +19,17 @@ _CSV_FILES = {"results": "cells", "comparisons": "comparisons", "summary": "summ
 
 
 def publish(results: Row, output: Path) -> None:
-    parts = {name: of_evaluation(results, name) for name in distinct(results["cells"], "evaluation")}
-    sections = [{"name": name, "part": part, "tables": tables_of(part)} for name, part in parts.items()]
-    document = output / "results.json"
-    before = read_document(document, "results") if document.exists() else {}
-    old_files = before.pop("files", [])
-    if before != json.loads(json.dumps(results)) or not all((output / name).exists() for name in old_files):
-        files = _files(results, sections)
-        # Until the new document is in place, no older one may vouch for these files.
-        write_document(document, "results", {"files": sorted({*old_files, *files})})
-        for name, content in files.items():
-            write_file(
-                output / name, content.encode(errors="backslashreplace") if isinstance(content, str) else content
-            )
-        for stale in set(old_files) - set(files):
-            if (output / stale).resolve().is_relative_to(output.resolve()):
-                (output / stale).unlink(missing_ok=True)
-        write_document(document, "results", results | {"files": sorted(files)})
-    for section in sections:
-        for table in (section["tables"][name] for name in ("accuracy", "verdict")):
-            print_table(table, f"{section['name']}: {table.title}")
-    say("")
-    for warning in results["warnings"]:
-        say(f"warning: {warning}")
-    if results["note"]:
-        say(results["note"])
-    say(f"wrote {output / 'report.html'} and {output / 'results.csv'}")
+    """Write the report's files, and remove those of the report before it that are not among them."""
+    document, files = output / RESULTS_FILE, _files(results)
+    old_files = read_document(document, "results").get("files", []) if document.exists() else []
+    # Until the new document is in place, no older one may vouch for these files.
+    write_document(document, "results", {"files": sorted({*old_files, *files})})
+    for name, content in files.items():
+        write_file(output / name, content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+    for stale in set(old_files) - set(files):
+        if (output / stale).resolve().is_relative_to(output.resolve()):
+            (output / stale).unlink(missing_ok=True)
+    write_document(document, "results", results | {"files": sorted(files)})
 
 
 def _slug(name: str) -> str:
@@ -51,10 +38,11 @@ def _slug(name: str) -> str:
     return safe if safe == name else f"{safe}-{hash_json(name)[:6]}".lstrip("-")
 
 
-def _files(results: Row, sections: list[Row]) -> dict[str, str | bytes]:
-    from anchorprobe.report import figures
-    from anchorprobe.report.page import render_page
-
+@with_any_names
+def _files(results: Row) -> dict[str, str | bytes]:
+    sections: list[Row] = [
+        {"name": name, "part": part, "tables": tables_of(part)} for name, part in by_evaluation(results).items()
+    ]
     files: dict[str, str | bytes] = {
         f"{name}.csv": as_csv(results[key]) for name, key in _CSV_FILES.items() if results[key]
     }

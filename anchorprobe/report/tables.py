@@ -2,16 +2,21 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any
 
-Row = dict[str, Any]
+import pandas as pd
+
+from anchorprobe.findings.frames import with_any_names
+from anchorprobe.study.report_inputs import Row
+
 SEEN = "†"
 _MAX_TARGET_COLUMNS = 6
 
 
 @dataclass(frozen=True)
 class Table:
+    """Cells as text, ready for any format."""
+
     name: str
     title: str
     header: list[str]
@@ -41,10 +46,11 @@ def interval(row: Row) -> str:
     return f"{100 * row['difference']:+.1f} ± {100 * row['half_width']:.1f}"
 
 
-def of_evaluation(results: Row, evaluation: str) -> Row:
-    """The lists of `results`, narrowed to one evaluation."""
+def by_evaluation(results: Row) -> dict[str, Row]:
+    """The lists of `results`, narrowed to each evaluation."""
     keys = ("comparisons", "summary", "cells", "anomalies", "reliability", "per_class")
-    return {key: select(results[key], evaluation=evaluation) for key in keys}
+    names = distinct(results["cells"], "evaluation")
+    return {name: {key: select(results[key], evaluation=name) for key in keys} for name in names}
 
 
 def verdict_table(part: Row) -> Table:
@@ -56,7 +62,7 @@ def verdict_table(part: Row) -> Table:
         used += [against] if against else []
         accuracy = [percent(row["accuracy"]), percent(row["accuracy_sd"])]
         outcome = [interval(against), against["verdict"]] if against else ["", "baseline" if compared else ""]
-        rows.append([row["scope"] + SEEN * row["target_seen"], row["model"], *accuracy, *outcome])
+        rows.append([row["scope"] + (SEEN if row["target_seen"] else ""), row["model"], *accuracy, *outcome])
     notes = []
     if used:
         notes.append(
@@ -75,26 +81,24 @@ def _seen_note(rows: list[Row]) -> list[str]:
     return [f"{SEEN} An OOD domain here fed the model's pretraining or its bank."] if seen else []
 
 
+@with_any_names
 def accuracy_table(part: Row) -> Table:
     """Source x target. Where corrupted domains are many, they are averaged by severity."""
     cells = select(part["summary"], scope="cell")
     severities = {row["target"]: row["severity"] for row in part["cells"]}
     grouped = len(severities) > _MAX_TARGET_COLUMNS
     column = {name: f"severity {level}" if level and grouped else name for name, level in severities.items()}
-    columns = list(dict.fromkeys(column.values()))
-    rows = []
-    for model in distinct(cells, "model"):
-        for source in distinct(cells, "source"):
-            own = select(cells, model=model, source=source)
-            groups = [[row for row in own if column[row["target"]] == name] for name in columns]
-            rows.append([model, source, *map(_marked_mean, groups)])
+    frame = pd.DataFrame(cells).assign(column=[column[row["target"]] for row in cells])
+    entries = frame.groupby(["model", "source", "column"], sort=False).agg(
+        accuracy=("accuracy", "mean"), setting=("setting", "first"), seen=("target_seen", "any")
+    )
+    rows: dict[tuple[str, str], list[str]] = {}
+    for (model, source, _), accuracy, setting, seen in entries.itertuples():
+        mark = "*" if setting == "ID" else SEEN if seen else ""
+        rows.setdefault((model, source), [model, source]).append(percent(accuracy) + mark)
+    header = ["model", "source", *dict.fromkeys(column.values())]
     caption = " ".join(["Top-1 accuracy in %, mean over seeds. * In distribution.", *_seen_note(cells)])
-    return Table("accuracy", "Accuracy, source x target", ["model", "source", *columns], rows, 2, caption)
-
-
-def _marked_mean(rows: list[Row]) -> str:
-    mark = "*" if rows[0]["setting"] == "ID" else SEEN * any(row["target_seen"] for row in rows)
-    return percent(fmean(row["accuracy"] for row in rows)) + mark
+    return Table("accuracy", "Accuracy, source x target", header, list(rows.values()), 2, caption)
 
 
 def metrics_table(part: Row) -> Table:
@@ -123,13 +127,10 @@ def differences_table(part: Row) -> Table:
 
 
 def anomalies_table(part: Row) -> Table:
-    groups: dict[tuple[str, ...], list[Row]] = {}
-    for row in part["anomalies"]:
-        groups.setdefault((row["anomalies"], row["model"], row["score"]), []).append(row)
-    rows = [
-        [*key, *(percent(fmean(row[metric] for row in group)) for metric in ("auroc", "fpr_at_95_tpr"))]
-        for key, group in sorted(groups.items(), key=lambda item: item[0][0])
-    ]
+    names, metrics = ["anomalies", "model", "score"], ["auroc", "fpr_at_95_tpr"]
+    means = pd.DataFrame(part["anomalies"], columns=[*names, *metrics]).groupby(names, sort=False).mean()
+    rows = [[*key, *map(percent, values)] for key, *values in means.itertuples()]
+    rows.sort(key=lambda row: row[0])
     caption = "In %, mean over sources and seeds. FPR is the share of anomalies let in with 95% of ID images."
     header = ["anomalies", "model", "score", "AUROC", "FPR at 95% TPR"]
     return Table("anomalies", "Anomaly rejection", header, rows, 3, caption)

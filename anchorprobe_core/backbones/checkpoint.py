@@ -12,10 +12,11 @@ from pydantic import Field
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
 from anchorprobe_core.data.sampling import stratified
+from anchorprobe_core.errors import require_path
 from anchorprobe_core.settings import Settings
 from anchorprobe_core.storage.atomic import write_file
-from anchorprobe_core.storage.formats import pack_arrays, read_arrays, read_header
-from anchorprobe_core.storage.hashes import HASH, hash_array, hash_json
+from anchorprobe_core.storage.formats import pack_arrays, read_arrays, read_metadata
+from anchorprobe_core.storage.hashes import HASH, hash_array, hash_json, remembered_hashes
 
 MODEL_FILE = "model.safetensors"
 REFERENCES_FILE = "references.safetensors"
@@ -41,11 +42,15 @@ def write_model(folder: Path, card: ModelCard, weights: Mapping[str, np.ndarray]
 
 
 def read_card(file: Path) -> ModelCard:
-    return ModelCard(**read_header(file, "checkpoint"))
+    return ModelCard(**read_metadata(file, "checkpoint")["header"])
 
 
-def hash_weights(file: str) -> str:
+def weights_hash(file: Path, memory: Path) -> str:
     """A hash of what the model computes: its tensors and architecture, not where it came from."""
+    return remembered_hashes([str(require_path(file, "file").resolve())], memory / "weights", _hash)[0].decode()
+
+
+def _hash(file: str) -> str:
     arrays, header = read_arrays(Path(file), "checkpoint")
     tensors = {name: hash_array(array) for name, array in arrays.items()}
     return hash_json([tensors, ModelCard(**header).identity("origin", "classes", "preprocessing")])

@@ -150,13 +150,16 @@ class Manifest:
         return [domain for domain in self.domains() if domain not in self.severities]
 
     def part(self, domain: str, split: str) -> Images:
+        self.require(domain, split)
+        return self.parts[domain, split]
+
+    def require(self, domain: str, split: str) -> None:
         if domain not in self.domains():
             raise UserError(unknown("domain", domain, self.domains(), f'dataset "{self.name}"'))
         if (domain, split) not in self.parts:
             splits = [has for name, has in self.parts if name == domain]
             hint = "; set test_fraction to make one" if (split, splits) == ("test", ["train"]) else ""
             raise UserError(unknown("split", split, splits, f'"{domain}" of dataset "{self.name}"') + hint)
-        return self.parts[domain, split]
 
     def classes_of(self, images: Images) -> list[str]:
         """The classes that occur in `images`, in the order of their ids."""

@@ -1,5 +1,6 @@
 """Joining the processes of a launch, and the little that they say to each other."""
 
+import gc
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import torch
+import torch.distributed as dist
 from accelerate import Accelerator, InitProcessGroupKwargs
 from accelerate.utils import broadcast_object_list
 
@@ -40,6 +42,13 @@ def join(**options: object) -> Accelerator:
             "start them with --processes, torchrun or accelerate launch"
         )
     return accelerator
+
+
+def leave() -> None:
+    """Stop gloo's threads. One that is still letting go of a tensor when Python shuts down aborts the process."""
+    if dist.is_initialized() and dist.get_backend() == "gloo":
+        gc.collect()  # A wrapped model that awaits collection would keep the group alive.
+        dist.destroy_process_group()
 
 
 def decided_by_main(decide: Callable[[], T]) -> T:

@@ -20,7 +20,7 @@ VERSIONS = {
     "references": 1,
     "cache": 1,
     "head": 1,
-    "predictions": 1,
+    "predictions": 2,  # Version 1 has the same arrays, and also holds metrics, which are not read.
     "results": 1,
     "export": 1,
 }
@@ -85,9 +85,10 @@ def open_arrays(path: Path, kind: str) -> Iterator[tuple[Any, dict[str, Any]]]:
         yield file, unstamped(kind, json.loads((file.metadata() or {}).get(METADATA_KEY, "null")), path)
 
 
-def read_header(path: Path, kind: str) -> dict[str, Any]:
+def read_metadata(path: Path, kind: str) -> dict[str, Any]:
+    """The file's `header`, and the `checksum` of its values, which are not read."""
     with open_arrays(path, kind) as (_, document):
-        return document["header"]
+        return document
 
 
 def read_arrays(path: Path, kind: str, *, verify: bool = True) -> tuple[dict[str, np.ndarray], dict[str, Any]]:

@@ -3,15 +3,17 @@
 import math
 import re
 
+import torchvision
 from torch import Tensor
 
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.backbones.importers.from_transformers import renamed
+from anchorprobe_core.backbones.importers.state_files import Found
 from anchorprobe_core.backbones.settings import InputSettings
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
-from anchorprobe_core.errors import UserError
+from anchorprobe_core.errors import UserError, first_line
 
-Converted = tuple[ModelCard, dict[str, Tensor]]
+MODELS = torchvision.models.list_models(include=["vit_[bl]_*", "swin_v2_*"])
 _VIT_HEADS = {768: 12, 1024: 16, 1280: 16}
 _VIT_RENAMES = [
     (r"^class_token", "cls_token"),
@@ -37,11 +39,23 @@ _SWIN_RENAMES = [
 ]
 
 
+def download(name: str, given: InputSettings) -> Found:
+    weights = torchvision.models.get_model_weights(name)["IMAGENET1K_V1"]
+    try:
+        state = weights.get_state_dict(check_hash=True, weights_only=True)
+    except (OSError, RuntimeError) as error:
+        raise UserError(f"cannot fetch torchvision's {name}: {first_line(error)}") from error
+    card, state = convert(state, given)
+    sizes = weights.transforms()
+    cropped = card.preprocessing.model_copy(update={"crop_pct": sizes.crop_size[0] / sizes.resize_size[0]})
+    return card.model_copy(update={"preprocessing": cropped}), state
+
+
 def is_torchvision(state: dict[str, Tensor]) -> bool:
     return "encoder.pos_embedding" in state or "features.1.0.attn.logit_scale" in state
 
 
-def convert(state: dict[str, Tensor], given: InputSettings) -> Converted:
+def convert(state: dict[str, Tensor], given: InputSettings) -> Found:
     """The architecture is read from the shapes."""
     try:
         return _vit(state, given) if "encoder.pos_embedding" in state else _swin(state, given)
@@ -53,7 +67,7 @@ def _count(state: dict[str, Tensor], pattern: str) -> int:
     return len({match[1] for key in state if (match := re.match(pattern, key))})
 
 
-def _vit(given: dict[str, Tensor], settings: InputSettings) -> Converted:
+def _vit(given: dict[str, Tensor], settings: InputSettings) -> Found:
     width, _, patch, _ = given["conv_proj.weight"].shape
     state = {renamed(key, _VIT_RENAMES): value for key, value in given.items()}
     heads = settings.backbone_args.get("num_heads", _VIT_HEADS.get(width))
@@ -75,7 +89,7 @@ def _vit(given: dict[str, Tensor], settings: InputSettings) -> Converted:
     return card, state
 
 
-def _swin(given: dict[str, Tensor], settings: InputSettings) -> Converted:
+def _swin(given: dict[str, Tensor], settings: InputSettings) -> Found:
     width, _, patch, _ = given["features.0.0.weight"].shape
     window = round(len(given["features.1.0.attn.relative_position_index"]) ** 0.25)
     state = {}

@@ -9,6 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from anchorprobe_core.backbones.checkpoint import ModelCard
+from anchorprobe_core.backbones.importers.state_files import Found
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
 from anchorprobe_core.errors import UserError, unknown
 
@@ -45,9 +46,7 @@ def require_supported(config: dict[str, Any]) -> None:
         raise UserError("only GELU blocks are imported from the transformers layout; use timm's copy")
 
 
-def convert(
-    config: dict[str, Any], processor: dict[str, Any], given: dict[str, Tensor]
-) -> tuple[ModelCard, dict[str, Tensor]]:
+def convert(config: dict[str, Any], processor: dict[str, Any], given: dict[str, Tensor]) -> Found:
     """From `config.json`, `preprocessor_config.json` and the state dict."""
     kind = config["model_type"]
     require_supported(config)

@@ -2,32 +2,35 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import timm
-import torchvision
 from huggingface_hub import hf_hub_download
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from anchorprobe_core.backbones import build
 from anchorprobe_core.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE, ModelCard, References
-from anchorprobe_core.backbones.importers import from_torchvision, from_transformers
-from anchorprobe_core.backbones.importers.state_files import read_state_file
+from anchorprobe_core.backbones.importers import from_timm, from_torchvision, from_transformers
+from anchorprobe_core.backbones.importers.state_files import Found, read_state_file
 from anchorprobe_core.backbones.settings import WeightsSettings
 from anchorprobe_core.errors import UserError, first_line, located, require_path, unknown
 from anchorprobe_core.runtime.terminal import say
 from anchorprobe_core.storage.formats import METADATA_KEY, ChecksumError
 
-Found = tuple[ModelCard, dict[str, Tensor]]
 _FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar")
 _HUB_SUGGESTIONS = [
     *(f"facebook/dinov2-{size}" for size in ("small", "base", "large")),
     *(f"google/vit-{size}-patch16-224" for size in ("base", "large")),
 ]
+
+
+class NeedsDownload(Exception):
+    """The weights are not on this machine, and `import_model` was told not to fetch them."""
 
 
 def import_checkpoint(settings: WeightsSettings, folder: Path) -> None:
@@ -44,9 +47,9 @@ def references_beside(weights: str) -> References | None:
     return References.read(file) if path.exists() and file.exists() else None
 
 
-def import_model(settings: WeightsSettings) -> tuple[ModelCard, Any]:
+def import_model(settings: WeightsSettings, *, download: bool = True) -> tuple[ModelCard, Any]:
     """The weights, loaded strictly into a timm model at the size asked for, in evaluation mode."""
-    card, state = _find(settings)
+    card, state = _find(settings, download)
     with located(settings.weights):
         if settings.backbone and settings.backbone.partition(".")[0] != card.backbone.partition(".")[0]:
             raise UserError(f'these weights are a {card.backbone}, but backbone is "{settings.backbone}"')
@@ -66,7 +69,7 @@ def import_model(settings: WeightsSettings) -> tuple[ModelCard, Any]:
     return card.model_copy(update=changes), net.eval()
 
 
-def _find(settings: WeightsSettings) -> Found:
+def _find(settings: WeightsSettings, download: bool) -> Found:
     name, path = settings.weights, Path(settings.weights).expanduser()
     if path.is_dir():
         return _from_folder(path, settings)
@@ -76,13 +79,25 @@ def _find(settings: WeightsSettings) -> Found:
         return _from_file(path, settings)
     if len(path.parts) > 2 or path.is_absolute() or name.startswith("."):
         require_path(path)
+    fetch = _download_of(settings)
+    if not download:
+        raise NeedsDownload(name)
+    return fetch()
+
+
+def _download_of(settings: WeightsSettings) -> Callable[[], Found]:
+    """How to fetch weights by their name, which is checked as far as it can be without the network."""
+    name = settings.weights
     if name.startswith("torchvision:"):
-        return _from_torchvision(name.removeprefix("torchvision:"), settings)
+        model = name.removeprefix("torchvision:")
+        if model not in from_torchvision.MODELS:
+            raise UserError(unknown("torchvision model", model, from_torchvision.MODELS))
+        return partial(from_torchvision.download, model, settings)
     if "/" in name:
-        return _from_hub(name.removeprefix("hf-hub:").removeprefix("hf_hub:"), settings)
+        return partial(_from_hub, name.removeprefix("hf-hub:").removeprefix("hf_hub:"), settings)
     if name not in timm.list_pretrained() and name not in timm.list_models(pretrained=True, include_tags=False):
         raise UserError(unknown("pretrained timm model", name, timm.list_pretrained()))
-    return _from_timm(name, build.timm_config(name), {}, settings)
+    return partial(from_timm.download, name, build.timm_config(name), {}, settings)
 
 
 def _from_file(file: Path, settings: WeightsSettings) -> Found:
@@ -98,7 +113,7 @@ def _from_file(file: Path, settings: WeightsSettings) -> Found:
             return from_torchvision.convert(state, settings)
     if settings.backbone is None:
         raise UserError(f"{file} does not say what it is; set backbone to its timm name")
-    return _timm_card(settings.backbone, build.timm_config(settings.backbone), {}, state, settings), state
+    return from_timm.card_of(settings.backbone, build.timm_config(settings.backbone), {}, state, settings), state
 
 
 def _is_ours(file: Path) -> bool:
@@ -126,7 +141,7 @@ def _from_folder(folder: Path, settings: WeightsSettings) -> Found:
     try:
         if "architecture" in config:
             pretrained = config.get("pretrained_cfg", config)
-            return _timm_card(config["architecture"], pretrained, config, state, settings), state
+            return from_timm.card_of(config["architecture"], pretrained, config, state, settings), state
         return from_transformers.convert(config, _read_json(folder / "preprocessor_config.json"), state)
     except KeyError as error:
         raise UserError(f"the configuration in {folder} lacks the key {error}") from error
@@ -145,55 +160,10 @@ def _from_hub(name: str, settings: WeightsSettings) -> Found:
 
     config = _read_json(fetch("config.json"))
     if "architecture" in config:
-        return _from_timm(f"hf-hub:{name}", config.get("pretrained_cfg", config), config, settings)
+        return from_timm.download(f"hf-hub:{name}", config.get("pretrained_cfg", config), config, settings)
     from_transformers.require_supported(config)
     fetch("preprocessor_config.json")
     return _from_folder(fetch(MODEL_FILE).parent, settings)
-
-
-def _from_timm(name: str, pretrained: dict[str, Any], config: dict[str, Any], settings: WeightsSettings) -> Found:
-    """timm loads these itself, since it knows how to update and resize each family's published weights."""
-    card = _timm_card(config.get("architecture", name), pretrained, config, {}, settings)
-    args = build.constructor_args(card) | settings.backbone_args
-    del args["num_classes"]
-    try:
-        net = timm.create_model(name, pretrained=True, **args)
-    except Exception as error:  # Download and loading errors share no base class.
-        raise UserError(f"cannot load {settings.weights}: {first_line(error)}") from error
-    return card.model_copy(update={"num_classes": net.num_classes}), net.state_dict()
-
-
-def _timm_card(
-    backbone: str,
-    pretrained: Mapping[str, Any],
-    config: Mapping[str, Any],
-    state: Mapping[str, Tensor],
-    settings: WeightsSettings,
-) -> ModelCard:
-    head = build.timm_config(backbone).get("classifier") or ""
-    names = config.get("label_names") or pretrained.get("label_names")
-    return ModelCard(
-        backbone=backbone,
-        backbone_args=config.get("model_args", {}),
-        num_classes=len(state.get(f"{head if isinstance(head, str) else head[0]}.weight", ())),
-        classes=names if isinstance(names, list) else None,
-        preprocessing=build.preprocessing_of(pretrained, settings),
-    )
-
-
-def _from_torchvision(name: str, settings: WeightsSettings) -> Found:
-    choices = torchvision.models.list_models(include=["vit_[bl]_*", "swin_v2_*"])
-    if name not in choices:
-        raise UserError(unknown("torchvision model", name, choices))
-    weights = torchvision.models.get_model_weights(name)["IMAGENET1K_V1"]
-    try:
-        state = weights.get_state_dict(check_hash=True, weights_only=True)
-    except (OSError, RuntimeError) as error:
-        raise UserError(f"cannot fetch torchvision's {name}: {first_line(error)}") from error
-    card, state = from_torchvision.convert(state, settings)
-    sizes = weights.transforms()
-    cropped = card.preprocessing.model_copy(update={"crop_pct": sizes.crop_size[0] / sizes.resize_size[0]})
-    return card.model_copy(update={"preprocessing": cropped}), state
 
 
 def _class_names(card: ModelCard) -> list[str] | None:

@@ -8,8 +8,11 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.errors import UserError, first_line
 
+Found = tuple[ModelCard, dict[str, Tensor]]
+"""What every importer gives: a card, and a state dict in timm's names."""
 # The paper's authors evaluate the moving average, so it comes first.
 _NESTS = ("model_ema", "state_dict_ema", "model", "state_dict")
 _WRAPPERS = ("module.", "_orig_mod.", "net.")

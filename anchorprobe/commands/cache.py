@@ -1,0 +1,83 @@
+"""`anchorprobe cache`: listing, verifying, pruning and exporting feature stores."""
+
+import io
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from anchorprobe.api import Features
+from anchorprobe.config.experiment import load_experiment
+from anchorprobe.report.tables import Table
+from anchorprobe.report.terminal import print_table
+from anchorprobe.stages.importing import import_missing
+from anchorprobe.study.plan import plan_imports
+from anchorprobe.study.study import Study
+from anchorprobe_core.errors import UserError, listing, require_path
+from anchorprobe_core.runtime.terminal import say
+from anchorprobe_core.storage.atomic import locked, write_file
+from feature_cache.store import Store, stores_in
+
+
+def _stores(config_or_folder: Path) -> list[Store]:
+    folder = load_experiment(config_or_folder).cache_dir if config_or_folder.is_file() else config_or_folder
+    return stores_in(require_path(folder))
+
+
+def _table(title: str, stores: list[Store]) -> Table:
+    rows = []
+    for store in stores:
+        header, size = store.header(), sum(shard.stat().st_size for shard in store.shards())
+        key = header["key"]
+        references = f"{key['protocol']} x{key['count']}{' +views' * key['views']}" if "bank" in key else "none"
+        facts = [references, key["pooling"], key["precision"], f"{len(store.hashes()):,}", f"{size / 1e6:,.1f}"]
+        rows.append([store.folder.name[:12], header["model"], *facts])
+    return Table("stores", title, ["store", "model", "references", "pooling", "precision", "images", "MB"], rows, 5)
+
+
+def list_stores(config_or_folder: Path) -> None:
+    print_table(_table("Feature stores", _stores(config_or_folder)))
+
+
+def verify(config_or_folder: Path) -> None:
+    stores = _stores(config_or_folder)
+    if damaged := [shard for store in stores for shard in store.damaged()]:
+        raise UserError(f"{len(damaged)} damaged shard(s), which the next extraction replaces: {listing(damaged)}")
+    say(f"all {sum(len(store.shards()) for store in stores):,} shards of {len(stores)} store(s) are intact")
+
+
+def prune(configs: list[Path], *, delete: bool) -> None:
+    """Stores that none of `configs` uses. Other experiments may share the cache, so it only shows them unless told."""
+    studies = [Study(load_experiment(config)) for config in configs]
+    # A store is named by its weights, so those that an experiment has yet to import may stand behind any store.
+    for study in studies if delete else ():
+        import_missing(study, study.runs())
+    waiting = [unit.subject for study in studies for unit in plan_imports(study, study.runs())]
+    used = {
+        study.request(run, evaluation).store.folder.name
+        for study in studies
+        for run in study.runs()
+        if study.has_checkpoint(run)
+        for evaluation in study.evaluations or [None]
+    }
+    folders = dict.fromkeys(study.experiment.cache_dir.resolve() for study in studies)
+    unused = [store for folder in folders for store in stores_in(folder) if store.folder.name not in used]
+    if not unused:
+        return say("every store is in use")
+    print_table(_table("Stores that these configs do not use", unused))
+    if waiting:
+        say(f"some may belong to weights that are not imported yet, which --yes imports first: {listing(waiting)}")
+    for store in unused if delete else ():
+        with locked(store.folder):
+            shutil.rmtree(store.folder)
+    return say(f"deleted {len(unused)} store(s)" if delete else "nothing was deleted; add --yes to delete these")
+
+
+def write_npz(features: Features, file: Path) -> None:
+    arrays = {"values": features.values, "labels": features.labels, "ids": features.ids}
+    arrays |= {"class_ids": np.array(list(features.classes)), "class_names": np.array(list(features.classes.values()))}
+    if features.spread is not None:
+        arrays["spread"] = features.spread
+    np.savez(buffer := io.BytesIO(), allow_pickle=False, **arrays)
+    write_file(file, buffer.getbuffer())
+    say(f"wrote {file}")

@@ -1,0 +1,98 @@
+"""`anchorprobe check`: what the data holds, what is wrong with it, and the plan. It does none of the plan."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from anchorprobe.report.tables import Table
+from anchorprobe.report.terminal import print_table
+from anchorprobe.stages.costs import Cost, cost_of
+from anchorprobe.stages.dry_run import Previews, dry_run
+from anchorprobe.study.plan import Unit, make_plan
+from anchorprobe.study.study import Study
+from anchorprobe.study.warnings import data_warnings
+from anchorprobe_core.data.load import unreadable_rows
+from anchorprobe_core.data.manifest import Manifest
+from anchorprobe_core.errors import UserError, listing
+from anchorprobe_core.runtime.terminal import say
+
+
+def check(study: Study, *, decode: bool, by_class: bool) -> None:
+    manifests = [*study.manifests, *(study.manifest(name) for name in study.experiment.datasets)]
+    manifests = list({manifest.name: manifest for manifest in manifests}.values())
+    for manifest in manifests:
+        print_table(_counts(manifest))
+        if by_class or len(manifest.class_ids) <= 12:
+            print_table(_class_counts(manifest))
+    if decode:
+        _decode_all(manifests)
+    runs = study.runs()
+    plan = make_plan(study, runs)
+    previews = dry_run(study, runs, plan, lambda: 1)
+    say("")
+    for warning in data_warnings(study, previews.cards):
+        say(f"warning: {warning}")
+    if plan:
+        print_table(_work_left(study, plan, previews))
+    else:
+        say("Nothing is left to do.")
+
+
+def _counts(manifest: Manifest) -> Table:
+    rows = []
+    for (domain, split), images in manifest.parts.items():
+        sizes = [len(members) for members in images.rows_by_class().values()]
+        figures = (len(images), len(sizes), min(sizes), max(sizes), len(images) - len(np.unique(images.hashes)))
+        rows.append([domain, split, *(f"{figure:,}" for figure in figures)])
+    header = ["domain", "split", "images", "classes", "smallest", "largest", "duplicates"]
+    return Table("counts", f'dataset "{manifest.name}"', header, rows, 2)
+
+
+def _class_counts(manifest: Manifest) -> Table:
+    clean = manifest.clean_domains() or manifest.domains()[:1]
+    parts = {" ".join(key): images.rows_by_class() for key, images in manifest.parts.items() if key[0] in clean}
+    rows = [
+        [name, str(label), *(f"{len(part.get(name, ())):,}" for part in parts.values())]
+        for name, label in sorted(manifest.class_ids.items(), key=lambda item: item[1])
+    ]
+    return Table("classes", f'classes of "{manifest.name}"', ["class", "id", *parts], rows, 1)
+
+
+def _decode_all(manifests: list[Manifest]) -> None:
+    broken = [
+        images.where(row)
+        for manifest in manifests
+        for (domain, _), images in manifest.parts.items()
+        if "+synthetic_" not in domain
+        for row in np.flatnonzero(unreadable_rows(images, domain))
+    ]
+    if broken:
+        raise UserError(f"{len(broken):,} images do not decode: {listing(broken, 1000)}")
+
+
+def _work_left(study: Study, plan: list[Unit], previews: Previews) -> Table:
+    numbers = {unit: str(number) for number, unit in enumerate(plan, 1)}
+    costs = {unit: cost_of(study, unit, previews) for unit in plan}
+    rows = [
+        [numbers[unit], unit.stage, unit.subject, _worded(costs[unit]), listing(map(numbers.get, unit.after), 4)]
+        for unit in plan
+    ]
+    disk, free = sum(cost.disk for cost in costs.values()), _free_bytes(study.experiment.cache_dir)
+    notes = [f"Disk still needed: about {disk / 1e6:,.0f} MB, of {free / 1e6:,.0f} MB free."]
+    if any(unit.stage in ("import", "pretrain") for unit in plan):
+        notes.append("Stored work of weights that are not here yet cannot be looked up, and is skipped if found.")
+    if untried := [arm.name for arm, card in previews.cards.items() if card is None]:
+        notes.append(
+            f"Not tried or counted, since the weights need a download: {listing(untried)}. "
+            "`anchorprobe import` fetches them."
+        )
+    return Table("work", "Work left", ["unit", "stage", "of", "work", "after"], rows, 5, " ".join(notes))
+
+
+def _worded(cost: Cost) -> str:
+    return ", ".join(f"{name}: {count:,}" for name, count in cost.counts.items())
+
+
+def _free_bytes(folder: Path) -> int:
+    return shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free

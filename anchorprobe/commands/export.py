@@ -1,0 +1,100 @@
+"""`anchorprobe export`: backbone, references and head as one folder, or as a stock timm model."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from anchorprobe.predictor import HEAD_FILE, SETTINGS_FILE
+from anchorprobe.stages.importing import import_missing
+from anchorprobe.study.probes import Probe
+from anchorprobe.study.study import Run, Study
+from anchorprobe_core.backbones import build
+from anchorprobe_core.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE
+from anchorprobe_core.backbones.folding import fold_reference
+from anchorprobe_core.errors import UserError, listing, located, run_first, unknown
+from anchorprobe_core.storage.atomic import write_file
+from anchorprobe_core.storage.formats import write_document
+from feature_cache.bank import Bank
+from probe.heads import LinearHead, load_head
+
+
+def _choose(kind: str, wanted: str | None, options: dict[str, Any]) -> Any:
+    if wanted is None and len(options) != 1:
+        raise UserError(f"choose one with --{kind}: {listing(options)}")
+    if wanted is not None and wanted not in options:
+        raise UserError(unknown(kind, wanted, options))
+    return options[wanted or next(iter(options))]
+
+
+def export(study: Study, run: Run, evaluation: str | None, source: str | None, folder: Path, fold: bool) -> None:
+    chosen = _choose("evaluation", evaluation, study.evaluations)
+    fitted_on = _choose("source", source, {known.name: known for known in chosen.sources})
+    import_missing(study, [run])
+    with located(run):
+        probe = Probe(study, run, chosen, fitted_on, study.request(run, chosen.name))
+        if not probe.head_files[0].exists():
+            raise UserError(f"its head is not fitted yet; {run_first('run')}")
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise UserError(f'"{folder}" is not empty; export to a new folder')
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export") as aside:
+        (_write_folded if fold else _write_whole)(probe, Path(aside, "model"))
+        os.replace(Path(aside, "model"), folder)
+
+
+def _bank(probe: Probe) -> Bank | None:
+    request = probe.request
+    if request.references is None:
+        return None
+    return Bank(request.references, request.settings.references, request.cache_dir / "banks")
+
+
+def _write_whole(probe: Probe, folder: Path) -> None:
+    request, bank = probe.request, _bank(probe)
+    write_file(folder / MODEL_FILE, request.checkpoint.read_bytes())
+    write_file(folder / HEAD_FILE, probe.head_files[0].read_bytes())
+    if bank:
+        bank.references.write(folder / REFERENCES_FILE)
+    document = {
+        "features": request.settings.model_dump(mode="json", include={"references", "pooling", "last_blocks"}),
+        "shared_rows": bank.shared.tolist() if bank and bank.settings.is_shared else None,
+    }
+    write_document(folder / SETTINGS_FILE, "export", document)
+
+
+def _write_folded(probe: Probe, folder: Path) -> None:
+    request, bank, head = probe.request, _bank(probe), load_head(probe.head_files[0])
+    with located("cannot fold"):
+        if bank is None:
+            raise UserError("the model is not anchored, so it has no reference to fold")
+        if request.passes > 1 or not bank.settings.is_shared:
+            raise UserError(
+                f"the head was fitted with {request.passes} {bank.settings.protocol} reference(s), and folding "
+                "needs one that all images share (count: 1, with random, diverse or mean)"
+            )
+        if not isinstance(head, LinearHead) or head.l2 or request.settings.pooling != "model":
+            raise UserError("a stock model needs a linear head on pooling: model, without l2 normalisation")
+        card, net = build.load_model(request.checkpoint)
+        reference = build.Normalise(card.preprocessing)(torch.from_numpy(bank.pixels[bank.shared]))
+        card, net = fold_reference(card, net, reference)
+    head_state = {"head.weight": torch.from_numpy(head.coef), "head.bias": torch.from_numpy(head.intercept)}
+    state = {name: tensor.float().contiguous() for name, tensor in (net.state_dict() | head_state).items()}
+    size = card.preprocessing.image_size
+    config = {
+        "architecture": card.backbone.partition(".")[0],
+        "num_classes": len(head.classes),
+        "label_names": head.classes,
+        "model_args": card.backbone_args | {"img_size": size},
+        "pretrained_cfg": {
+            **card.preprocessing.model_dump(exclude={"image_size"}),
+            **{"input_size": [3, size, size], "fixed_input_size": True, "num_classes": len(head.classes)},
+            **{"first_conv": "patch_embed.proj", "classifier": "head"},
+        },
+    }
+    write_file(folder / MODEL_FILE, safetensors.torch.save(state))
+    write_file(folder / "config.json", json.dumps(config, indent=1).encode())

@@ -1,0 +1,1 @@
+"""From text to checked arms. No data is opened here."""

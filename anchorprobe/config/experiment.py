@@ -1,0 +1,138 @@
+"""The experiment file, checked as a whole."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from anchorprobe.config.arms import Arm, arms_of
+from anchorprobe.config.layers import check_partial, validated
+from anchorprobe.config.settings import ExperimentSettings
+from anchorprobe.config.yaml_file import read_config
+from anchorprobe_core.data.settings import KINDS, CifarCSettings, DatasetSettings
+from anchorprobe_core.errors import UserError, located, unknown
+from anchorprobe_core.settings import Settings
+from feature_cache.settings import FeatureSettings
+from pretrain.settings import PretrainSettings
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    """The parsed config."""
+
+    path: Path
+    text: bytes
+    overrides: tuple[str, ...]
+    settings: ExperimentSettings
+    datasets: dict[str, DatasetSettings]
+    arms: dict[str, Arm]
+
+    @property
+    def output(self) -> Path:
+        return self.settings.output
+
+    @property
+    def cache_dir(self) -> Path:
+        return self.settings.cache_dir or self.output / "cache"
+
+    @property
+    def checkpoint_dir(self) -> Path:
+        return self.settings.checkpoint_dir or self.output / "checkpoints"
+
+    def arm(self, name: str) -> Arm:
+        if name not in self.arms:
+            raise UserError(unknown("model", name, self.arms))
+        return self.arms[name]
+
+    def resolved(self) -> dict[str, Any]:
+        """Every setting, with its defaults filled in."""
+
+        def dump(settings: Any) -> Any:
+            return settings and settings.model_dump(mode="json")
+
+        top = self.settings.model_dump(mode="json", exclude={"pretrain", "features"})
+        top["datasets"] = {name: dump(settings) for name, settings in self.datasets.items()}
+        top["models"] = {
+            name: {
+                "pretrain": dump(arm.recipe),
+                "weights": dump(arm.weights),
+                "features": {evaluation: dump(arm.features[evaluation]) for evaluation in arm.probes},
+                "probe": {evaluation: dump(probe) for evaluation, probe in arm.probes.items()},
+            }
+            for name, arm in self.arms.items()
+        }
+        return top
+
+
+def load_experiment(path: Path, overrides: Iterable[str] = ()) -> Experiment:
+    overrides = tuple(overrides)
+    config = read_config(path, overrides)
+    with located(path):
+        _refuse_misplaced(config)
+        settings = validated(ExperimentSettings, {"": config})
+        check_partial(PretrainSettings, "pretrain", settings.pretrain)
+        datasets = {name: _dataset(name, given) for name, given in settings.datasets.items()}
+        arms: dict[str, Arm] = {}
+        for model in settings.models:
+            for arm in arms_of(model, settings):
+                if arms.setdefault(arm.name, arm) is not arm:
+                    raise UserError(f'models: two arms are both named "{arm.name}"')
+        experiment = Experiment(path, path.read_bytes(), overrides, settings, datasets, arms)
+        _check_links(experiment)
+    return experiment
+
+
+def _refuse_misplaced(config: dict[str, Any]) -> None:
+    """Name the section of a key that was typed without it, unless it looks like a slip in a top-level key."""
+    sections: dict[str, type[Settings]] = {"pretrain": PretrainSettings, "features": FeatureSettings}
+    for key in map(str, config):
+        meant = [f'"{name}.{key}"' for name, kind in sections.items() if key in kind.model_fields]
+        if meant and not get_close_matches(key, ExperimentSettings.model_fields, cutoff=0.9):
+            raise UserError(f'no key "{key}"; did you mean {" or ".join(meant)}?')
+
+
+def _dataset(name: str, given: dict[str, Any]) -> DatasetSettings:
+    if "kind" not in given:
+        every = {key for kind in KINDS.values() for key in kind.model_fields}
+        stray = [unknown("key", key, sorted(every)) for key in given if key not in every]
+        raise UserError(f"datasets.{name}: " + (stray[0] if stray else f"needs a kind: {', '.join(KINDS)}"))
+    if (kind := str(given["kind"])) not in KINDS:
+        raise UserError(f"datasets.{name}.kind: {unknown('kind', kind, KINDS)}")
+    return validated(KINDS[kind], {f"datasets.{name}": given})
+
+
+def dataset_mentions(experiment: Experiment) -> Iterator[tuple[str, str]]:
+    """Each place in the file that uses a data set, with the name it gives."""
+    for key, evaluation in experiment.settings.evaluations.items():
+        yield f"evaluations.{key}.dataset", evaluation.dataset
+        for field in ("target_datasets", "anomalies"):
+            yield from ((f"evaluations.{key}.{field}", name) for name in getattr(evaluation, field))
+    for arm in experiment.arms.values():
+        if arm.recipe:
+            yield "pretrain.dataset", arm.recipe.dataset
+        if arm.classes_from:
+            yield f"models.{arm.model}.classes_from", arm.classes_from
+        for features in arm.features.values():
+            if features.references.bank:
+                yield "features.references.bank.dataset", features.references.bank.dataset
+
+
+def _check_links(experiment: Experiment) -> None:
+    datasets = experiment.datasets
+    for place, name in dataset_mentions(experiment):
+        if name not in datasets:
+            raise UserError(f"{place}: {unknown('dataset', name, datasets)}")
+    plain = [name for name, source in datasets.items() if not isinstance(source, CifarCSettings)]
+    for name, source in datasets.items():
+        if isinstance(source, CifarCSettings) and source.classes_from not in plain:
+            raise UserError(f"datasets.{name}.classes_from: {unknown('dataset', source.classes_from, plain)}")
+    first: dict[str, int] = {}
+    for name, recipe in ((arm.name, arm.recipe) for arm in experiment.arms.values() if arm.recipe):
+        twins = json.dumps([recipe.key(), recipe.dataset, recipe.domains, recipe.init], sort_keys=True)
+        if first.setdefault(twins, recipe.accumulate) != recipe.accumulate:
+            raise UserError(f"models.{name}: arms that differ only in accumulate would share one checkpoint")
+    for key in experiment.settings.evaluations:
+        if len({arm.probes[key].repeats for arm in experiment.arms.values()} - {1}) > 1:
+            raise UserError(f"evaluations.{key}: the models must agree on probe.draws, which pairs them")

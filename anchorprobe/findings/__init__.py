@@ -1,0 +1,1 @@
+"""From per-image results to cells, summaries and verdicts."""

@@ -1,0 +1,82 @@
+"""From each cell's per-image results to its row of `results.csv`."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from anchorprobe.findings.calibration import reliability
+from anchorprobe.findings.frames import frame_of
+from anchorprobe.findings.metrics import METRICS, class_accuracies, summarise
+from anchorprobe.study.evaluations import Target
+from anchorprobe.study.report_inputs import Cell, Row
+from anchorprobe_core.storage.formats import read_arrays
+
+ARM = ["evaluation", "model"]
+CELL = [*ARM, "source", "target"]
+"""The columns that a cell shares with the same cell at other seeds."""
+
+
+def columns() -> list[str]:
+    """Of `results.csv`, in order."""
+    return [
+        *(*ARM, "seed", "source", "target", "setting", "n", *METRICS, "drop", "spread", "severity", "n_unknown_class"),
+        *("passes", "probe", "n_train", "draws", "C", "converged", "C_at_edge", "head", "predictions", "target_seen"),
+    ]
+
+
+def read_cells(cells: list[Cell]) -> pd.DataFrame:
+    """A row for each cell. Besides `columns()`, it has what is pooled over cells later.
+
+    Those are `correct` [draws, N], the `origins` [N] of its images, the reliability `bins`, and `class_accuracies`
+    in the order of `class_names`.
+    """
+    describe = cache(_describe)
+    frame = frame_of([_row(cell, describe(cell.target)) for cell in cells])
+    return frame.assign(drop=_drops(frame))
+
+
+class _Described(NamedTuple):
+    class_names: np.ndarray
+    classes: np.ndarray
+    """Each image's place in `class_names` [N]."""
+    origins: np.ndarray
+    """As integers [N], which sort far faster than hashes."""
+
+
+def _describe(target: Target) -> _Described:
+    names, classes = np.unique(target.images.classes.astype(str), return_inverse=True)
+    return _Described(names, classes, np.array([int(origin[:15], 16) for origin in target.images.origins.tolist()]))
+
+
+def _row(cell: Cell, target: _Described) -> Row:
+    """Few-shot metrics are means over the draws; `C` and `head` are those of the first."""
+    arrays, header = read_arrays(cell.file, "predictions")
+    fits, correct = header["fits"], arrays["correct"]
+    by_draw = {name: values for name, values in arrays.items() if values.ndim == 2}
+    shared = {"label": arrays["label"], "class": target.classes}
+    draws = [shared | {name: values[draw] for name, values in by_draw.items()} for draw in range(len(fits))]
+    return {
+        **cell.facts,
+        **summarise(draws),
+        "spread": float(arrays["spread"].mean()) if "spread" in arrays else None,
+        "n_unknown_class": int((arrays["label"] < 0).sum()),
+        "n_train": fits[0].get("n_train"),
+        "draws": len(fits),
+        "C": fits[0].get("C"),
+        "converged": all(fit.get("converged", True) for fit in fits),
+        "C_at_edge": any(fit.get("at_edge", False) for fit in fits),
+        "correct": correct,
+        "origins": target.origins,
+        "bins": reliability(arrays["confidence"].ravel(), correct.ravel()),
+        "class_names": target.class_names,
+        "class_accuracies": class_accuracies(correct.mean(0), target.classes),
+    }
+
+
+def _drops(cells: pd.DataFrame) -> pd.Series:
+    """The drop of an OOD cell is the same head's ID accuracy less its own."""
+    accuracy, is_id = cells["accuracy"].astype(float), cells["setting"] == "ID"
+    heads = cells.assign(inside=accuracy.where(is_id)).groupby([*ARM, "seed", "source"])
+    return (heads["inside"].transform("mean") - accuracy).where(~is_id)

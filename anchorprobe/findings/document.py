@@ -1,0 +1,46 @@
+"""All findings as one document, `results.json`, from which every table and figure is made."""
+
+from collections.abc import Callable
+
+from anchorprobe.findings.anomalies import anomaly_rows
+from anchorprobe.findings.cells import columns, read_cells
+from anchorprobe.findings.frames import rows_of, with_any_names
+from anchorprobe.findings.summaries import per_class, pooled_reliability, summary
+from anchorprobe.findings.verdicts import compare
+from anchorprobe.study.report_inputs import ReportInputs, Row
+from anchorprobe_core.errors import listing
+from probe.kinds import KINDS
+
+_TROUBLES: dict[str, Callable[[Row], bool]] = {
+    "the solver has not converged (raise probe.max_iter)": lambda cell: not cell["converged"],
+    "the best C lies at the end of the widest grid": lambda cell: cell["C_at_edge"],
+    "the pretrained classifier lacks classes of a target, which count as wrong": (
+        lambda cell: not KINDS[cell["probe"]].fitted and cell["n_unknown_class"] > 0
+    ),
+}
+
+
+@with_any_names
+def gather(inputs: ReportInputs) -> Row:
+    key = inputs.key  # Before the files are read, so that a change meanwhile leaves the report out of date.
+    frame = read_cells(inputs.cells)
+    cells = rows_of(frame[columns()])
+    return {
+        "key": key,
+        **inputs.context,
+        "warnings": inputs.context["warnings"] + _head_warnings(cells),
+        "comparisons": compare(frame, inputs.baseline),
+        "summary": summary(frame),
+        "cells": cells,
+        "anomalies": [row for stored in inputs.rejections for row in anomaly_rows(stored)],
+        "reliability": pooled_reliability(frame),
+        "per_class": per_class(frame),
+    }
+
+
+def _head_warnings(cells: list[Row]) -> list[str]:
+    found = []
+    for text, has in _TROUBLES.items():
+        if heads := dict.fromkeys("{model} on {source} in {evaluation}".format(**cell) for cell in cells if has(cell)):
+            found.append(f"{text}: {listing(heads)}")
+    return found

@@ -1,0 +1,50 @@
+"""Means over seeds and cells."""
+
+import numpy as np
+import pandas as pd
+
+from anchorprobe.findings.cells import ARM, CELL
+from anchorprobe.findings.frames import rows_of
+from anchorprobe.findings.metrics import METRICS
+from anchorprobe.findings.scopes import SCOPE, in_scopes
+from anchorprobe.study.report_inputs import Row
+
+
+def summary(cells: pd.DataFrame) -> list[Row]:
+    """A row for each scope. `accuracy_sd` is over seeds, and None for a single one."""
+    others = [*(name for name in METRICS if name != "accuracy"), "drop", "spread"]
+    cells = cells.astype(dict.fromkeys(["accuracy", *others], float))
+    members = in_scopes(cells.assign(target_seen=cells["target_seen"].astype(bool) & (cells["setting"] == "OOD")))
+    scopes = members.groupby(SCOPE, sort=False, dropna=False)
+    by_seed = members.groupby([scopes.ngroup(), "seed"])["accuracy"].mean().groupby(level=0)
+    table = scopes.agg(
+        setting=("setting", "first"),
+        target_seen=("target_seen", "any"),
+        seeds=("seed", "nunique"),
+        passes=("passes", "first"),
+    )
+    table["accuracy"] = by_seed.mean().to_numpy()
+    table["accuracy_sd"] = by_seed.std(ddof=1).to_numpy()
+    # A metric that one cell lacks has no mean: that of the other cells would pass for the whole scope's.
+    is_whole = scopes[others].count().eq(scopes.size(), axis=0)
+    table[others] = scopes[others].mean().where(is_whole)
+    return rows_of(table.reset_index())
+
+
+def pooled_reliability(cells: pd.DataFrame) -> list[Row]:
+    """Each arm's bins, summed over its seeds and its ID cells, and again over its OOD cells."""
+    keys = [*ARM, "setting"]
+    return [
+        dict(zip(keys, key, strict=True), bins=np.sum(list(bins), 0).tolist())
+        for key, bins in cells.groupby(keys, sort=False)["bins"]
+    ]
+
+
+def per_class(cells: pd.DataFrame) -> list[Row]:
+    """Each cell's accuracy on each class, as a mean over seeds."""
+    rows = []
+    for key, seeds in cells[[*CELL, "class_names", "class_accuracies"]].groupby(CELL, sort=False):
+        names, means = seeds["class_names"].iloc[0], np.mean(list(seeds["class_accuracies"]), 0)
+        accuracy = dict(zip(names.tolist(), means.tolist(), strict=True))
+        rows.append(dict(zip(CELL, key, strict=True), accuracy=accuracy))
+    return rows

@@ -1,0 +1,34 @@
+"""Tables, and the main findings, as terminal text."""
+
+from rich import box
+from rich.measure import Measurement
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from anchorprobe.report.tables import Row, Table, accuracy_table, by_evaluation, verdict_table
+from anchorprobe_core.runtime.terminal import console, printable, say
+
+
+def show(results: Row) -> None:
+    for name, part in by_evaluation(results).items():
+        for table in (accuracy_table(part), verdict_table(part)):
+            print_table(table, f"{name}: {table.title}")
+    say("")
+    for warning in results["warnings"]:
+        say(f"warning: {warning}")
+    if results["note"]:
+        say(results["note"])
+
+
+def print_table(table: Table, title: str | None = None) -> None:
+    shown = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for index, name in enumerate(table.header):
+        shown.add_column(Text(printable(name)), justify="left" if index < table.text_columns else "right")
+    for row in table.rows:
+        shown.add_row(*(Text(printable(cell)) for cell in row))
+    # At full width even in a narrow terminal, since a squeezed table loses digits.
+    shown.width = Measurement.get(console, console.options.update_width(10_000), shown).maximum
+    console.print(Text(f"\n{printable(title or table.title)}", "bold"))
+    console.print(shown, crop=False)
+    if table.caption:
+        console.print(Text(printable(table.caption), "dim"), soft_wrap=True)

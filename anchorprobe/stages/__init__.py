@@ -1,0 +1,1 @@
+"""Doing the plan: the runner, and a file for each stage."""

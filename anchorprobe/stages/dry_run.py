@@ -1,0 +1,109 @@
+"""Trying each model on a dummy input, so that a fault of the config comes before any training. Nothing is stored."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from anchorprobe.config.arms import Arm
+from anchorprobe.study.evaluations import Evaluation, require_shared_classes
+from anchorprobe.study.plan import Unit
+from anchorprobe.study.probes import classifier_classes
+from anchorprobe.study.study import Run, Study, Weights
+from anchorprobe_core.backbones.checkpoint import ModelCard, References, read_card
+from anchorprobe_core.errors import UserError, first_line, located
+from anchorprobe_core.storage.hashes import HASH
+from feature_cache.settings import FeatureSettings
+
+
+@dataclass
+class Previews:
+    """What each arm's model is, or will be."""
+
+    cards: dict[Arm, ModelCard | None] = field(default_factory=dict)
+    """None where the weights need a download, or a training that is not in the plan."""
+    stand_ins: dict[Arm, Weights] = field(default_factory=dict)
+    """For asking what a checkpoint that does not exist yet will need. Their hash names no store."""
+
+
+def dry_run(study: Study, runs: list[Run], plan: list[Unit], processes: Callable[[], int]) -> Previews:
+    """Try the models that `plan` will train or take in, and check every classifier that is to be scored."""
+    previews = Previews()
+    trained = {run.arm: run for unit in plan if unit.stage == "pretrain" for run in unit.runs}
+    taken_in = {run.arm: run for unit in plan if unit.stage in ("import", "extract") for run in unit.runs}
+    tried = {arm: run for arm, run in taken_in.items() if arm.weights} | trained
+    for arm, run in ({run.arm: run for run in runs} | tried).items():
+        with located(study.experiment.path), located(f"models.{arm.name}"):
+            card = read_card(study.checkpoint(run)) if study.has_checkpoint(run) else None
+            weights = None
+            if arm in tried:
+                weights = _to_be_trained(study, run, processes()) if arm.recipe else _imported(study, arm)
+            if weights:
+                requests = [study.request(run, name, weights) for name in study.evaluations]
+                _run_on_dummy_input(weights.card, [request.settings for request in requests])
+                card, previews.stand_ins[arm] = weights.card, weights
+            previews.cards[arm] = card
+            for name, evaluation in study.evaluations.items():
+                if card and not arm.probes[name].needs.fitted:
+                    _check_classifier(study, arm, card, evaluation)
+    return previews
+
+
+def _imported(study: Study, arm: Arm) -> Weights | None:
+    """Our copy of `arm.imports`, or else the user's own files, read in memory. None if they need a download."""
+    from anchorprobe_core.backbones.importers.load import NeedsDownload, import_model, references_beside
+
+    assert arm.imports is not None
+    file = study.imported(arm)
+    if file.exists():
+        return study.weights_in(file)
+    try:
+        card, _ = import_model(arm.imports, download=False)
+    except NeedsDownload:
+        return None
+    return Weights(file, card, "", references_beside(arm.imports.weights) if card.anchored else None)
+
+
+def _to_be_trained(study: Study, run: Run, processes: int) -> Weights | None:
+    from pretrain.loop import check_trackers
+    from pretrain.model import card_of
+
+    training = study.training(run)
+    training.check(processes)
+    check_trackers(training)
+    init = _imported(study, run.arm) if training.init else None
+    if training.init and init is None:
+        return None
+    card, references = card_of(training, init.card if init else None), None
+    if anchoring := training.recipe.anchoring:
+        size = min(anchoring.bank_size, len(training.reference_set.distinct()))
+        references = References(np.empty(0), np.zeros(size, HASH), card.preprocessing.geometry())
+    return Weights(Path(), card, "", references)
+
+
+def _run_on_dummy_input(card: ModelCard, features: list[FeatureSettings]) -> None:
+    import torch
+
+    from anchorprobe_core.backbones.build import create
+    from feature_cache.pooling import Pooled
+
+    net, size = create(card).eval(), card.preprocessing.image_size
+    models = {(settings.pooling, settings.last_blocks): Pooled(net, settings) for settings in features}
+    try:
+        with torch.no_grad():
+            for model in models.values() or [net]:
+                model(torch.zeros(1, 6 if card.anchored else 3, size, size))
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise UserError(f"{card.backbone} does not run at image_size {size}: {first_line(error)}") from error
+
+
+def _check_classifier(study: Study, arm: Arm, card: ModelCard, evaluation: Evaluation) -> None:
+    classes = classifier_classes(study, arm, card)
+    for target in evaluation.targets:
+        require_shared_classes(classes, "the model's classifier", target)
+    if arm.recipe is None or arm.recipe.domains is None:
+        return
+    for source in evaluation.sources:
+        if source.manifest.name == arm.recipe.dataset and set(source.domains) - set(arm.recipe.domains):
+            raise UserError(f'its classifier is not trained on the source "{source.name}", so that is not ID')

@@ -1,0 +1,27 @@
+"""The import stage: weights from elsewhere become a checkpoint of our own."""
+
+from collections.abc import Iterable
+
+from anchorprobe.study.plan import Unit, plan_imports
+from anchorprobe.study.study import Run, Study
+from anchorprobe_core.errors import located
+from anchorprobe_core.runtime.terminal import say
+from anchorprobe_core.storage.atomic import locked
+
+
+def import_weights(study: Study, unit: Unit) -> None:
+    """A failure here stops the command, since it comes before any work and is the config's to mend."""
+    from anchorprobe_core.backbones.importers.load import import_checkpoint
+
+    arm = unit.runs[0].arm
+    assert arm.imports is not None
+    file = study.imported(arm)
+    with located(study.experiment.path), located(f"models.{arm.name}"), locked(file.parent):
+        if not file.exists():
+            import_checkpoint(arm.imports, file.parent)
+    say(f"imported {unit.subject}")
+
+
+def import_missing(study: Study, runs: Iterable[Run]) -> None:
+    for unit in plan_imports(study, runs):
+        import_weights(study, unit)

@@ -1,0 +1,97 @@
+"""The probe stage: a head for each source, and what it makes of each image of each target."""
+
+from pathlib import Path
+
+import numpy as np
+
+from anchorprobe.stages.failures import Failures
+from anchorprobe.study.evaluations import Target
+from anchorprobe.study.plan import Unit
+from anchorprobe.study.probes import Probe, awaited_files, probes_of
+from anchorprobe.study.study import Study
+from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.data.sampling import per_class
+from anchorprobe_core.errors import located
+from anchorprobe_core.runtime.terminal import progress
+from anchorprobe_core.storage.atomic import write_file
+from anchorprobe_core.storage.formats import pack_arrays
+from probe.heads import Head, LinearHead, load_head, save_head
+from probe.scoring import ANOMALY_SCORES, PerImage, score
+
+
+def probe(study: Study, unit: Unit, failures: Failures) -> bool:
+    """False if every head and result turns out to be there."""
+    worked = False
+    for run in unit.runs:
+        with failures.attempt(run):
+            pending = [one for one in probes_of(study, run) if awaited_files([one])]
+            with progress(f"probe {run}", len(pending)) as advance:
+                for one in pending:
+                    with located(f"evaluations.{one.evaluation.name}"):
+                        _complete(one)
+                    advance(1)
+                    worked = True
+    return worked
+
+
+def _complete(probe: Probe) -> None:
+    """Fit and score whatever is not on disk yet."""
+    heads = [_head(probe, draw, file) for draw, file in enumerate(probe.head_files)]
+    for target in probe.evaluation.targets:
+        if not (file := probe.predictions_file(target)).exists():
+            write_file(file, _predictions(probe, heads, target))
+    for anomalies in probe.evaluation.anomalies.values():
+        if not (file := probe.anomalies_file(anomalies)).exists():
+            write_file(file, _anomaly_scores(probe, heads, anomalies))
+
+
+def _head(probe: Probe, draw: int, file: Path) -> Head:
+    if file.exists():
+        return load_head(file)
+    head = _fitted(probe, draw) if probe.settings.needs.fitted else _own_classifier(probe)
+    save_head(file, head)
+    return head
+
+
+def _fitted(probe: Probe, draw: int) -> Head:
+    from probe.probes import fit_head
+
+    images, settings = probe.source.train, probe.settings
+    if settings.shots:
+        images = images.take(per_class(images, settings.shots, settings.seed, draw, 4))
+    columns = ("mean", "views", "masked_views") if settings.needs.views else ("mean",)
+    features = probe.request.store.read(images.hashes, *columns)
+    return fit_head(features, images.labels(probe.classes), probe.classes, settings)
+
+
+def _own_classifier(probe: Probe) -> Head:
+    from anchorprobe_core.backbones.classifier import read_classifier
+
+    return LinearHead(probe.classes, *read_classifier(probe.request.checkpoint))
+
+
+def _scored(probe: Probe, heads: list[Head], images: Images, restricted: bool = False) -> PerImage:
+    """Columns [draws, N]."""
+    features = probe.request.store.read(images.hashes, "mean", "spread", "views")
+    labels = images.labels(probe.classes)
+    draws = [score(head, features, labels, restricted) for head in heads]
+    return {name: np.stack([draw[name] for draw in draws]) for name in draws[0]}
+
+
+def _predictions(probe: Probe, heads: list[Head], target: Target) -> bytes:
+    images = target.images
+    ids = "\0".join(images.ids).encode(errors="surrogateescape")
+    arrays = _scored(probe, heads, images, target.restricted)
+    arrays |= {"label": images.labels(probe.classes), "ids": np.frombuffer(ids, np.uint8)}
+    return pack_arrays("predictions", arrays, {"classes": probe.classes, "fits": [head.fit for head in heads]})
+
+
+def _anomaly_scores(probe: Probe, heads: list[Head], anomalies: Images) -> bytes:
+    sides = {"normal": _scored(probe, heads, probe.source.test), "anomalous": _scored(probe, heads, anomalies)}
+    arrays = {
+        f"{side}_{name}": sign * columns[column]
+        for side, columns in sides.items()
+        for name, (column, sign) in ANOMALY_SCORES.items()
+        if column in columns
+    }
+    return pack_arrays("predictions", arrays, {})

@@ -1,0 +1,59 @@
+"""Who shares a pretraining or an extraction: this process alone, ranks that it starts, or a launcher's ranks."""
+
+import tempfile
+from collections.abc import Callable
+from typing import TypeVar
+
+from anchorprobe.stages.launcher import launch
+from anchorprobe.study.plan import Unit
+from anchorprobe.study.study import Study
+from anchorprobe_core.errors import UserError
+from anchorprobe_core.runtime.ranks import is_rank, world_size
+
+T = TypeVar("T")
+
+
+class Team:
+    """The processes of one command. `asked` is `--processes`."""
+
+    def __init__(self, study: Study, asked: int | None, debug: bool) -> None:
+        if is_rank() and asked not in (None, world_size()):
+            raise UserError(f"--processes is {asked}, but the launcher has started {world_size()}")
+        self._study, self._asked, self._debug = study, asked, debug
+
+    def size(self) -> int:
+        """Counting GPUs imports torch, so this is asked only when there is work."""
+        if is_rank():
+            return world_size()
+        import torch
+
+        from anchorprobe_core.runtime.processes import uses_gpu
+
+        gpus = torch.cuda.device_count() if uses_gpu() else 0
+        if self._asked and 0 < gpus < self._asked:
+            raise UserError(f"--processes is {self._asked}, but there are only {gpus} GPU(s)")
+        return self._asked or gpus or 1
+
+    def must_launch(self) -> bool:
+        return not is_rank() and self.size() > 1
+
+    def launch(self, unit: Unit, *options: str) -> None:
+        """Have new processes do `unit`, through the command `rank`."""
+        experiment = self._study.experiment
+        arms = [f"--model={run.arm.name}" for run in unit.runs]
+        flags = [flag for flag, given in (("--everything", unit.everything), ("--debug", self._debug)) if given]
+        arguments = ["rank", unit.stage, *arms, f"--seed={unit.runs[0].seed}", *flags, *options]
+        with tempfile.NamedTemporaryFile(suffix=".yaml") as copy:  # The file may have been edited since.
+            copy.write(experiment.text)
+            copy.flush()
+            launch([*arguments, "--", copy.name, *experiment.overrides], self.size())
+
+
+def agreed(decide: Callable[[], T]) -> T:
+    """The main process's answer, so that all ranks take the same branch. A process that is alone needs no torch."""
+    if world_size() == 1:
+        return decide()
+    from anchorprobe_core.runtime.processes import decided_by_main, join
+
+    join()
+    return decided_by_main(decide)

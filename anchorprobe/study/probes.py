@@ -1,0 +1,106 @@
+"""Where a run's heads and their per-image results are kept, and which features each is made from."""
+
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from anchorprobe.config.arms import Arm
+from anchorprobe.study.evaluations import Evaluation, Source, Target
+from anchorprobe.study.study import Run, Study, Weights
+from anchorprobe_core.backbones.checkpoint import ModelCard
+from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.errors import UserError
+from anchorprobe_core.storage.hashes import hash_json
+from feature_cache.request import Request
+from feature_cache.work import Wanted, families
+from probe.settings import ProbeSettings
+
+PROBE_VERSION = 1
+"""Raise this with any change that alters a head or a per-image result. A metric is neither."""
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """One run's head on one source; one for each draw if it is few-shot."""
+
+    study: Study
+    run: Run
+    evaluation: Evaluation
+    source: Source
+    request: Request
+
+    @cached_property
+    def settings(self) -> ProbeSettings:
+        settings = self.run.arm.probes[self.evaluation.name]
+        return settings if self.request.views else settings.without_views()
+
+    @cached_property
+    def classes(self) -> list[str]:
+        if self.settings.needs.fitted:
+            return self.source.classes
+        return classifier_classes(self.study, self.run.arm, self.request.card)
+
+    @cached_property
+    def folder(self) -> Path:
+        fitted_on = self.source.train.fingerprint if self.settings.needs.fitted else None
+        key = hash_json([PROBE_VERSION, self.request.key, self.settings.identity(), fitted_on, self.classes])
+        return self.study.experiment.output / "probes" / key[:16]
+
+    @cached_property
+    def head_files(self) -> list[Path]:
+        return [self.folder / f"head-{draw}.safetensors" for draw in range(self.settings.repeats)]
+
+    def predictions_file(self, target: Target) -> Path:
+        return self.folder / f"target-{target.key[:16]}.safetensors"
+
+    def anomalies_file(self, anomalies: Images) -> Path:
+        key = hash_json([self.source.test.fingerprint, anomalies.fingerprint])
+        return self.folder / f"anomalies-{key[:16]}.safetensors"
+
+    @cached_property
+    def outputs(self) -> dict[Path, list[Images]]:
+        """Each file that it writes, with the images whose features go into it."""
+        fitted_on = [self.source.train] if self.settings.needs.fitted else []
+        outputs = dict.fromkeys(self.head_files, fitted_on)
+        for target in self.evaluation.targets:
+            outputs[self.predictions_file(target)] = [target.images]
+        for anomalies in self.evaluation.anomalies.values():
+            outputs[self.anomalies_file(anomalies)] = [self.source.test, anomalies]
+        return outputs
+
+
+def probes_of(study: Study, run: Run, stand_in: Weights | None = None) -> list[Probe]:
+    return [
+        Probe(study, run, evaluation, source, study.request(run, name, stand_in))
+        for name, evaluation in study.evaluations.items()
+        for source in evaluation.sources
+    ]
+
+
+def awaited_files(probes: Iterable[Probe], *, everything: bool = False) -> set[Path]:
+    """The outputs that are not on disk yet, or else `everything`."""
+    return {file for probe in probes for file in probe.outputs if everything or not file.exists()}
+
+
+def features_behind(probes: Iterable[Probe], files: Container[Path]) -> list[Wanted]:
+    """The features that go into `files`, in families that can share forward passes."""
+    wanted: dict[Request, list[Images]] = {}
+    for probe in probes:
+        for file, images in probe.outputs.items():
+            if images and file in files:
+                wanted.setdefault(probe.request, []).extend(images)
+    return families(wanted)
+
+
+def classifier_classes(study: Study, arm: Arm, card: ModelCard) -> list[str]:
+    """The names of the pretrained classifier's outputs."""
+    if not card.num_classes:
+        raise UserError("probe kind none needs a classifier, and these weights have none")
+    classes = card.classes
+    if arm.classes_from:
+        ids = study.manifest(arm.classes_from).class_ids
+        classes = sorted(ids, key=ids.__getitem__)
+    if classes is None or len(classes) != card.num_classes:
+        raise UserError(f"set classes_from to a data set with the classifier's {card.num_classes} classes")
+    return classes

@@ -1,0 +1,203 @@
+"""An experiment joined to its data, and the places where each run's work is or will be."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+
+from anchorprobe.config.arms import Arm
+from anchorprobe.config.experiment import Experiment, dataset_mentions
+from anchorprobe.study.evaluations import Evaluation, resolve_evaluation
+from anchorprobe_core.backbones.checkpoint import (
+    MODEL_FILE,
+    REFERENCES_FILE,
+    ModelCard,
+    References,
+    read_card,
+    weights_hash,
+)
+from anchorprobe_core.data.load import load_manifest
+from anchorprobe_core.data.manifest import Images, Manifest
+from anchorprobe_core.errors import UserError, located, run_first, unknown
+from anchorprobe_core.storage.hashes import find_rows, hash_json, remembered_hashes
+from feature_cache.request import Request
+from feature_cache.settings import BankSettings, ReferenceSettings
+from pretrain.training import Training
+
+
+@dataclass(frozen=True)
+class Run:
+    """One arm at one pretraining seed. Fixed weights have a single run, under seed 0."""
+
+    arm: Arm
+    seed: int
+
+    def __str__(self) -> str:
+        return f"{self.arm.name}, seed {self.seed}" if self.arm.recipe else self.arm.name
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """A checkpoint, as far as the keys of its features depend on it."""
+
+    file: Path
+    card: ModelCard
+    hash: str
+    references: References | None
+    """Those that were saved with it."""
+
+
+class Study:
+    """Answers where things are and whether they exist. It makes none of them."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment = experiment
+        self.memory = experiment.cache_dir / "hashes"
+        self.manifest = cache(self._manifest)
+        self.training_images = cache(self._training_images)
+        self.training = cache(self._training)
+        self.imported = cache(self._imported)
+        self.request = cache(self._request)
+        self.weights_in = cache(self._weights_in)
+        self._banks: dict[Path, References] = {}
+
+    def runs(self, model: str | None = None, seed: int | None = None) -> list[Run]:
+        """All runs, or those of one arm or sweep and one seed."""
+        experiment, arms = self.experiment, list(self.experiment.arms.values())
+        if model is not None:
+            arms = [arm for arm in arms if arm.model == model] or [experiment.arm(model)]
+        seeds = experiment.settings.seeds
+        if seed is not None and seed not in seeds and any(arm.recipe for arm in arms):
+            raise UserError(unknown("seed", seed, seeds))
+        chosen = seeds if seed is None else [seed]
+        return [Run(arm, one) for arm in arms for one in (chosen if arm.recipe else [0])]
+
+    def run(self, model: str, seed: int) -> Run:
+        return self.runs(self.experiment.arm(model).name, seed)[0]
+
+    # The data
+
+    def open_data(self) -> tuple[list[Manifest], dict[str, Evaluation]]:
+        """Open now what is otherwise opened on first use, so that its faults come before any work."""
+        return self.manifests, self.evaluations
+
+    def _manifest(self, name: str) -> Manifest:
+        datasets = self.experiment.datasets
+        if name not in datasets:
+            raise UserError(unknown("dataset", name, datasets))
+        with located(f"datasets.{name}"):
+            return load_manifest(name, datasets[name], self.memory, self.manifest)
+
+    @cached_property
+    def manifests(self) -> list[Manifest]:
+        """Of the data sets in use."""
+        with located(self.experiment.path):
+            return [self.manifest(name) for name in dict.fromkeys(n for _, n in dataset_mentions(self.experiment))]
+
+    @cached_property
+    def evaluations(self) -> dict[str, Evaluation]:
+        evaluations = {}
+        with located(self.experiment.path):
+            for name, settings in self.experiment.settings.evaluations.items():
+                kinds = {arm.probes[name].needs for arm in self.experiment.arms.values()}
+                evaluations[name] = resolve_evaluation(name, settings, self.manifest, kinds)
+        return evaluations
+
+    def split_of(self, dataset: str, domains: tuple[str, ...], split: str) -> Images:
+        manifest = self.manifest(dataset)
+        names = domains or manifest.domains(split) or manifest.domains()
+        return Images.join([manifest.part(domain, split) for domain in dict.fromkeys(names)])
+
+    def _training_images(self, dataset: str, domains: tuple[str, ...]) -> Images:
+        """A train split for pretraining or a bank, without copies of any test image of the experiment."""
+        images = self.split_of(dataset, domains, "train")
+        scored = [part.hashes for evaluation in self.evaluations.values() for part in evaluation.scored_images()]
+        tests = np.concatenate([*(manifest.test_hashes for manifest in self.manifests), *scored])
+        images = images.take(find_rows(tests, images.hashes) < 0)
+        if not len(images):
+            raise UserError(f'every training image of "{dataset}" is also a test image of this experiment')
+        return images
+
+    # The weights
+
+    def _imported(self, arm: Arm) -> Path:
+        """Our own copy of `arm.imports`. A hub name is pinned by its first use; local files count by content."""
+        assert arm.imports is not None
+        path, identity = Path(arm.imports.weights).expanduser(), arm.imports.identity()
+        if path.exists():
+            names = [str(file.resolve()) for file in _files_of_weights(path)]
+            identity["weights"] = remembered_hashes(names, self.memory / "imports").astype(str).tolist()
+        return self.experiment.checkpoint_dir / f"imported-{hash_json(identity)[:12]}" / MODEL_FILE
+
+    def _training(self, run: Run) -> Training:
+        recipe = run.arm.recipe
+        assert recipe is not None
+        manifest, domains = self.manifest(recipe.dataset), tuple(recipe.domains or ())
+        with located("pretrain.domains"):
+            train = self.training_images(recipe.dataset, domains)
+        watched = [
+            manifest.parts.get((domain, "val"), manifest.parts.get((domain, "test")))
+            for domain in domains or manifest.domains("train")
+        ]
+        present = [part for part in watched if part is not None]
+        validation = Images.join(present) if present else None
+        init = self.imported(run.arm) if recipe.init else None
+        classes, parent = manifest.classes_of(train), self.experiment.checkpoint_dir
+        return Training(recipe, run.seed, train, validation, classes, parent, init, self.memory)
+
+    def has_checkpoint(self, run: Run) -> bool:
+        return self.training(run).finished if run.arm.recipe else self.imported(run.arm).exists()
+
+    def checkpoint(self, run: Run) -> Path:
+        if not self.has_checkpoint(run):
+            done, command = ("pretrained", "pretrain") if run.arm.recipe else ("imported", "import")
+            raise UserError(f"it is not {done} yet; {run_first(command)}")
+        return self.training(run).folder / MODEL_FILE if run.arm.recipe else self.imported(run.arm)
+
+    def weights(self, run: Run) -> Weights:
+        return self.weights_in(self.checkpoint(run))
+
+    def _weights_in(self, file: Path) -> Weights:
+        card, beside = read_card(file), file.with_name(REFERENCES_FILE)
+        references = References.read(beside) if card.anchored and beside.exists() else None
+        return Weights(file, card, weights_hash(file, self.memory), references)
+
+    # The features
+
+    def _request(self, run: Run, evaluation: str | None, stand_in: Weights | None = None) -> Request:
+        """The run's features in `evaluation`; with `stand_in`, as they would be if those were its weights."""
+        weights, settings = stand_in or self.weights(run), run.arm.features[evaluation]
+        references = self._references(weights, settings.references) if weights.card.anchored else None
+        return Request(weights.file, weights.card, weights.hash, references, settings, self.experiment.cache_dir)
+
+    def _references(self, weights: Weights, settings: ReferenceSettings) -> References:
+        if settings.bank is None:
+            if weights.references is None:
+                raise UserError("these anchored weights have no references; set features.references.bank")
+            return weights.references
+        file = self.bank_file(weights.card, settings.bank, settings.seed)
+        if file not in self._banks:
+            images, preprocessing = self._bank_images(settings.bank), weights.card.preprocessing
+            self._banks[file] = (
+                References.read(file)
+                if file.exists()
+                else References.sample(images, preprocessing, settings.bank.size, settings.seed)
+            )
+        return self._banks[file]
+
+    def bank_file(self, card: ModelCard, bank: BankSettings, seed: int) -> Path:
+        """Where extraction keeps a named bank. Until then it is drawn in memory."""
+        key = hash_json([self._bank_images(bank).fingerprint, card.preprocessing.geometry(), bank.size, seed])
+        return self.experiment.output / "banks" / f"{key[:12]}.safetensors"
+
+    def _bank_images(self, bank: BankSettings) -> Images:
+        with located("features.references.bank"):
+            return self.training_images(bank.dataset, tuple(bank.domains or ()))
+
+
+def _files_of_weights(path: Path) -> list[Path]:
+    """All that an importer may read for the user's file or folder, whether it is there or not."""
+    if path.is_dir():
+        return [file for file in sorted(path.iterdir()) if file.suffix in (".safetensors", ".json", ".bin")]
+    return [path, *(path.parent / name for name in (REFERENCES_FILE, "config.json", "preprocessor_config.json"))]

@@ -1,0 +1,63 @@
+"""What a head makes of each image. This is what is stored; every metric is computed from it."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.special import logsumexp
+
+if TYPE_CHECKING:
+    from probe.heads import Head
+
+PerImage = dict[str, np.ndarray]
+ANOMALY_SCORES = {
+    "energy": ("energy", 1),
+    "max_softmax": ("confidence", -1),
+    "spread": ("spread", 1),
+    "logit_spread": ("logit_spread", 1),
+}
+"""For each score, its per-image column, and the sign that makes it high on anomalies."""
+_ROWS = 4096
+
+
+def per_image(logits: np.ndarray, labels: np.ndarray) -> PerImage:
+    """Columns [N] from `logits` [N, C]. The label -1 is a class that the head lacks, and is always wrong."""
+    rows, known = np.arange(len(labels)), labels >= 0
+    total = logsumexp(logits, 1)
+    with np.errstate(invalid="ignore"):
+        probabilities = np.nan_to_num(np.exp(logits - total[:, None]))
+    own = np.where(known, logits[rows, labels], -np.inf)
+    # Ties go to the lower class, in the top five as in the top one.
+    ahead = (logits > own[:, None]) | ((logits == own[:, None]) & (np.arange(logits.shape[1]) < labels[:, None]))
+    rank = np.where(own > -np.inf, ahead.sum(1), np.inf)
+    with np.errstate(invalid="ignore"):
+        nll = np.where(known, total - own, np.nan)
+    return {
+        "prediction": logits.argmax(1),
+        "confidence": probabilities.max(1),
+        "correct": rank == 0,
+        "in_top5": rank < 5,
+        "nll": nll,
+        "brier": np.square(probabilities).sum(1) + 1 - 2 * known * probabilities[rows, labels],
+        "energy": -total,
+    }
+
+
+def score(head: "Head", features: Mapping[str, np.ndarray], labels: np.ndarray, restricted: bool = False) -> PerImage:
+    """Columns [N] from the cached `mean`, and `spread` and `views` where there are any.
+
+    If `restricted`, the head may choose only among the classes in `labels`.
+    """
+    barred = restricted & ~np.isin(np.arange(len(head.classes)), labels)
+    parts = []
+    for rows in (slice(start, start + _ROWS) for start in range(0, len(labels), _ROWS)):
+        part = per_image(np.where(barred, -np.inf, head.logits(features["mean"][rows])), labels[rows])
+        if not head.has_scale:
+            del part["energy"]
+            part["nll"][:] = np.inf
+        elif "views" in features and "spread" in features:
+            part["logit_spread"] = np.sqrt(head.logits(features["views"][rows]).var(1, ddof=1).mean(1))
+        if "spread" in features:
+            part["spread"] = features["spread"][rows]
+        parts.append(part)
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

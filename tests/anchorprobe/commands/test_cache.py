@@ -1,0 +1,29 @@
+import json
+
+import numpy as np
+
+from tests.feature_cache.test_extraction import configure, features_of, request_of
+
+
+def test_prune_shows_first_and_export_writes_what_is_cached(shapes, cli):
+    config = configure(shapes)
+    used, unused = features_of(config), request_of(config, "features.pooling=mean").store
+    features_of(config, "features.pooling=mean")
+    assert unused.folder.name[:12] in cli("cache", "prune", config).out
+    assert unused.shards()
+    cli("cache", "prune", config, "--yes")
+    assert not unused.folder.exists()
+    assert request_of(config).store.shards()
+    cli("cache", "export", config, "--model=m", "--dataset=shapes", "--domain=day", "--split=train", "--to=f.npz")
+    with np.load("f.npz") as saved:
+        assert np.array_equal(saved["values"], used.values)
+        assert saved["ids"].tolist() == used.ids.tolist()
+
+
+def test_prune_spares_the_stores_of_weights_that_an_experiment_has_yet_to_import(shapes, cli):
+    config = configure(shapes)
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"cache_dir": "shared"}))
+    features_of(config, "output=elsewhere")
+    assert "not imported yet, which --yes imports first: model for m" in cli("cache", "prune", config).out
+    assert "every store is in use" in cli("cache", "prune", config, "--yes").out
+    assert request_of(config).store.shards()

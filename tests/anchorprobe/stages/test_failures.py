@@ -1,0 +1,146 @@
+"""A failed run is named, a bug keeps its traceback, and the other runs finish."""
+
+import gc
+import re
+import traceback
+import weakref
+from pathlib import Path
+
+import pytest
+
+import anchorprobe
+from anchorprobe_core.backbones.build import save_model
+from feature_cache import extract
+from pretrain.learner import Learner
+from probe import probes
+from probe.probes import fit_head
+from tests.making import (
+    evaluate,
+    results,
+    run_at_start_of_processes,
+    write_checkpoint,
+    write_config,
+)
+
+BUG_IN_RANK_1 = """
+import os
+if os.environ.get("RANK") == "1":
+    from pretrain.training import Training
+    def broken_rate(*_):
+        raise KeyError("no rate")
+    Training.learning_rate = broken_rate
+"""
+
+
+def test_a_failed_arm_is_named_and_the_others_finish(shapes, cli):
+    models = {"m": {"pretrain": {"optimizer": "sgd"}, "sweep": {"pretrain.learning_rate": [0.01, 1e30, 0.02]}}}
+    error = cli("run", write_config(shapes, models=models), status=2).err
+    assert error.startswith("error: m(learning_rate=1e+30), seed 0: the loss is not finite")
+    assert {row["model"] for row in results()} == {"m(learning_rate=0.01)", "m(learning_rate=0.02)"}
+    assert "These arms failed" in Path("out/report.html").read_text()
+
+
+def test_a_damaged_checkpoint_is_not_evaluated(shapes, cli):
+    cli("pretrain", config := write_config(shapes, models={"m": {"pretrain": {}}}))
+    (file,) = Path("out").rglob("model.safetensors")
+    file.write_bytes(file.read_bytes()[:-500] + bytes(500))
+    assert "does not match its checksum" in cli("run", config, status=2).err
+
+
+def test_an_overflow_fails_only_the_arm_that_stores_float16(shapes, cli):
+    card, net = write_checkpoint("model")
+    net.norm.weight.data *= 1e6
+    save_model(Path("model"), card, net)
+    models = {"m": {"weights": "model", "sweep": {"features.storage": ["float32", "float16"]}}}
+    (line,) = cli("run", write_config(shapes, models=models), status=2).err.splitlines()
+    assert line.startswith("error: m(storage=float16)")
+    assert {row["model"] for row in results()} == {"m(storage=float32)"}
+
+
+@pytest.fixture
+def buggy_study(shapes, monkeypatch):
+    """Two arms, of which the first meets a bug in its probe."""
+    fit = probes.fit_head
+
+    def fit_with_a_bug(features, labels, classes, settings):
+        if settings.C == 1:
+            raise ValueError("shapes differ\nand more")
+        return fit(features, labels, classes, settings)
+
+    monkeypatch.setattr(probes, "fit_head", fit_with_a_bug)
+    write_checkpoint("model")
+    return write_config(shapes, models={"m": {"weights": "model", "sweep": {"probe.C": [1, 2]}}})
+
+
+def trace_named_in(line):
+    return Path(re.search(r"\(traceback in (.*)\)", line)[1]).read_text()
+
+
+def test_a_bug_is_one_line_that_names_the_file_of_its_traceback(cli, buggy_study):
+    (line,) = cli("run", buggy_study, status=2).err.splitlines()
+    assert line.startswith("error: m(C=1): ValueError: shapes differ (traceback in out/")
+    assert "in fit_with_a_bug" in trace_named_in(line)
+    assert {row["model"] for row in results()} == {"m(C=2)"}
+
+
+def test_in_python_the_bug_is_the_cause_of_the_error(buggy_study):
+    with pytest.raises(anchorprobe.UserError, match="shapes differ") as caught:
+        anchorprobe.run(buggy_study)
+    assert traceback.extract_tb(caught.value.__cause__.__traceback__)[-1].name == "fit_with_a_bug"
+
+
+def test_debug_raises_at_once(cli, buggy_study):
+    with pytest.raises(ValueError, match="shapes differ"):
+        cli("run", buggy_study, "--debug")
+    assert not Path("out/probes").exists()
+    with pytest.raises(anchorprobe.UserError, match='no key "seed"'):
+        cli("check", buggy_study, "seed=1", "--debug")
+
+
+def test_a_traceback_that_cannot_be_saved_costs_no_other_arm(cli, buggy_study):
+    Path("out").mkdir()
+    Path("out/tracebacks").touch()
+    assert "shapes differ (--debug shows the traceback" in cli("run", buggy_study, status=2).err
+    assert {row["model"] for row in results()} == {"m(C=2)"}
+
+
+def test_a_mended_failure_leaves_the_report(cli, buggy_study, monkeypatch):
+    cli("run", buggy_study, status=2)
+    assert "These arms failed" in Path("out/report.html").read_text()
+    monkeypatch.setattr(probes, "fit_head", fit_head)
+    cli("run", buggy_study)
+    assert "These arms failed" not in Path("out/report.html").read_text()
+
+
+def test_a_bug_in_shared_passes_is_told_though_each_arm_finishes_alone(shapes, cli, monkeypatch):
+    fill = extract.fill
+    monkeypatch.setattr(extract, "fill", lambda work, *rest: fill(work, *rest) if len(work.requests) == 1 else 1 / 0)
+    models = {"m": {"weights": "model", "sweep": {"features.references.count": [1, 2]}}}
+    shown = evaluate(cli, shapes, {}, models=models)
+    assert "the shared passes failed" in shown
+    assert "ZeroDivisionError" in trace_named_in(shown)
+
+
+def test_a_failed_run_gives_its_memory_back_before_the_next_starts(shapes, cli, monkeypatch):
+    models, alive = [], []
+
+    def run_out_of_memory(learner, *_):
+        gc.collect()
+        alive.append([model() is not None for model in models])
+        models.append(weakref.ref(learner.net))
+        try:
+            raise MemoryError
+        except MemoryError as error:
+            raise RuntimeError("out of memory") from error
+
+    monkeypatch.setattr(Learner, "step", run_out_of_memory)
+    cli("pretrain", write_config(shapes), status=2)
+    assert alive == [[], [False]]
+
+
+def test_a_bug_in_a_rank_keeps_its_traceback(shapes, cli, monkeypatch):
+    run_at_start_of_processes(BUG_IN_RANK_1, monkeypatch)
+    config = write_config(shapes, models={"m": {"pretrain": {}}})
+    (line,) = cli("pretrain", config, "--processes", 2, status=2).err.splitlines()
+    assert "KeyError: 'no rate'" in line
+    assert "in broken_rate" in trace_named_in(line)

@@ -1,0 +1,241 @@
+"""Real processes: launched, signalled and killed."""
+
+import os
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+import anchorprobe
+from pretrain import loop
+from pretrain.log import read_log
+from pretrain.state import saved_step
+from tests.making import (
+    COMMAND,
+    finish,
+    largest_gap,
+    results,
+    run_at_start_of_processes,
+    start,
+    trained_weights,
+    wait_for,
+    write_checkpoint,
+    write_config,
+    write_shapes,
+)
+from tests.pretrain.test_training import FULL, interrupt_at
+
+SGD = {"anchoring": {"mask_probability": 0.3}, "optimizer": "sgd", "learning_rate": 0.05, "steps": 20}
+LISTS_THREADS_AT_EXIT = """
+import atexit, os, pathlib
+names = lambda: "".join(file.read_text() for file in pathlib.Path("/proc/self/task").glob("*/comm"))
+atexit.register(lambda: pathlib.Path("threads-" + os.environ["RANK"]).write_text(names()))
+"""
+DIES_WHILE_SAVING = """
+import os, signal
+from anchorprobe.cli import main
+fsync = os.fsync
+def die_halfway(descriptor):
+    if os.fstat(descriptor).st_size > 50_000:
+        os.ftruncate(descriptor, 25_000)
+        os.kill(os.getpid(), signal.SIGKILL)
+    fsync(descriptor)
+os.fsync = die_halfway
+main()
+"""
+
+
+def saved():
+    return max(map(saved_step, Path("out").glob("checkpoints/*-seed*")), default=0)
+
+
+def logged():
+    return sum(len(read_log(folder)) for folder in Path("out").glob("checkpoints/*-seed*"))
+
+
+def assert_all_end(processes):
+    deadline = time.monotonic() + 30
+
+    def alive(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    while any(map(alive, processes)):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_two_processes_match_one_beside_the_users_own_files(shapes, cli):
+    for name in ("pretrain.py", "probe.py"):
+        Path(name).write_text("raise SystemExit('imported the wrong file')")
+    config = write_config(shapes, models={"m": {"pretrain": SGD | {"augmentation": {"erase": 0.5}}}})
+    cli("run", config, "output=one")
+    cli("run", config, "--processes", 2)
+    assert largest_gap(trained_weights(), trained_weights("one")) < 1e-4
+    assert [float(r["nll"]) for r in results()] == pytest.approx([float(r["nll"]) for r in results("one")], abs=1e-3)
+    two, one = (read_log(next(Path(output).glob("checkpoints/*-seed*")))[-1] for output in ("out", "one"))
+    assert two["val_loss"] == pytest.approx(one["val_loss"], abs=1e-4)
+
+
+def test_two_launcher_nodes_complete_a_run(shapes, cli):
+    config = write_config(shapes, models={"m": {"pretrain": SGD}})
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        where = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}", "--nnodes=2"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", *where, "--nproc-per-node=1", "--no-python"]
+    nodes = [start(f"--node-rank={rank}", *COMMAND, "run", config, command=torchrun) for rank in (0, 1)]
+    assert ["Verdict" in finish(node) for node in nodes] == [True, False]
+    cli("pretrain", config, "output=one")
+    assert largest_gap(trained_weights(), trained_weights("one")) < 1e-4
+
+
+def test_three_kills_leave_the_weights_bit_identical(shapes, cli):
+    recipe = {**FULL, "anchoring": {}, "steps": 150, "checkpoint_every": 7, "validate_every": 9}
+    config = write_config(shapes, models={"m": {"pretrain": recipe}})
+    for step in (7, 49):
+        before, process = saved(), start("pretrain", config)
+        wait_for(lambda step=step: saved() >= step, process)
+        process.kill()
+        assert (f"resumed at step {before}\n" in finish(process, -signal.SIGKILL)) == (step == 49)
+    before, dying = saved(), start("pretrain", config, command=[sys.executable, "-P", "-c", DIES_WHILE_SAVING])
+    assert f"resumed at step {before}\n" in finish(dying, -signal.SIGKILL)
+    assert list(Path("out").rglob("*.partial"))
+    assert f"resumed at step {before}" in cli("pretrain", config).out
+    cli("pretrain", config, "output=clean")
+    assert largest_gap(trained_weights(), trained_weights("clean")) == 0
+    assert not list(Path("out").rglob("*.partial"))
+
+
+def test_ranks_die_with_their_launcher_and_the_run_resumes_on_another_count(shapes, cli):
+    recipe = SGD | {"steps": 120, "checkpoint_every": 5, "learning_rate": 0.01, "validate_every": 0}
+    config = write_config(shapes, models={"m": {"pretrain": recipe}})
+    process = start("pretrain", config, "--processes", 2, "pretrain.workers=1")
+    wait_for(saved, process)
+    ranks = psutil.Process(process.pid).children(recursive=True)
+    process.kill()
+    assert len(ranks) == 4
+    assert_all_end(ranks)
+    finish(process, -signal.SIGKILL)
+    assert "resumed at step" in cli("pretrain", config).out
+    cli("pretrain", config, "output=clean")
+    assert largest_gap(trained_weights(), trained_weights("clean")) < 1e-4
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_sigterm_to_the_whole_job_saves_and_exits(shapes, cli, monkeypatch, processes):
+    recipe = {"steps": 100_000, "checkpoint_every": 100_000, "log_every": 1, "workers": 1}
+    config = write_config(shapes, models={"m": {"pretrain": recipe}})
+    process = start("pretrain", config, "--processes", processes, start_new_session=True)
+    wait_for(logged, process)
+    os.killpg(process.pid, signal.SIGTERM)
+    assert finish(process, 143).count(f"saved at step {saved()};") == 1
+    assert saved() > 0
+    interrupt_at(monkeypatch, saved() + 1)
+    assert f"resumed at step {saved()}\n" in cli("pretrain", config, "pretrain.workers=0", status=130).out
+
+
+def test_sigterm_during_the_last_save_stops_before_the_next_model(shapes, cli, monkeypatch):
+    save = loop.save_model
+    monkeypatch.setattr(loop, "save_model", lambda *parts: (signal.raise_signal(signal.SIGTERM), save(*parts)))
+    config = write_config(shapes, seeds=[0, 1], models={"m": {"pretrain": {"steps": 2}}})
+    assert "saved at step 2" in cli("pretrain", config, status=143).err
+    assert len(list(Path("out").glob("checkpoints/*-seed*/model.safetensors"))) == 1
+
+
+def test_a_failure_in_one_rank_is_one_line(cli):
+    root = write_shapes(Path("data"))
+    (root / "day/train/blob/test_00.png").write_bytes(b"not an image")
+    config = write_config(root, models={"m": {"pretrain": {"steps": 50}}})
+    (line,) = cli("pretrain", config, "--processes", 2, status=2).err.splitlines()
+    assert "blob/test_00.png" in line
+
+
+def test_each_image_is_extracted_once_on_two_processes(cli):
+    """The families hold 1, 8 and 11 images."""
+    from feature_cache.store import stores_in
+
+    write_checkpoint("model")
+    root = write_shapes(Path("data"), domains=["day"])
+    lines = (root / "day_train.txt").read_text().splitlines()
+    for size in (1, 8, 11):
+        (root / f"n{size}_test.txt").write_text("\n".join(lines[:size]))
+    evaluations = {
+        f"n{size}": {"dataset": "shapes", "sources": [f"n{size}"], "targets": [f"n{size}"], "probe": {"kind": "none"}}
+        | {"features": {"references": {"seed": size}, "batch_size": 4}}
+        for size in (1, 8, 11)
+    }
+    config = write_config(root, models={"m": {"weights": "model", "classes_from": "shapes"}}, evaluations=evaluations)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    finish(start("--nproc-per-node=2", "--no-python", *COMMAND, "extract", config, command=torchrun))
+    stored = [store.hashes().tolist() for store in stores_in(Path("out/cache"))]
+    assert sorted(map(len, stored)) == sorted(len(set(hashes)) for hashes in stored) == [1, 8, 11]
+    where = {"model": "m", "dataset": "shapes", "domain": "n11", "split": "test", "evaluation": "n11"}
+    two, one = (anchorprobe.features(config, **where, overrides=[f"output={name}"]) for name in ("out", "one"))
+    np.testing.assert_allclose(two.values, one.values, atol=1e-5)
+
+
+def test_killed_and_simultaneous_extractions_end_as_a_clean_one(shapes, cli):
+    write_checkpoint("model")
+    features = {"shard_size": 2, "batch_size": 1, "references": {"count": 10}}
+    config = write_config(shapes, models={"m": {"weights": "model"}}, features=features)
+
+    def shards():
+        return {file: file.stat().st_mtime_ns for file in Path("out").glob("cache/features/*/shard-*")}
+
+    process = start("extract", config)
+    wait_for(lambda: len(shards()) >= 3, process)
+    process.kill()
+    finish(process, -signal.SIGKILL)
+    assert len(before := shards()) < 54
+    for job in [start("extract", config, f"features.shard_size={size}") for size in (2, 3)]:
+        finish(job)
+    assert before.items() <= shards().items()
+    assert " 108 " in cli("cache", "list", config).out
+    where = {"model": "m", "dataset": "shapes", "domain": "day", "split": "train"}
+    ours, clean = (anchorprobe.features(config, **where, overrides=[f"output={name}"]) for name in ("out", "clean"))
+    assert np.array_equal(ours.values, clean.values)
+
+
+def test_a_killed_loader_worker_ends_the_run_though_another_is_stuck(shapes):
+    """Torch reports the death from a signal handler, and Python drops what is raised in a fork hook or a finaliser.
+
+    So the kill comes once the run is waiting, and no validation forks workers of its own.
+    """
+
+    def stalled():
+        before = logged()
+        time.sleep(1)
+        return logged() == before
+
+    recipe = {"steps": 100_000, "log_every": 1, "workers": 2, "validate_every": 0}
+    process = start("pretrain", write_config(shapes, models={"m": {"pretrain": recipe}}))
+    wait_for(logged, process)
+    stuck, killed = psutil.Process(process.pid).children()
+    stuck.suspend()
+    wait_for(stalled, process)
+    killed.kill()
+    assert "worker" in finish(process, 2)
+    assert_all_end([stuck])
+
+
+def test_three_processes_resume_to_the_bit_and_end_with_no_thread_that_could_abort_them(shapes, cli, monkeypatch):
+    """With more than two, the order in which gradients are summed matters."""
+    recipe = {"anchoring": {}, "steps": 40, "batch_size": 6, "checkpoint_every": 3, "validate_every": 0}
+    config = write_config(shapes, models={"m": {"pretrain": recipe}})
+    process = start("pretrain", config, "--processes", 3)
+    wait_for(saved, process)
+    process.terminate()
+    finish(process, 143)
+    assert 0 < (before := saved()) < 40
+    assert f"resumed at step {before}\n" in finish(start("pretrain", config, "--processes", 3))
+    run_at_start_of_processes(LISTS_THREADS_AT_EXIT, monkeypatch)
+    cli("pretrain", config, "--processes", 3, "output=clean")
+    assert ["gloo" in file.read_text() for file in Path().glob("threads-*")] == [False] * 3
+    assert largest_gap(trained_weights(), trained_weights("clean")) == 0

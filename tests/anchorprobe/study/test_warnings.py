@@ -1,0 +1,42 @@
+"""Leaks, and what else a reader should know."""
+
+import shutil
+from pathlib import Path
+
+from tests.making import (
+    study_of,
+    write_checkpoint,
+    write_config,
+    write_shapes,
+)
+
+
+def test_check_counts_and_finds_leaks(cli):
+    root = write_shapes(Path("data"))
+    shutil.copy(root / "day/train/blob/test_00.png", root / "night/test/blob/test_05.png")
+    shown = cli("check", write_config(root)).out
+    assert ["day", "train", "36", "3", "12", "12", "0"] in [line.split() for line in shown.splitlines()]
+    assert "leak: 1 test images of night are byte-identical to training images of day" in shown
+    assert "leaves out 1 copies of test images" in shown
+    assert "the OOD target day fed the pretraining" in shown
+    assert not Path("out/checkpoints").exists()
+
+
+def test_no_image_of_a_data_set_that_is_scored_whole_enters_pretraining(shapes):
+    shutil.copytree(shapes / "day/train/blob", "odd/blob")
+    changes = {"datasets": {"odd": {"kind": "folders", "root": "odd"}}}
+    study = study_of(write_config(shapes, evaluations={"e": {"dataset": "shapes", "anomalies": ["odd"]}}, **changes))
+    assert study.training(study.run("masked", 0)).classes == ["ring", "train"]
+
+
+def test_unequal_image_sizes_and_tiny_test_sets_are_warned_of(shapes, cli):
+    write_checkpoint("fixed", anchored=False)
+    config = write_config(shapes, models={"trained": {"pretrain": {"image_size": 8}}, "fixed": {"weights": "fixed"}})
+    for command in ("check", "run"):
+        printed = cli(command, config).out
+        assert "the models differ in image_size: 8 px for trained; 16 px for fixed" in printed
+        assert "fewer than 100 test images: day (18), night (18)" in printed
+    larger = write_shapes(Path("larger"), train=3, test=34)
+    printed = cli("check", config, "models.fixed.image_size=8", f"datasets.shapes.root={larger}").out
+    assert "image_size" not in printed
+    assert "fewer than" not in printed

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import subprocess
 import sys
 import time
@@ -175,4 +176,4 @@ def timm_model(family, size=32):
 def run_at_start_of_processes(code, monkeypatch):
     Path("site").mkdir()
     Path("site/sitecustomize.py").write_text(code)
-    monkeypatch.setenv("PYTHONPATH", str(Path("site").resolve()))
+    monkeypatch.setenv("PYTHONPATH", str(Path("site").resolve()), prepend=os.pathsep)

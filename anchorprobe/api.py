@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from anchorprobe.config.experiment import load_experiment
-from anchorprobe.stages.extraction import keep_bank
+from anchorprobe.stages.banks import keep_banks
 from anchorprobe.stages.importing import import_missing
 from anchorprobe.stages.runner import perform
 from anchorprobe.study.study import Study
@@ -73,7 +73,7 @@ def features(
     import_missing(study, [one])
     with located(one):
         request = study.request(one, evaluation)
-        keep_bank(study, request)
+        keep_banks(study, [request])
         if missing_work({request: [images]}):
             from feature_cache.extract import extract
 

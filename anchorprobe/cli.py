@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that help and config errors come at once."""
 
+import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -209,7 +210,7 @@ def rank(
     stage: str,
     config: Config,
     model: Annotated[list[str], Option()],
-    seed: Annotated[int, Option()],
+    seed: Annotated[list[int], Option()],
     overrides: Overrides = None,
     store: list[str] | None = None,
     everything: bool = False,
@@ -230,6 +231,8 @@ def _exit(kind: str, message: object, status: int) -> NoReturn:
 
 def main() -> None:
     exit_with_launcher()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every locale has a ± or a †.
     try:
         app(prog_name="anchorprobe")
     except (UserError, OSError) as error:

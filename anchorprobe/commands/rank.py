@@ -8,8 +8,8 @@ from anchorprobe.study.study import Run, Study
 from anchorprobe_core.errors import UserError
 
 
-def rank(study: Study, stage: str, arms: list[str], seed: int, stores: list[str], everything: bool) -> None:
-    runs = tuple(Run(study.experiment.arm(name), seed) for name in arms)
+def rank(study: Study, stage: str, arms: list[str], seeds: list[int], stores: list[str], everything: bool) -> None:
+    runs = tuple(Run(study.experiment.arm(name), seed) for name, seed in zip(arms, seeds, strict=True))
     try:
         if stage == "pretrain":
             pretrain_here(study, Unit("pretrain", runs))

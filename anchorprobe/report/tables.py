@@ -1,12 +1,14 @@
-"""The report's tables, as text that no output format has touched yet."""
+"""The report's tables, as text that no output format has touched yet.
+
+A finished study shows its accuracy and verdict tables again on each run. Importing pandas would add a third to that
+run, so those two do without it.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
-import pandas as pd
-
-from anchorprobe.findings.frames import with_any_names
 from anchorprobe.study.report_inputs import Row
 
 SEEN = "†"
@@ -81,24 +83,26 @@ def _seen_note(rows: list[Row]) -> list[str]:
     return [f"{SEEN} An OOD domain here fed the model's pretraining or its bank."] if seen else []
 
 
-@with_any_names
 def accuracy_table(part: Row) -> Table:
     """Source x target. Where corrupted domains are many, they are averaged by severity."""
     cells = select(part["summary"], scope="cell")
     severities = {row["target"]: row["severity"] for row in part["cells"]}
     grouped = len(severities) > _MAX_TARGET_COLUMNS
     column = {name: f"severity {level}" if level and grouped else name for name, level in severities.items()}
-    frame = pd.DataFrame(cells).assign(column=[column[row["target"]] for row in cells])
-    entries = frame.groupby(["model", "source", "column"], sort=False).agg(
-        accuracy=("accuracy", "mean"), setting=("setting", "first"), seen=("target_seen", "any")
-    )
-    rows: dict[tuple[str, str], list[str]] = {}
-    for (model, source, _), accuracy, setting, seen in entries.itertuples():
-        mark = "*" if setting == "ID" else SEEN if seen else ""
-        rows.setdefault((model, source), [model, source]).append(percent(accuracy) + mark)
+    entries: dict[tuple[str, str], dict[str, list[Row]]] = {}
+    for row in cells:
+        entries.setdefault((row["model"], row["source"]), {}).setdefault(column[row["target"]], []).append(row)
+    rows = [[*names, *map(_marked_mean, by_column.values())] for names, by_column in entries.items()]
     header = ["model", "source", *dict.fromkeys(column.values())]
     caption = " ".join(["Top-1 accuracy in %, mean over seeds. * In distribution.", *_seen_note(cells)])
-    return Table("accuracy", "Accuracy, source x target", header, list(rows.values()), 2, caption)
+    return Table("accuracy", "Accuracy, source x target", header, rows, 2, caption)
+
+
+def _marked_mean(rows: list[Row]) -> str:
+    mean = percent(fmean(row["accuracy"] for row in rows))
+    if rows[0]["setting"] == "ID":
+        return f"{mean}*"
+    return mean + SEEN if any(row["target_seen"] for row in rows) else mean
 
 
 def metrics_table(part: Row) -> Table:
@@ -127,6 +131,8 @@ def differences_table(part: Row) -> Table:
 
 
 def anomalies_table(part: Row) -> Table:
+    import pandas as pd
+
     names, metrics = ["anomalies", "model", "score"], ["auroc", "fpr_at_95_tpr"]
     means = pd.DataFrame(part["anomalies"], columns=[*names, *metrics]).groupby(names, sort=False).mean()
     rows = [[*key, *map(percent, values)] for key, *values in means.itertuples()]

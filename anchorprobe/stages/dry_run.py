@@ -29,25 +29,40 @@ class Previews:
 
 def dry_run(study: Study, runs: list[Run], plan: list[Unit], processes: Callable[[], int]) -> Previews:
     """Try the models that `plan` will train or take in, and check every classifier that is to be scored."""
-    previews = Previews()
-    trained = {run.arm: run for unit in plan if unit.stage == "pretrain" for run in unit.runs}
-    taken_in = {run.arm: run for unit in plan if unit.stage in ("import", "extract") for run in unit.runs}
-    tried = {arm: run for arm, run in taken_in.items() if arm.weights} | trained
-    for arm, run in ({run.arm: run for run in runs} | tried).items():
+    previews, untried = Previews(), _runs_to_try(plan)
+    card: ModelCard | None
+    finished = {run.arm: run for run in runs if study.has_checkpoint(run)}
+    for arm in dict.fromkeys(run.arm for run in runs):
         with located(study.experiment.path), located(f"models.{arm.name}"):
-            card = read_card(study.checkpoint(run)) if study.has_checkpoint(run) else None
-            weights = None
-            if arm in tried:
-                weights = _to_be_trained(study, run, processes()) if arm.recipe else _imported(study, arm)
+            weights = _try(study, untried[arm], processes) if arm in untried else None
             if weights:
-                requests = [study.request(run, name, weights) for name in study.evaluations]
-                _run_on_dummy_input(weights.card, [request.settings for request in requests])
-                card, previews.stand_ins[arm] = weights.card, weights
+                previews.stand_ins[arm], card = weights, weights.card
+            else:
+                card = read_card(study.checkpoint(finished[arm])) if arm in finished else None
             previews.cards[arm] = card
             for name, evaluation in study.evaluations.items():
                 if card and not arm.probes[name].needs.fitted:
                     _check_classifier(study, arm, card, evaluation)
     return previews
+
+
+def _runs_to_try(plan: list[Unit]) -> dict[Arm, Run]:
+    """One run of each arm that is to be trained, or whose fixed weights are to be imported or used."""
+    return {
+        run.arm: run
+        for unit in plan
+        for run in unit.runs
+        if unit.stage in (("pretrain",) if run.arm.recipe else ("import", "extract"))
+    }
+
+
+def _try(study: Study, run: Run, processes: Callable[[], int]) -> Weights | None:
+    """The run's weights as they will be, once each of its requests has been found to work with them."""
+    weights = _to_be_trained(study, run, processes()) if run.arm.recipe else _imported(study, run.arm)
+    if weights:
+        requests = [study.request(run, name, weights) for name in study.evaluations]
+        _run_on_dummy_input(weights.card, [request.settings for request in requests])
+    return weights
 
 
 def _imported(study: Study, arm: Arm) -> Weights | None:

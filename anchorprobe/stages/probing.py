@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from anchorprobe.stages.banks import keep_banks
 from anchorprobe.stages.failures import Failures
 from anchorprobe.study.evaluations import Target
 from anchorprobe.study.plan import Unit
@@ -25,6 +26,7 @@ def probe(study: Study, unit: Unit, failures: Failures) -> bool:
     for run in unit.runs:
         with failures.attempt(run):
             pending = [one for one in probes_of(study, run) if awaited_files([one])]
+            keep_banks(study, [one.request for one in pending])
             with progress(f"probe {run}", len(pending)) as advance:
                 for one in pending:
                     with located(f"evaluations.{one.evaluation.name}"):

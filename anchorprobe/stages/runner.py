@@ -35,7 +35,9 @@ def perform(
     for unit in plan:
         if unit.stage in _DONE and (healthy := failures.healthy(unit.runs)):
             _perform(study, replace(unit, runs=healthy), team, failures)
-    if "report" in stages and study.evaluations and is_main():
+    if not is_main():
+        return  # Even after a failure, or the launcher would stop the main process short of its report.
+    if "report" in stages and study.evaluations:
         if plan:
             reporting.report(study, runs, failures)
         else:

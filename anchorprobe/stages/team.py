@@ -40,9 +40,9 @@ class Team:
     def launch(self, unit: Unit, *options: str) -> None:
         """Have new processes do `unit`, through the command `rank`."""
         experiment = self._study.experiment
-        arms = [f"--model={run.arm.name}" for run in unit.runs]
+        runs = [word for run in unit.runs for word in (f"--model={run.arm.name}", f"--seed={run.seed}")]
         flags = [flag for flag, given in (("--everything", unit.everything), ("--debug", self._debug)) if given]
-        arguments = ["rank", unit.stage, *arms, f"--seed={unit.runs[0].seed}", *flags, *options]
+        arguments = ["rank", unit.stage, *runs, *flags, *options]
         with tempfile.NamedTemporaryFile(suffix=".yaml") as copy:  # The file may have been edited since.
             copy.write(experiment.text)
             copy.flush()

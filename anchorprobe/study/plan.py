@@ -7,6 +7,7 @@ are scored. Checkpoints may not: the names of everything after them hang on thei
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -38,7 +39,8 @@ class Unit:
             return "all runs"
         if self.stage == "import" and first.arm.imports:
             return f"{first.arm.imports.weights} for {arms}"
-        return f"{arms}, seed {first.seed}" if first.arm.recipe else arms
+        seeds = [run.seed for run in self.runs if run.arm.recipe]
+        return f"{arms}, seed {seeds[0]}" if seeds else arms
 
 
 def make_plan(study: Study, runs: list[Run], stages: Collection[Stage] = STAGES) -> list[Unit]:
@@ -58,7 +60,7 @@ def make_plan(study: Study, runs: list[Run], stages: Collection[Stage] = STAGES)
         last += chain[-1:]
     # Asked for by itself, the report is written again.
     wants_report = "report" in stages and study.evaluations
-    if wants_report and (units or "probe" not in stages or not is_reported(study, runs)):
+    if wants_report and (units or "probe" not in stages or _lacks_report(study, runs)):
         units.append(Unit("report", tuple(runs), tuple(last or imports)))
     return sorted(units, key=lambda unit: STAGES.index(unit.stage))
 
@@ -70,6 +72,10 @@ def plan_imports(study: Study, runs: Iterable[Run]) -> list[Unit]:
 
 
 def _checkpoint_of(study: Study, run: Run) -> Hashable:
+    """Equal for runs that could share features: by the weights where those exist, and else by their origin."""
+    with suppress(UserError):
+        weights = study.weights(run)
+        return weights.hash, weights.card.preprocessing
     return study.training(run).identity if run.arm.recipe else study.imported(run.arm)
 
 
@@ -109,5 +115,12 @@ def _lacks_features(study: Study, run: Run, everything: bool) -> bool:
 def _lacks_results(study: Study, run: Run) -> bool:
     try:
         return bool(awaited_files(probes_of(study, run)))
+    except UserError:
+        return True
+
+
+def _lacks_report(study: Study, runs: list[Run]) -> bool:
+    try:
+        return not is_reported(study, runs)
     except UserError:
         return True

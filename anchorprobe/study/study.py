@@ -187,7 +187,7 @@ class Study:
         return self._banks[file]
 
     def bank_file(self, card: ModelCard, bank: BankSettings, seed: int) -> Path:
-        """Where extraction keeps a named bank. Until then it is drawn in memory."""
+        """Where a named bank is kept. Until a stage saves it, it is drawn in memory."""
         key = hash_json([self._bank_images(bank).fingerprint, card.preprocessing.geometry(), bank.size, seed])
         return self.experiment.output / "banks" / f"{key[:12]}.safetensors"
 

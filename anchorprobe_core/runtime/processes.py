@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 import torch.distributed as dist
 from accelerate import Accelerator, InitProcessGroupKwargs
 from accelerate.utils import broadcast_object_list
 
-from anchorprobe_core.errors import UserError
+from anchorprobe_core.errors import SharedError, UserError
 from anchorprobe_core.runtime.ranks import is_main, world_size
 from anchorprobe_core.storage.atomic import locked
 
@@ -52,8 +52,16 @@ def leave() -> None:
 
 
 def decided_by_main(decide: Callable[[], T]) -> T:
-    """Run `decide` in the main process, and give every process its answer."""
-    return broadcast_object_list([decide() if is_main() else None])[0]
+    """Run `decide` in the main process, and give every process its answer, or its `UserError`."""
+    answer, refusal = None, None
+    try:
+        answer = decide() if is_main() else None
+    except UserError as error:
+        refusal = error
+    answer, message = broadcast_object_list([answer, refusal and str(refusal)])
+    if message is not None:
+        raise SharedError(message) from refusal
+    return cast(T, answer)
 
 
 @contextmanager

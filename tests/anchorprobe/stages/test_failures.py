@@ -2,6 +2,7 @@
 
 import gc
 import re
+import sys
 import traceback
 import weakref
 from pathlib import Path
@@ -10,14 +11,19 @@ import pytest
 
 import anchorprobe
 from anchorprobe_core.backbones.build import save_model
+from anchorprobe_core.storage import formats
 from feature_cache import extract
 from pretrain.learner import Learner
 from probe import probes
 from probe.probes import fit_head
 from tests.making import (
+    COMMAND,
+    FIXED,
     evaluate,
+    finish,
     results,
     run_at_start_of_processes,
+    start,
     write_checkpoint,
     write_config,
 )
@@ -144,3 +150,28 @@ def test_a_bug_in_a_rank_keeps_its_traceback(shapes, cli, monkeypatch):
     (line,) = cli("pretrain", config, "--processes", 2, status=2).err.splitlines()
     assert "KeyError: 'no rate'" in line
     assert "in broken_rate" in trace_named_in(line)
+
+
+def store_from_a_newer_release(cli, root):
+    """A study of two arms, whose first has a shard that this release refuses."""
+    write_checkpoint("model"), write_checkpoint("other", seed=1)
+    config = write_config(root, models=FIXED | {"other": {"weights": "other"}})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(formats.VERSIONS, "cache", 99)
+        cli("extract", config, "--model=m")
+    return config
+
+
+def test_a_store_that_cannot_be_read_fails_its_own_arm_alone(shapes, cli):
+    (line,) = cli("run", store_from_a_newer_release(cli, shapes), status=2).err.splitlines()
+    assert re.match("error: m: .* has cache format version 99", line)
+    assert {row["model"] for row in results()} == {"other"}
+
+
+def test_under_a_launcher_a_failed_arm_costs_neither_the_other_arm_nor_the_report(shapes, cli):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    config = store_from_a_newer_release(cli, shapes)
+    output = finish(start("--nproc-per-node=2", "--no-python", *COMMAND, "run", config, command=torchrun), 1)
+    assert len(re.findall("error: m: .* has cache format version 99", output)) == 1
+    assert "closed by peer" not in output
+    assert {row["model"] for row in results()} == {"other"}

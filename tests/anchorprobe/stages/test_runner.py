@@ -1,6 +1,8 @@
 """Whole configs, through all the stages."""
 
 import json
+import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +13,13 @@ from sklearn.preprocessing import StandardScaler
 
 from pretrain.learner import Learner
 from tests.making import (
+    COMMAND,
     SWIN,
     VIT,
     cached_features,
+    finish,
     results,
+    start,
     stored,
     write_config,
 )
@@ -70,3 +75,12 @@ def test_a_finished_classifier_is_not_scored_as_id_on_a_domain_it_never_saw(shap
     cli("pretrain", config := write_config(shapes, models={"m": {"pretrain": {}}}))
     unseen = "evaluations.shapes={dataset: shapes, sources: [night], probe: {kind: none}}"
     assert "so that is not ID" in cli("run", config, unseen, status=2).err
+
+
+def test_a_finished_study_shows_its_verdict_in_any_locale_and_imports_nothing_heavy(shapes, cli):
+    cli("run", config := write_config(shapes))
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:]]
+    output = finish(start("run", config, command=command, env=os.environ | {"PYTHONIOENCODING": "ascii"}))
+    assert "Verdict" in output
+    assert "nothing was left to do" in output
+    assert not {"torch", "pandas", "sklearn", "matplotlib"} & set(output.split())

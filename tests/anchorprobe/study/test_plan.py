@@ -123,6 +123,15 @@ def test_work_that_a_shared_cache_holds_is_found_done(shapes, cli):
     assert "extract m: found done" in evaluate(cli, shapes, {}, cache_dir="shared")
 
 
+def test_equal_weights_under_two_names_are_one_piece_of_work(shapes, cli):
+    cli("pretrain", config := write_config(shapes, seeds=[3], models={"trained": {"pretrain": {}}}))
+    (folder,) = Path("out/checkpoints").glob("standard-*")
+    cli("import", config, again := f"models.again={{weights: {folder}}}")
+    expected = [("extract", "trained, again, seed 3"), ("probe", "trained, again, seed 3"), ("report", "all runs")]
+    assert [(stage, subject) for stage, subject, _ in listed(cli("check", config, again).out)] == expected
+    assert performed(cli("run", config, again).out) == expected
+
+
 def test_looking_up_neither_downloads_nor_writes(shapes, cli, monkeypatch):
     def refuse(*_, **__):
         pytest.fail("something was fetched")
@@ -146,13 +155,16 @@ def test_looking_up_neither_downloads_nor_writes(shapes, cli, monkeypatch):
     assert files() == before
 
 
-def test_a_named_bank_is_kept_by_extraction_and_not_by_a_look(shapes, cli):
+def test_a_named_bank_is_kept_by_the_work_that_uses_it_and_not_by_a_look(shapes, cli):
     write_checkpoint("model")
     config = write_config(shapes, models={"banked": MODELS["banked"]})
     assert performed(cli("import", config).out) == [("import", "model for banked")]
     cli("check", config)
     assert not Path("out/banks").exists()
     cli("extract", config)
+    assert len(list(Path("out/banks").iterdir())) == 1
+    remove("banks")
+    assert performed(cli("run", config).out) == [("probe", "banked"), ("report", "all runs")]
     assert len(list(Path("out/banks").iterdir())) == 1
 
 
@@ -191,4 +203,6 @@ def test_the_report_is_out_of_date_when_anything_in_it_would_change(cli):
     (root / "night_val.txt").unlink()
     assert left() == []
     remove("tables/*.tex")
+    assert left() == ["report"]
+    Path("out/results.json").write_text("{")
     assert left() == ["report"]

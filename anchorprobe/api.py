@@ -13,7 +13,7 @@ from anchorprobe.stages.importing import import_missing
 from anchorprobe.stages.runner import perform
 from anchorprobe.study.study import Study
 from anchorprobe_core.errors import UserError, listing, located, unknown
-from feature_cache.work import missing_work
+from feature_cache.missing import missing_work
 
 ConfigPath = str | os.PathLike[str]
 

@@ -19,7 +19,7 @@ from anchorprobe_core.runtime.loading import default_workers
 from anchorprobe_core.runtime.processes import autocast, join
 from benchmarks.measure import ON_GPU, seconds, side_by_side, study_in, write_jpegs
 from feature_cache.extract import fill, make_extractor
-from feature_cache.work import Work
+from feature_cache.missing import Work
 
 K = 4
 

@@ -15,8 +15,8 @@ from anchorprobe_core.runtime.processes import join, locked_together
 from anchorprobe_core.runtime.terminal import progress, say
 from feature_cache.bank import Bank
 from feature_cache.extractor import Columns, Extractor, joined
+from feature_cache.missing import Wanted, Work, missing_work
 from feature_cache.request import Request
-from feature_cache.work import Wanted, Work, missing_work
 
 
 def extract(family: Wanted, label: str) -> None:

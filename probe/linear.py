@@ -17,10 +17,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from anchorprobe_core.runtime.processes import chosen_device, without_tf32
-from probe.fitting import fit_linear
 from probe.objective import Targets
 from probe.paths import Linear, NativePath, basis_for
 from probe.settings import ProbeSettings
+from probe.tuning import fit_linear
 
 _FLOATS = [np.float64, np.float32]
 

@@ -17,7 +17,7 @@ from safetensors.torch import load_file
 
 import anchorprobe
 from anchorprobe.config.experiment import load_experiment
-from anchorprobe.config.layers import merged
+from anchorprobe.config.merging import merged
 from anchorprobe.stages.importing import import_missing
 from anchorprobe.study.study import Study
 from anchorprobe_core.backbones import build

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from anchorprobe.config.layers import check_partial, validated
+from anchorprobe.config.merging import check_partial, validated
 from anchorprobe.config.settings import ExperimentSettings, ModelSettings
 from anchorprobe.config.yaml_file import with_value
 from anchorprobe_core.backbones.settings import WeightsSettings

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from anchorprobe.config.arms import Arm, arms_of
-from anchorprobe.config.layers import check_partial, validated
+from anchorprobe.config.merging import check_partial, validated
 from anchorprobe.config.settings import ExperimentSettings
 from anchorprobe.config.yaml_file import read_config
 from anchorprobe_core.data.settings import KINDS, CifarCSettings, DatasetSettings

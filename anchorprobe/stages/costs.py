@@ -9,8 +9,8 @@ from anchorprobe.study.plan import Unit
 from anchorprobe.study.probes import Probe, awaited_files, features_behind, probes_of
 from anchorprobe.study.study import Study
 from anchorprobe_core.backbones.checkpoint import ModelCard
+from feature_cache.missing import missing_work
 from feature_cache.request import Request
-from feature_cache.work import missing_work
 
 
 class Cost(NamedTuple):

@@ -13,7 +13,7 @@ from anchorprobe.study.probes import Probe, awaited_files, features_behind, prob
 from anchorprobe.study.study import Study
 from anchorprobe_core.runtime.ranks import world_size
 from anchorprobe_core.runtime.terminal import say
-from feature_cache.work import Wanted, is_extracted
+from feature_cache.missing import Wanted, is_extracted
 
 
 def extract(study: Study, unit: Unit, team: Team, failures: Failures) -> bool:

@@ -56,7 +56,7 @@ def _head(probe: Probe, draw: int, file: Path) -> Head:
 
 
 def _fitted(probe: Probe, draw: int) -> Head:
-    from probe.probes import fit_head
+    from probe.fitting import fit_head
 
     images, settings = probe.source.train, probe.settings
     if settings.shots:

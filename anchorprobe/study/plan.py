@@ -15,7 +15,7 @@ from anchorprobe.study.probes import awaited_files, features_behind, probes_of
 from anchorprobe.study.report_inputs import is_reported
 from anchorprobe.study.study import Run, Study
 from anchorprobe_core.errors import UserError, listing, located
-from feature_cache.work import is_extracted
+from feature_cache.missing import is_extracted
 
 Stage = Literal["import", "pretrain", "extract", "probe", "report"]
 STAGES: tuple[Stage, ...] = get_args(Stage)

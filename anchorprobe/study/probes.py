@@ -12,8 +12,8 @@ from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.storage.hashes import hash_json
+from feature_cache.missing import Wanted, families
 from feature_cache.request import Request
-from feature_cache.work import Wanted, families
 from probe.settings import ProbeSettings
 
 PROBE_VERSION = 1

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.utils.estimator_checks import check_estimator
 
 from probe import LinearProbe, logistic_path
-from probe.probes import fit_head
+from probe.fitting import fit_head
 from probe.selection import Score, held_out_folds, search
 from probe.settings import ProbeSettings
 

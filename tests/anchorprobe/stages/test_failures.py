@@ -14,8 +14,8 @@ from anchorprobe_core.backbones.build import save_model
 from anchorprobe_core.storage import formats
 from feature_cache import extract
 from pretrain.learner import Learner
-from probe import probes
-from probe.probes import fit_head
+from probe import fitting
+from probe.fitting import fit_head
 from tests.making import (
     COMMAND,
     FIXED,
@@ -66,14 +66,14 @@ def test_an_overflow_fails_only_the_arm_that_stores_float16(shapes, cli):
 @pytest.fixture
 def buggy_study(shapes, monkeypatch):
     """Two arms, of which the first meets a bug in its probe."""
-    fit = probes.fit_head
+    fit = fitting.fit_head
 
     def fit_with_a_bug(features, labels, classes, settings):
         if settings.C == 1:
             raise ValueError("shapes differ\nand more")
         return fit(features, labels, classes, settings)
 
-    monkeypatch.setattr(probes, "fit_head", fit_with_a_bug)
+    monkeypatch.setattr(fitting, "fit_head", fit_with_a_bug)
     write_checkpoint("model")
     return write_config(shapes, models={"m": {"weights": "model", "sweep": {"probe.C": [1, 2]}}})
 
@@ -113,7 +113,7 @@ def test_a_traceback_that_cannot_be_saved_costs_no_other_arm(cli, buggy_study):
 def test_a_mended_failure_leaves_the_report(cli, buggy_study, monkeypatch):
     cli("run", buggy_study, status=2)
     assert "These arms failed" in Path("out/report.html").read_text()
-    monkeypatch.setattr(probes, "fit_head", fit_head)
+    monkeypatch.setattr(fitting, "fit_head", fit_head)
     cli("run", buggy_study)
     assert "These arms failed" not in Path("out/report.html").read_text()
 

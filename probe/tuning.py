@@ -1,0 +1,111 @@
+"""A tuned linear head: scale, choose C, refit on everything."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from sklearn.preprocessing import StandardScaler, normalize
+from sklearn.utils import gen_batches
+
+from anchorprobe_core.runtime.processes import without_tf32
+from probe.basis import Basis
+from probe.objective import Targets
+from probe.paths import Linear, NativePath, Path, SklearnPath, basis_for
+from probe.selection import DEFAULT_STEP, Score, held_out_folds, search
+from probe.settings import ProbeSettings
+
+_SELECTION_TOL = 1e-5
+
+
+@dataclass(frozen=True)
+class Tuned:
+    head: Linear
+    C: float
+    at_edge: bool
+    """Validation was still improving where the grid could extend no further."""
+
+
+def fit_linear(
+    X: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    settings: ProbeSettings,
+    device: torch.device,
+    views: tuple[np.ndarray, np.ndarray] | None = None,
+) -> Tuned:
+    """Fit features `X` [N, D] with `labels` 0..C-1 and row `weights`.
+
+    With `views`, each reference's feature and masked feature [N, K, D], those are fitted instead. Scaling and
+    validation still use `X`, their mean, since that is what the head will be given.
+    """
+    targets = Targets(labels, int(labels.max()) + 1, weights, np.zeros(len(X), bool))
+    fitted, image_of_row = X, np.arange(len(X))
+    if views:
+        fitted, targets, image_of_row = _view_rows(*views, targets, settings)
+    if settings.normalize == "l2":
+        X, fitted = normalize(X), normalize(fitted)
+    scale, unit = _scaling(X, settings)
+    with without_tf32():
+        basis = basis_for(fitted, scale, targets.classes, settings.tol, device)
+
+        def path(images: np.ndarray, tol: float) -> Path:
+            kind = SklearnPath if settings.solver == "sklearn" else NativePath
+            return kind(basis, fitted, np.flatnonzero(images[image_of_row]), targets, tol, settings.max_iter)
+
+        C, start, at_edge = settings.C, None, False
+        if C == "auto":
+            step, heads = DEFAULT_STEP, dict[int, Linear]()
+            folds = [
+                (path(~held, max(settings.tol, _SELECTION_TOL)), _HeldOut(basis, X, held, labels, weights))
+                for held in held_out_folds(labels, settings.seed)
+            ]
+
+            def score(step: int) -> Score:
+                parts = []
+                for fold, held_out in folds:
+                    heads[step] = fold.solve(unit * 10 ** (step / 2))
+                    parts.append(held_out.score(heads[step]))
+                return Score(sum(part.nll for part in parts), np.concatenate([part.hits for part in parts]))
+
+            if folds:
+                step, at_edge = search(score, settings.select_by)
+            C, start = unit * 10 ** (step / 2), heads.get(step)
+            folds.clear()  # Before the refit takes as much memory again.
+        return Tuned(path(np.ones(len(X), bool), settings.tol).solve(C, start), C, at_edge)
+
+
+def _scaling(X: np.ndarray, settings: ProbeSettings) -> tuple[np.ndarray, float]:
+    """Column scales, and the unit of the grid of C, which undoes the features' overall size."""
+    scaler = StandardScaler()
+    for rows in gen_batches(len(X), 1024):
+        scaler.partial_fit(X[rows])
+    if settings.normalize == "standardize":
+        return scaler.scale_, 1.0
+    return np.ones(X.shape[1]), 1 / (float(scaler.var_.mean()) or 1.0)
+
+
+def _view_rows(
+    plain: np.ndarray, masked: np.ndarray, images: Targets, settings: ProbeSettings
+) -> tuple[np.ndarray, Targets, np.ndarray]:
+    """One row for each view. An image's rows share its weight, so C means what it does for a plain probe."""
+    count, alpha = plain.shape[1], settings.mask_probability
+    rows = np.concatenate([plain, masked], 1) if alpha else plain
+    is_masked = np.tile(np.arange(rows.shape[1]) >= count, len(rows))
+    image = np.repeat(np.arange(len(rows)), rows.shape[1])
+    weights = images.weights[image] * np.where(is_masked, alpha, 1 - alpha) / count
+    uniform = is_masked & (settings.masked_target == "uniform")
+    return (rows.reshape(len(image), -1), Targets(images.labels[image], images.classes, weights, uniform), image)
+
+
+class _HeldOut:
+    def __init__(self, basis: Basis, X: np.ndarray, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+        self.mean = basis.mean
+        self.X = torch.as_tensor(X[rows] - basis.mean).to(basis.device, basis.dtype)
+        self.labels, self.weights = (torch.as_tensor(a[rows], device=basis.device) for a in (labels, weights))
+
+    def score(self, head: Linear) -> Score:
+        coef, intercept = (torch.as_tensor(a).to(self.X) for a in (head.coef, head.intercept + head.coef @ self.mean))
+        logits = torch.addmm(intercept, self.X, coef.T)
+        losses = torch.nn.functional.cross_entropy(logits, self.labels, reduction="none")
+        hits = (logits.argmax(1) == self.labels) * self.weights
+        return Score(float(losses.double() @ self.weights), hits.cpu().numpy())

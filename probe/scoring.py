@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import logsumexp
 
 if TYPE_CHECKING:
     from probe.heads import Head
@@ -22,6 +21,8 @@ _ROWS = 4096
 
 def per_image(logits: np.ndarray, labels: np.ndarray) -> PerImage:
     """Columns [N] from `logits` [N, C]. The label -1 is a class that the head lacks, and is always wrong."""
+    from scipy.special import logsumexp  # Here, since a finished study imports this module and never scores.
+
     rows, known = np.arange(len(labels)), labels >= 0
     total = logsumexp(logits, 1)
     with np.errstate(invalid="ignore"):

@@ -38,7 +38,7 @@ def perform(
     if not is_main():
         return  # Even after a failure, or the launcher would stop the main process short of its report.
     if "report" in stages and study.evaluations:
-        if plan:
+        if any(unit.stage == "report" for unit in plan):
             reporting.report(study, runs, failures)
         else:
             reporting.show_finished(study)

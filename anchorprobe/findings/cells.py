@@ -16,18 +16,15 @@ from anchorprobe_core.storage.formats import read_arrays
 ARM = ["evaluation", "model"]
 CELL = [*ARM, "source", "target"]
 """The columns that a cell shares with the same cell at other seeds."""
-
-
-def columns() -> list[str]:
-    """Of `results.csv`, in order."""
-    return [
-        *(*ARM, "seed", "source", "target", "setting", "n", *METRICS, "drop", "spread", "severity", "n_unknown_class"),
-        *("passes", "probe", "n_train", "draws", "C", "converged", "C_at_edge", "head", "predictions", "target_seen"),
-    ]
+COLUMNS = [
+    *(*ARM, "seed", "source", "target", "setting", "n", *METRICS, "drop", "spread", "severity", "n_unknown_class"),
+    *("passes", "probe", "n_train", "draws", "C", "converged", "C_at_edge", "head", "predictions", "target_seen"),
+]
+"""Of `results.csv`, in order."""
 
 
 def read_cells(cells: list[Cell]) -> pd.DataFrame:
-    """A row for each cell. Besides `columns()`, it has what is pooled over cells later.
+    """A row for each cell. Besides `COLUMNS`, it has what is pooled over cells later.
 
     Those are `correct` [draws, N], the `origins` [N] of its images, the reliability `bins`, and `class_accuracies`
     in the order of `class_names`.

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from anchorprobe.findings.anomalies import anomaly_rows
-from anchorprobe.findings.cells import columns, read_cells
+from anchorprobe.findings.cells import COLUMNS, read_cells
 from anchorprobe.findings.frames import rows_of, with_any_names
 from anchorprobe.findings.summaries import per_class, pooled_reliability, summary
 from anchorprobe.findings.verdicts import compare
@@ -24,7 +24,7 @@ _TROUBLES: dict[str, Callable[[Row], bool]] = {
 def gather(inputs: ReportInputs) -> Row:
     key = inputs.key  # Before the files are read, so that a change meanwhile leaves the report out of date.
     frame = read_cells(inputs.cells)
-    cells = rows_of(frame[columns()])
+    cells = rows_of(frame[COLUMNS])
     return {
         "key": key,
         **inputs.context,

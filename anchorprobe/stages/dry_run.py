@@ -12,9 +12,13 @@ from anchorprobe.study.plan import Unit
 from anchorprobe.study.probes import classifier_classes
 from anchorprobe.study.study import Run, Study, Weights
 from anchorprobe_core.backbones.checkpoint import ModelCard, References, read_card
+from anchorprobe_core.backbones.settings import WeightsSettings
 from anchorprobe_core.errors import UserError, first_line, located
 from anchorprobe_core.storage.hashes import HASH
 from feature_cache.settings import FeatureSettings
+
+Imports = dict[Path, Weights | None]
+"""By the file that they are imported to, which the arms of a sweep share."""
 
 
 @dataclass
@@ -30,11 +34,12 @@ class Previews:
 def dry_run(study: Study, runs: list[Run], plan: list[Unit], processes: Callable[[], int]) -> Previews:
     """Try the models that `plan` will train or take in, and check every classifier that is to be scored."""
     previews, untried = Previews(), _runs_to_try(plan)
+    looked_at: Imports = {}
     card: ModelCard | None
     finished = {run.arm: run for run in runs if study.has_checkpoint(run)}
     for arm in dict.fromkeys(run.arm for run in runs):
         with located(study.experiment.path), located(f"models.{arm.name}"):
-            weights = _try(study, untried[arm], processes) if arm in untried else None
+            weights = _try(study, untried[arm], processes, looked_at) if arm in untried else None
             if weights:
                 previews.stand_ins[arm], card = weights, weights.card
             else:
@@ -56,38 +61,44 @@ def _runs_to_try(plan: list[Unit]) -> dict[Arm, Run]:
     }
 
 
-def _try(study: Study, run: Run, processes: Callable[[], int]) -> Weights | None:
+def _try(study: Study, run: Run, processes: Callable[[], int], looked_at: Imports) -> Weights | None:
     """The run's weights as they will be, once each of its requests has been found to work with them."""
-    weights = _to_be_trained(study, run, processes()) if run.arm.recipe else _imported(study, run.arm)
+    weights = (
+        _to_be_trained(study, run, processes(), looked_at) if run.arm.recipe else _imported(study, run.arm, looked_at)
+    )
     if weights:
         requests = [study.request(run, name, weights) for name in study.evaluations]
         _run_on_dummy_input(weights.card, [request.settings for request in requests])
     return weights
 
 
-def _imported(study: Study, arm: Arm) -> Weights | None:
+def _imported(study: Study, arm: Arm, looked_at: Imports) -> Weights | None:
     """Our copy of `arm.imports`, or else the user's own files, read in memory. None if they need a download."""
-    from anchorprobe_core.backbones.importers.load import NeedsDownload, import_model, references_beside
-
     assert arm.imports is not None
     file = study.imported(arm)
-    if file.exists():
-        return study.weights_in(file)
+    if file not in looked_at:
+        looked_at[file] = study.weights_in(file) if file.exists() else _read_in_memory(arm.imports, file)
+    return looked_at[file]
+
+
+def _read_in_memory(settings: WeightsSettings, file: Path) -> Weights | None:
+    from anchorprobe_core.backbones.importers.load import NeedsDownload, import_model, references_beside
+
     try:
-        card, _ = import_model(arm.imports, download=False)
+        card, _ = import_model(settings, download=False)
     except NeedsDownload:
         return None
-    return Weights(file, card, "", references_beside(arm.imports.weights) if card.anchored else None)
+    return Weights(file, card, "", references_beside(settings.weights) if card.anchored else None)
 
 
-def _to_be_trained(study: Study, run: Run, processes: int) -> Weights | None:
+def _to_be_trained(study: Study, run: Run, processes: int, looked_at: Imports) -> Weights | None:
     from pretrain.loop import check_trackers
     from pretrain.model import card_of
 
     training = study.training(run)
     training.check(processes)
     check_trackers(training)
-    init = _imported(study, run.arm) if training.init else None
+    init = _imported(study, run.arm, looked_at) if training.init else None
     if training.init and init is None:
         return None
     card, references = card_of(training, init.card if init else None), None

@@ -2,7 +2,7 @@
 
 from anchorprobe.report.terminal import show
 from anchorprobe.stages.failures import Failures
-from anchorprobe.study.probes import awaited_files, probes_of
+from anchorprobe.study.probes import is_probed
 from anchorprobe.study.report_inputs import RESULTS_FILE, report_inputs
 from anchorprobe.study.study import Run, Study
 from anchorprobe_core.errors import UserError, run_first
@@ -16,7 +16,7 @@ def report(study: Study, runs: list[Run], failures: Failures) -> None:
 
     for run in failures.healthy(runs):
         with failures.attempt(run):
-            if awaited_files(probes_of(study, run)):
+            if not is_probed(study, run):
                 raise UserError(f"it is not probed yet; {run_first('probe')}")
     # An arm with a failed seed is left out whole: the seeds that survived would flatter it.
     failed = {run.arm for run in set(runs) - set(failures.healthy(runs))}

@@ -53,7 +53,6 @@ def agreed(decide: Callable[[], T]) -> T:
     """The main process's answer, so that all ranks take the same branch. A process that is alone needs no torch."""
     if world_size() == 1:
         return decide()
-    from anchorprobe_core.runtime.processes import decided_by_main, join
+    from anchorprobe_core.runtime.processes import decided_by_main
 
-    join()
     return decided_by_main(decide)

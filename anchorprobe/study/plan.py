@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from anchorprobe.study.probes import awaited_files, features_behind, probes_of
+from anchorprobe.study.probes import awaited_files, features_behind, is_probed, probes_of
 from anchorprobe.study.report_inputs import is_reported
 from anchorprobe.study.study import Run, Study
 from anchorprobe_core.errors import UserError, listing, located
@@ -60,7 +60,7 @@ def make_plan(study: Study, runs: list[Run], stages: Collection[Stage] = STAGES)
         last += chain[-1:]
     # Asked for by itself, the report is written again.
     wants_report = "report" in stages and study.evaluations
-    if wants_report and (units or "probe" not in stages or _lacks_report(study, runs)):
+    if wants_report and (units or "probe" not in stages or _is_left(is_reported, study, runs)):
         units.append(Unit("report", tuple(runs), tuple(last or imports)))
     return sorted(units, key=lambda unit: STAGES.index(unit.stage))
 
@@ -92,8 +92,8 @@ def _chain(study: Study, runs: tuple[Run, ...], stages: Collection[Stage], first
     everything = "probe" not in stages  # With no probe to pull them, the features themselves were asked for.
     lacks: dict[Stage, Callable[[Run], bool]] = {
         "pretrain": lambda run: run.arm.recipe is not None and not study.has_checkpoint(run),
-        "extract": lambda run: _lacks_features(study, run, everything),
-        "probe": lambda run: _lacks_results(study, run),
+        "extract": lambda run: _is_left(_has_features, study, run, everything),
+        "probe": lambda run: _is_left(is_probed, study, run),
     }
     chain: list[Unit] = []
     after = (first,) if first else ()
@@ -104,23 +104,14 @@ def _chain(study: Study, runs: tuple[Run, ...], stages: Collection[Stage], first
     return chain
 
 
-def _lacks_features(study: Study, run: Run, everything: bool) -> bool:
+def _is_left(is_done: Callable[..., bool], *arguments: object) -> bool:
+    """Work is also left where it cannot be looked up: for want of a checkpoint, or for a fault that its unit names."""
     try:
-        probes = probes_of(study, run)
-        return not all(map(is_extracted, features_behind(probes, awaited_files(probes, everything=everything))))
-    except UserError:  # It has no checkpoint yet, or a fault that its unit will name without stopping the others.
-        return True
-
-
-def _lacks_results(study: Study, run: Run) -> bool:
-    try:
-        return bool(awaited_files(probes_of(study, run)))
+        return not is_done(*arguments)
     except UserError:
         return True
 
 
-def _lacks_report(study: Study, runs: list[Run]) -> bool:
-    try:
-        return not is_reported(study, runs)
-    except UserError:
-        return True
+def _has_features(study: Study, run: Run, everything: bool) -> bool:
+    probes = probes_of(study, run)
+    return all(map(is_extracted, features_behind(probes, awaited_files(probes, everything=everything))))

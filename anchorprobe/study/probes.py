@@ -83,6 +83,10 @@ def awaited_files(probes: Iterable[Probe], *, everything: bool = False) -> set[P
     return {file for probe in probes for file in probe.outputs if everything or not file.exists()}
 
 
+def is_probed(study: Study, run: Run) -> bool:
+    return not awaited_files(probes_of(study, run))
+
+
 def features_behind(probes: Iterable[Probe], files: Container[Path]) -> list[Wanted]:
     """The features that go into `files`, in families that can share forward passes."""
     wanted: dict[Request, list[Images]] = {}

@@ -38,16 +38,17 @@ def _of_evaluation(study: Study, evaluation: Evaluation, cards: Cards) -> Iterat
     probes = [arm.probes[evaluation.name] for arm in cards]
     if any(probe.needs.fitted for probe in probes):
         yield from copies_in_sources(evaluation)
+        scored = {name for target in evaluation.targets for name in target.images.classes}
+        shots = max(probe.shots or 0 for probe in probes)
         for source in evaluation.sources:
-            yield from _of_source(source, evaluation, max(probe.shots or 0 for probe in probes))
+            yield from _of_source(source, scored, shots)
     yield from seen_targets(study, evaluation, cards)
 
 
-def _of_source(source: Source, evaluation: Evaluation, shots: int) -> Iterator[str]:
+def _of_source(source: Source, scored: set[str], shots: int) -> Iterator[str]:
     counts = {name: len(rows) for name, rows in source.train.rows_by_class().items()}
     if short := [name for name, count in counts.items() if count < shots]:
         yield f"{source.name} has fewer than {shots} training images of {listing(short)}"
-    scored = {name for target in evaluation.targets for name in target.images.classes}
     if lacking := sorted(scored - counts.keys()):
         yield f"a head fitted on {source.name} is wrong on every test image of {listing(lacking)}"
 

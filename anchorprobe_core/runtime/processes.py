@@ -53,6 +53,8 @@ def leave() -> None:
 
 def decided_by_main(decide: Callable[[], T]) -> T:
     """Run `decide` in the main process, and give every process its answer, or its `UserError`."""
+    if world_size() > 1 and not dist.is_initialized():
+        join()
     answer, refusal = None, None
     try:
         answer = decide() if is_main() else None

@@ -13,7 +13,7 @@ demo: install
 	$(BIN)/anchorprobe demo
 
 test: install
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

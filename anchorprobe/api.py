@@ -80,5 +80,4 @@ def features(
             extract({request: [images]}, str(one))
     columns = request.store.read(images.hashes, "mean", "spread")
     labels = np.array([manifest.class_ids.get(name, -1) for name in images.classes])
-    classes = dict(sorted((label, name) for name, label in manifest.class_ids.items()))
-    return Features(columns["mean"], labels, images.ids.astype(str), classes, columns.get("spread"))
+    return Features(columns["mean"], labels, images.ids.astype(str), manifest.names_by_id(), columns.get("spread"))

@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs, so that help and config errors come at once."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -231,6 +233,7 @@ def _exit(kind: str, message: object, status: int) -> NoReturn:
 
 def main() -> None:
     exit_with_launcher()
+    atexit.register(gc.freeze)  # Or the interpreter spends seconds of its exit on collecting torch's modules.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every locale has a ± or a †.
     try:

@@ -11,8 +11,7 @@ from scipy.special import entr, softmax
 
 from anchorprobe_core.backbones.build import load_model
 from anchorprobe_core.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE, References
-from anchorprobe_core.data.manifest import UNLABELLED, Images
-from anchorprobe_core.data.pixels.decoding import decode
+from anchorprobe_core.data.manifest import UNLABELLED, Files, Images
 from anchorprobe_core.errors import require_path
 from anchorprobe_core.runtime.processes import chosen_device
 from anchorprobe_core.storage.formats import read_document
@@ -52,13 +51,13 @@ class Predictor:
                 bank.shared = np.array(document["shared_rows"])
         self._passes = settings.references.passes if bank else 1
         self._extractor = Extractor(self._card, net, settings, bank, device)
-        self.classes: list[str] = self._head.classes
+        self.classes: list[str] = self._head.names
 
     def predict(self, files: PathLike | Iterable[PathLike]) -> list[Prediction]:
         """One prediction for each image file, in order."""
         given = [files] if isinstance(files, str | os.PathLike) else files
         paths = [str(require_path(Path(file), "file")) for file in given]
-        images = Images.of(paths, [hash_file(path) for path in paths], [UNLABELLED] * len(paths), decode, paths)
+        images = Images.of(paths, [hash_file(path) for path in paths], [UNLABELLED] * len(paths), Files(""), paths)
         predictions, size = [], self._extractor.rows
         for start in range(0, len(images), size):
             batch = images.take(slice(start, start + size))

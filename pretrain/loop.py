@@ -8,6 +8,7 @@ from accelerate import Accelerator
 
 from anchorprobe_core.backbones.build import save_model
 from anchorprobe_core.backbones.checkpoint import REFERENCES_FILE, ModelCard, References
+from anchorprobe_core.backbones.seen import Seen
 from anchorprobe_core.errors import SharedError, Terminated, UserError
 from anchorprobe_core.runtime.loading import load_batches
 from anchorprobe_core.runtime.processes import decided_by_main, join, locked_together
@@ -140,6 +141,8 @@ class _Loop:
         elif self.accelerator.is_main_process:
             if self.references:
                 self.references.write(self.training.folder / REFERENCES_FILE)
+            inherited = Seen.of(self.training.init) if self.training.init else Seen()
+            inherited.trained_on(self.training.feeds).write(self.training.folder)
             save_model(self.training.folder, self.card, self.learner.result)  # Last: it marks the run as finished.
             for state in saved_states(self.training.folder):
                 state.unlink()

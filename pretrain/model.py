@@ -1,5 +1,6 @@
 """The model that a run starts from."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from torch import nn
@@ -25,14 +26,22 @@ def card_of(training: Training, init: ModelCard | None = None) -> ModelCard:
             backbone_args=recipe.backbone_args,
             small_stem=recipe.small_stem,
             preprocessing=build.preprocessing_of(build.timm_config(recipe.backbone), recipe),
-        )
+        ).noting(*build.defaults_taken(recipe, f"timm's defaults for {recipe.backbone}"))
     own = {
         "num_classes": len(training.classes),
         "classes": training.classes,
         "anchored": recipe.anchoring is not None,
         "origin": {"recipe": recipe.model_dump(mode="json"), "seed": training.seed, "steps": training.steps},
     }
-    return start.model_copy(update=own)
+    card = start.model_copy(update=own).noting(*start.origin.get("choices", ()))
+    if training.init and _keeps_classifier(start, card):
+        order = "" if start.classes else ", taking its outputs for the classes in the order of their ids"
+        card = card.noting(f"training goes on with the classifier of {recipe.init}{order}")
+    return card.noting(*start.origin.get("warnings", ()), under="warnings")
+
+
+def _keeps_classifier(start: ModelCard, card: ModelCard) -> bool:
+    return start.num_classes == card.num_classes and start.classes in (None, card.classes)
 
 
 def initial_model(training: Training, card: ModelCard) -> Any:
@@ -43,10 +52,14 @@ def initial_model(training: Training, card: ModelCard) -> Any:
         net = build.create(card, **args)
     else:
         start, net = build.load_model(training.init, **args)
-        if start.num_classes != card.num_classes or start.classes not in (None, card.classes):
+        if not _keeps_classifier(start, card):
             net.reset_classifier(card.num_classes)
             if training.recipe.zero_head:
-                _zero_classifier(net)
+                for parameter in _output_parameters(net):
+                    nn.init.zeros_(parameter)
+        elif training.classifier_rows:
+            for parameter in _output_parameters(net):
+                parameter.data = parameter.data[training.classifier_rows]
         if card.anchored and not start.anchored:
             build.anchor_stem(net, warm_start=True)
     if training.recipe.gradient_checkpointing:
@@ -54,10 +67,9 @@ def initial_model(training: Training, card: ModelCard) -> Any:
     return net.train()
 
 
-def _zero_classifier(net: Any) -> None:
+def _output_parameters(net: Any) -> Iterator[nn.Parameter]:
     """Only the output layers: a head may also hold a norm or a hidden layer, and a distilled model has two heads."""
     found = net.get_classifier()
     for head in found if isinstance(found, tuple) else [found]:
         *_, output = (layer for layer in head.modules() if isinstance(layer, nn.Linear | nn.Conv2d))
-        for parameter in output.parameters():
-            nn.init.zeros_(parameter)
+        yield from output.parameters()

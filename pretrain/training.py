@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from anchorprobe_core.backbones.checkpoint import MODEL_FILE, read_card, weights_hash
+from anchorprobe_core.backbones.seen import Feed
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.sampling import stratified
 from anchorprobe_core.errors import UserError
@@ -25,6 +26,10 @@ class Training:
     train: Images
     validation: Images | None
     classes: list[str]
+    class_ids: list[int]
+    """Of each of `classes`."""
+    feeds: tuple[Feed, ...]
+    """`train`, by domain."""
     parent: Path
     init: Path | None
     """The checkpoint to start from, which may not be imported yet."""
@@ -34,7 +39,8 @@ class Training:
     @cached_property
     def identity(self) -> str:
         """Equal for runs that share a folder. Unlike the folder, it is known before `init` exists."""
-        return hash_json([self.recipe.key(), self.train.fingerprint, self.classes, str(self.init), self.seed])
+        start = [str(self.init), self._ranks] if self.init else None
+        return hash_json([self.recipe.key(), self.train.fingerprint, self.classes, start, self.seed])
 
     @property
     def awaits_init(self) -> bool:
@@ -43,12 +49,39 @@ class Training:
     @cached_property
     def folder(self) -> Path:
         """Named by all that decides the weights, so a changed recipe neither resumes nor harms an old run."""
+        return self._folder(self.classifier_rows)
+
+    @cached_property
+    def classifier_rows(self) -> list[int] | None:
+        """For each class, its row in the nameless classifier of `init`; None if no row has to move."""
+        return None if self.starts_misordered else self._rows_by_id
+
+    @property
+    def starts_misordered(self) -> bool:
+        """The first release did not move the rows. A run that it began is kept, and not trained again."""
+        return self._rows_by_id is not None and self._folder(None).exists()
+
+    @cached_property
+    def _ranks(self) -> list[int]:
+        rank = {class_id: place for place, class_id in enumerate(sorted(self.class_ids))}
+        return [rank[class_id] for class_id in self.class_ids]
+
+    @cached_property
+    def _rows_by_id(self) -> list[int] | None:
+        if self.init is None or self._ranks == sorted(self._ranks):
+            return None
+        card = read_card(self.init)
+        return self._ranks if card.classes is None and card.num_classes == len(self.classes) else None
+
+    def _folder(self, classifier_rows: list[int] | None) -> Path:
         start = None
         if self.init:
             start = hash_json([weights_hash(self.init, self.memory), read_card(self.init).preprocessing.model_dump()])
         decided_by: list[object] = [self.recipe.key(), self.train.fingerprint, self.classes, start]
         if TRAINING_VERSION > 1:  # The folders of version 1 were named without it.
             decided_by.append(TRAINING_VERSION)
+        if classifier_rows:
+            decided_by.append(classifier_rows)
         return self.parent / f"{self.recipe.variant()}-seed{self.seed}-{hash_json(decided_by)[:12]}"
 
     @property

@@ -13,9 +13,13 @@ from probe.tuning import fit_linear
 
 
 def fit_head(
-    columns: Mapping[str, np.ndarray], labels: np.ndarray, classes: list[str], settings: ProbeSettings
+    columns: Mapping[str, np.ndarray],
+    labels: np.ndarray,
+    classes: list[str],
+    settings: ProbeSettings,
+    groups: np.ndarray | None = None,
 ) -> Head:
-    """`labels` [N] are positions in `classes`, each of which occurs."""
+    """`labels` [N] are positions in `classes`, each of which occurs. Equal `groups` [N] mark copies of an image."""
     if len(classes) < 2:
         raise UserError(f"a probe needs at least two classes, but the source has {len(classes)}")
     X = columns["mean"]
@@ -23,7 +27,7 @@ def fit_head(
         return NeighbourHead(classes, X, labels, settings.neighbours, settings.temperature, {"n_train": len(X)})
     views = (columns["views"], columns["masked_views"]) if settings.needs.views else None
     weights = compute_sample_weight(settings.class_weight, labels)
-    tuned = fit_linear(X, labels, weights, settings, chosen_device(), views)
+    tuned = fit_linear(X, labels, weights, settings, chosen_device(), views, groups)
     fit = {
         "n_train": len(X),
         "C": tuned.C,

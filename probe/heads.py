@@ -22,6 +22,7 @@ class LinearHead:
     has_scale: ClassVar[bool] = True
     """Whether its logits mean more than their order, as likelihood and energy need."""
     classes: list[str]
+    """The name of each row of `coef`. A pretrained classifier may give one name to several."""
     coef: np.ndarray
     intercept: np.ndarray
     l2: bool = False
@@ -29,8 +30,17 @@ class LinearHead:
     """How the fit went: `n_train`, `C`, `iterations`, `converged`, `at_edge`."""
 
     def logits(self, X: np.ndarray) -> np.ndarray:
-        """From features [..., D] to float64 [..., C]."""
-        return (unit_rows(X) if self.l2 else X) @ self.coef.T + self.intercept
+        """From features [..., D] to float64 [..., C], in the order of `names`. Rows of one name add their odds."""
+        logits = (unit_rows(X) if self.l2 else X) @ self.coef.T + self.intercept
+        if len(self.names) == len(self.classes):
+            return logits
+        places = np.array([self.names.index(name) for name in self.classes])
+        order = np.argsort(places, kind="stable")
+        return np.logaddexp.reduceat(logits[..., order], np.searchsorted(places[order], range(len(self.names))), -1)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(self.classes))
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,10 @@ class NeighbourHead:
     neighbours: int
     temperature: float
     fit: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def names(self) -> list[str]:
+        return self.classes
 
     @cached_property
     def _index(self) -> Any:

@@ -16,6 +16,11 @@ class Kind:
     votes: bool = False
     """Neighbours vote, in place of a linear layer."""
 
+    @property
+    def is_solved(self) -> bool:
+        """Whether the solver fits it, so that scaling and C apply."""
+        return self.fitted and not self.votes
+
 
 KINDS: dict[KindName, Kind] = {
     "linear": Kind(),

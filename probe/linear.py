@@ -11,7 +11,7 @@ from scipy.special import expit, softmax
 from sklearn import preprocessing
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_X_y
+from sklearn.utils import check_consistent_length, check_X_y, column_or_1d
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -49,8 +49,9 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
     ----------
     C : "auto" or float
         Inverse L2 strength. "auto" chooses it on a stratified hold-out, then refits on all rows.
-    normalize : "standardize", "none" or "l2"
-        Scale each column, nothing, or each row.
+    normalize : "standardize", "none", "l2" or "auto"
+        Scale each column, nothing, or each row. "auto" is "standardize" made safe for a few rows of a network's
+        features; it does not suit columns in mixed units.
     class_weight : "balanced", dict or None
     select_by : "accuracy" or "nll"
     solver : "lbfgs" or "sklearn"
@@ -90,13 +91,16 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
         self.device = device
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """Rows with equal `groups` are copies of one sample, and stay on one side of the hold-out that chooses C."""
         shared = {name: value for name, value in self.get_params().items() if name in ProbeSettings.model_fields}
         settings = ProbeSettings.model_validate(shared | {"class_weight": None, "seed": self.random_state})
         features, truth = validate_data(self, X, y, dtype=_FLOATS)
         self.classes_, labels = _encoded(truth)
         weights = compute_sample_weight(self.class_weight, truth).astype(np.float64)
-        tuned = fit_linear(features, labels, weights, settings, chosen_device(self.device))
+        check_consistent_length(labels, groups)
+        copies = None if groups is None else column_or_1d(groups)
+        tuned = fit_linear(features, labels, weights, settings, chosen_device(self.device), groups=copies)
         self.coef_, self.intercept_ = _as_sklearn(tuned.head, tuned.C)
         self.C_, self.n_iter_, self.converged_ = tuned.C, tuned.head.iterations, tuned.head.converged
         return self

@@ -49,7 +49,7 @@ def score(head: "Head", features: Mapping[str, np.ndarray], labels: np.ndarray, 
 
     If `restricted`, the head may choose only among the classes in `labels`.
     """
-    barred = restricted & ~np.isin(np.arange(len(head.classes)), labels)
+    barred = restricted & ~np.isin(np.arange(len(head.names)), labels)
     parts = []
     for rows in (slice(start, start + _ROWS) for start in range(0, len(labels), _ROWS)):
         part = per_image(np.where(barred, -np.inf, head.logits(features["mean"][rows])), labels[rows])

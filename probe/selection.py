@@ -24,14 +24,21 @@ class Score(NamedTuple):
         return bool(gaps.sum() > 2.000001 * np.linalg.norm(gaps))
 
 
-def held_out_folds(labels: np.ndarray, seed: int) -> list[np.ndarray]:
-    """Flags [N] of each stratified fold to hold out. A class's only example is never held out."""
-    rng = np.random.default_rng(seed)
-    order = np.lexsort((rng.random(len(labels)), labels))
-    order = order[np.bincount(labels)[labels[order]] > 1]
+def held_out_folds(labels: np.ndarray, seed: int, groups: np.ndarray | None = None) -> list[np.ndarray]:
+    """Flags [N] of each stratified fold to hold out. Rows with equal `groups` are one image, and stay together.
+
+    A class's only image is never held out, and nor is an image whose copies differ in label.
+    """
+    groups = np.arange(len(labels)) if groups is None else groups
+    _, first, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
+    first_of_row, images = first[group_of_row], np.sort(first)
+    images = np.setdiff1d(images, first_of_row[labels != labels[first_of_row]])
+    classes = labels[images]
+    order = np.lexsort((np.random.default_rng(seed).random(len(images)), classes))
+    order = images[order[np.bincount(classes)[classes[order]] > 1]]
     folds = np.full(len(labels), -1)
     folds[order] = np.arange(len(order)) % _FOLDS
-    return [folds == fold for fold in range(min(len(order), _FOLDS if len(labels) < _SMALL else 1))]
+    return [folds[first_of_row] == fold for fold in range(min(len(order), _FOLDS if len(first) < _SMALL else 1))]
 
 
 def search(score: Callable[[int], Score], by: str) -> tuple[int, bool]:

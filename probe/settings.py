@@ -7,6 +7,9 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_v
 from anchorprobe_core.settings import Seed, Settings
 from probe.kinds import KINDS, Kind, KindName
 
+PLENTY_OF_IMAGES = 1000
+"""From here on, `standardize` serves as well as the form of it for few images. See docs/benchmarks.md."""
+
 
 def _auto_or_number(value: Any) -> Any:
     if value != "auto" and (isinstance(value, bool) or not isinstance(value, int | float) or not value > 0):
@@ -22,8 +25,9 @@ class ProbeSettings(Settings):
     pretrained classifier."""
     C: Annotated[Literal["auto"] | PositiveFloat, BeforeValidator(_auto_or_number)] = "auto"
     """Inverse L2 strength, as in scikit-learn. `auto` chooses it on a hold-out of the source's train split."""
-    normalize: Literal["standardize", "none", "l2"] = "standardize"
-    """Scale each column by the source's standard deviation, leave the features alone, or scale each row."""
+    normalize: Literal["auto", "standardize", "none", "l2"] = "auto"
+    """`standardize` scales each column by the source's standard deviation, `none` leaves the features alone, and `l2`
+    scales each row. `auto` is `standardize` from 1,000 images on, and below that a form of it that suits few images."""
     select_by: Literal["accuracy", "nll"] = "accuracy"
     """`accuracy`: the lowest NLL among the values of C whose accuracy is not detectably below the best."""
     class_weight: Literal["balanced"] | None = None
@@ -65,6 +69,17 @@ class ProbeSettings(Settings):
     def repeats(self) -> int:
         """How many heads are fitted."""
         return self.draws if self.shots else 1
+
+    def for_images(self, count: int) -> "ProbeSettings":
+        """What these settings come to on `count` distinct images. `auto` remains only below plenty."""
+        if self.normalize == "auto" and (count >= PLENTY_OF_IMAGES or not self.needs.is_solved):
+            return self.model_copy(update={"normalize": "standardize"})
+        return self
+
+    def key(self) -> dict[str, Any]:
+        """Their part of a head's key, which leaves out `standardize`, the default of the first release."""
+        scaling = {} if self.normalize == "standardize" else {"normalize": self.normalize}
+        return self.identity("normalize") | scaling
 
     def without_views(self) -> "ProbeSettings":
         """What these settings come to for a model that has no references."""

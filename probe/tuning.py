@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from sklearn.preprocessing import StandardScaler, normalize
-from sklearn.utils import gen_batches
+from sklearn.preprocessing import normalize
 
 from anchorprobe_core.runtime.processes import without_tf32
 from probe.basis import Basis
 from probe.objective import Targets
 from probe.paths import Linear, NativePath, Path, SklearnPath, basis_for
+from probe.scaling import column_scales, evening_factors
 from probe.selection import DEFAULT_STEP, Score, held_out_folds, search
 from probe.settings import ProbeSettings
 
@@ -32,19 +32,30 @@ def fit_linear(
     settings: ProbeSettings,
     device: torch.device,
     views: tuple[np.ndarray, np.ndarray] | None = None,
+    groups: np.ndarray | None = None,
 ) -> Tuned:
     """Fit features `X` [N, D] with `labels` 0..C-1 and row `weights`.
 
     With `views`, each reference's feature and masked feature [N, K, D], those are fitted instead. Scaling and
-    validation still use `X`, their mean, since that is what the head will be given.
+    validation still use `X`, their mean, since that is what the head will be given. Rows with equal `groups` [N]
+    are copies of one image.
     """
+    groups = np.arange(len(X)) if groups is None else groups
+    distinct = np.zeros(len(X), bool)
+    distinct[np.unique(groups, return_index=True)[1]] = True
+    count = int(distinct.sum())
+    settings = settings.for_images(count)
     targets = Targets(labels, int(labels.max()) + 1, weights, np.zeros(len(X), bool))
     fitted, image_of_row = X, np.arange(len(X))
     if views:
         fitted, targets, image_of_row = _view_rows(*views, targets, settings)
     if settings.normalize == "l2":
         X, fitted = normalize(X), normalize(fitted)
-    scale, unit = _scaling(X, settings)
+    evened = X
+    if settings.normalize == "auto":
+        factors = evening_factors(X, count / targets.classes)
+        evened, fitted = X * factors, fitted * factors[image_of_row]
+    scale, unit = column_scales(evened, settings.normalize, count)
     with without_tf32():
         basis = basis_for(fitted, scale, targets.classes, settings.tol, device)
 
@@ -56,8 +67,8 @@ def fit_linear(
         if C == "auto":
             step, heads = DEFAULT_STEP, dict[int, Linear]()
             folds = [
-                (path(~held, max(settings.tol, _SELECTION_TOL)), _HeldOut(basis, X, held, labels, weights))
-                for held in held_out_folds(labels, settings.seed)
+                (path(~held, max(settings.tol, _SELECTION_TOL)), _HeldOut(basis, X, held & distinct, labels, weights))
+                for held in held_out_folds(labels, settings.seed, groups)
             ]
 
             def score(step: int) -> Score:
@@ -72,16 +83,6 @@ def fit_linear(
             C, start = unit * 10 ** (step / 2), heads.get(step)
             folds.clear()  # Before the refit takes as much memory again.
         return Tuned(path(np.ones(len(X), bool), settings.tol).solve(C, start), C, at_edge)
-
-
-def _scaling(X: np.ndarray, settings: ProbeSettings) -> tuple[np.ndarray, float]:
-    """Column scales, and the unit of the grid of C, which undoes the features' overall size."""
-    scaler = StandardScaler()
-    for rows in gen_batches(len(X), 1024):
-        scaler.partial_fit(X[rows])
-    if settings.normalize == "standardize":
-        return scaler.scale_, 1.0
-    return np.ones(X.shape[1]), 1 / (float(scaler.var_.mean()) or 1.0)
 
 
 def _view_rows(

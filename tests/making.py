@@ -18,7 +18,10 @@ from safetensors.torch import load_file
 import anchorprobe
 from anchorprobe.config.experiment import load_experiment
 from anchorprobe.config.merging import merged
+from anchorprobe.findings.document import gather
 from anchorprobe.stages.importing import import_missing
+from anchorprobe.stages.runner import perform
+from anchorprobe.study.report_inputs import report_inputs
 from anchorprobe.study.study import Study
 from anchorprobe_core.backbones import build
 from anchorprobe_core.backbones.checkpoint import REFERENCES_FILE, ModelCard, References
@@ -157,6 +160,41 @@ def evaluate(cli, root, evaluation, **changes):
         write_checkpoint("model")
     evaluations = {"e": {"dataset": "shapes", "probe": {"C": 1.0}, **evaluation}}
     return cli("run", write_config(root, **{"models": FIXED, "evaluations": evaluations, **changes})).out
+
+
+def findings_of(config, *overrides):
+    """What `results.json` would hold, without the seconds that drawing the report takes."""
+    study = study_of(config, *overrides)
+    perform(study, study.runs(), ["pretrain", "extract", "probe"])
+    return gather(report_inputs(study, study.runs()))
+
+
+def findings_on(root, evaluation=(), **changes):
+    """Of one evaluation that fits on `day`, by default with the fixed weights in `model`."""
+    if not Path("model").exists():
+        write_checkpoint("model", anchored=False)
+    evaluations = {"e": {"dataset": "shapes", "sources": ["day"], "probe": {"C": 1.0}, **dict(evaluation)}}
+    return findings_of(write_config(root, **{"models": FIXED, "evaluations": evaluations, **changes}))
+
+
+def column(rows, name):
+    return [row[name] for row in rows]
+
+
+def mentions(texts, *parts):
+    return any(all(part in text for part in parts) for text in texts)
+
+
+def write_tree(*paths):
+    rng = np.random.default_rng(0)
+    for path in paths:
+        Path("tree", path).parent.mkdir(parents=True, exist_ok=True)
+        picture(rng).save(Path("tree", path), "PNG")
+    return Path("tree")
+
+
+def content(manifest):
+    return {key: (images.hashes.tolist(), images.classes.tolist()) for key, images in manifest.parts.items()}
 
 
 def cached_features(domain, split, model="m", **more):

@@ -1,5 +1,6 @@
 """What users have stored keeps opening. The fixtures are studies that a release wrote: never regenerate them."""
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -11,9 +12,11 @@ from pydantic_core import to_jsonable_python
 
 import anchorprobe
 from anchoring import Anchored
+from anchorprobe.study.report_files import stored_report
+from anchorprobe_core.backbones.seen import Seen
 from anchorprobe_core.settings import Settings
 from anchorprobe_core.storage import formats
-from tests.making import ROOT, results
+from tests.making import ROOT, findings_of, mentions, results
 
 
 @pytest.fixture(autouse=True)
@@ -23,6 +26,13 @@ def stored_study(in_scratch_folder, request):
 
 def stored_in(*names):
     return pytest.mark.parametrize("stored_study", names, indirect=True)
+
+
+def as_first_released():
+    """The overrides that ask for what the first release did by default, and got wrong."""
+    if Path("exported").exists():
+        return ["evaluations.anchored.probe.normalize=standardize"]
+    return ["datasets.data.class_ids=sorted"]
 
 
 def stored_work():
@@ -67,18 +77,52 @@ def defaults(parent=Settings):
 
 def test_released_settings_keep_their_names_and_defaults():
     """Stored keys leave defaults out, so a changed default would pass old work off as new."""
-    assert defaults() == json.loads(Path("defaults.json").read_text())
+    released = json.loads(Path("defaults.json").read_text())
+    assert released["ProbeSettings.normalize"] == "standardize"  # Wrong on few images. `ProbeSettings.key` omits it.
+    assert defaults() == released | json.loads((ROOT / "tests/fixtures/later-defaults.json").read_text())
 
 
 @stored_in("v1", "v1-imported")
 def test_a_stored_study_has_the_same_numbers_and_nothing_is_redone(cli, forward_rows):
     work, expected, columns = stored_work(), findings(), list(results()[0])
-    cli("run", "study.yaml")
+    cli("run", "study.yaml", *as_first_released())
     assert not forward_rows
     assert stored_work() == work
     assert Path("out/report.html").exists()
+    evaluations = len({row["evaluation"] for row in results()})
+    for row, now in zip(expected["comparisons"], findings()["comparisons"], strict=True):
+        # The first release corrected all evaluations together.
+        assert row.pop("comparisons") > now["comparisons"] or evaluations == 1
+        assert row.pop("corrected_half_width") >= now["corrected_half_width"]
+        assert row.pop("verdict") in (now["verdict"], "no detectable difference")
     assert_same(findings(), expected)
     assert list(results()[0])[: len(columns)] == columns
+
+
+@stored_in("v1", "v1-imported")
+def test_only_the_heads_that_were_wrong_are_made_again(forward_rows):
+    """In `v1` that is a linear head on six images, and in `v1-imported` the nameless classifiers of twelve folders."""
+    work, before = stored_work(), findings()["cells"]
+    now = findings_of("study.yaml")
+    changed = [
+        (a["evaluation"], a["model"]) for a, b in zip(before, now["cells"], strict=True) if a["head"] != b["head"]
+    ]
+    assert changed in ([("anchored", "masked")], [("own", "plain"), ("own", "anchored")])
+    assert not forward_rows
+    assert work.items() < stored_work().items()
+    assert {file.parts[1] for file in stored_work().keys() - work.keys()} == {"probes"}
+    assert mentions(now["warnings"], "warm, seed 0", "in text order") == (len(changed) == 2)
+
+
+def test_sealed_files_and_the_record_of_seen_pictures_open(forward_rows):
+    shutil.copytree(ROOT / "tests/fixtures/v1-sealed", "out", dirs_exist_ok=True)
+    work, expected = stored_work(), stored_report(Path("out"))["cells"]
+    assert_same(findings_of("study.yaml")["cells"], expected)
+    assert (stored_work(), forward_rows) == (work, [])
+    (feed,) = Seen.of(Path("out/model.safetensors")).feeds
+    digests = (hashlib.sha256(file.read_bytes()).digest() for file in Path("data/train").glob("*/*"))
+    assert feed.pictures.tolist() == sorted(int.from_bytes(digest[:8]) for digest in digests)
+    assert feed.taught_classifier
 
 
 @stored_in("v1-imported")
@@ -86,7 +130,7 @@ def test_imports_banks_splits_and_draws_are_made_again_under_the_stored_names(cl
     work, scores = stored_work(), [float(row["brier"]) for row in results()]
     for folder in ("banks", "cache", "probes", *(path.relative_to("out") for path in Path("out").glob("*/imported-*"))):
         shutil.rmtree(Path("out", folder))
-    assert "pretrained" not in cli("run", "study.yaml").out
+    assert "pretrained" not in cli("run", "study.yaml", *as_first_released()).out
     assert {file for file in stored_work() if "shard" not in file.name} == {f for f in work if "shard" not in f.name}
     assert [float(row["brier"]) for row in results()] == pytest.approx(scores, abs=1e-3)
 
@@ -102,7 +146,7 @@ def test_a_pickled_anchored_model_opens():
 def test_per_image_results_of_version_2_give_the_same_numbers(cli, forward_rows):
     shutil.copytree(ROOT / "tests/fixtures/predictions-v2", "out/probes", dirs_exist_ok=True)
     work, expected = stored_work(), [float(row["brier"]) for row in results()]
-    cli("run", "study.yaml")
+    cli("run", "study.yaml", *as_first_released())
     assert (stored_work(), forward_rows) == (work, [])
     assert [float(row["brier"]) for row in results()] == pytest.approx(expected, abs=1e-6)
 
@@ -113,7 +157,7 @@ def test_stored_weights_still_give_the_stored_features_and_scores(cli):
     shutil.rmtree("out/cache/features")
     for file in Path("out/probes").glob("*/target-*"):
         file.unlink()
-    cli("run", "study.yaml")
+    cli("run", "study.yaml", *as_first_released())
     np.testing.assert_allclose(anchorprobe.features("study.yaml", **where).values, before.values, atol=1e-4)
     assert [float(row["brier"]) for row in results()] == pytest.approx(scores, abs=1e-3)
 
@@ -133,6 +177,7 @@ def test_a_stored_export_predicts():
 def test_a_newer_format_is_refused_by_name(cli, monkeypatch, kind):
     monkeypatch.setitem(formats.VERSIONS, kind, 0)
     with pytest.raises(anchorprobe.UserError, match=f"{kind} format version 1, and this release reads up to version 0"):
+        Seen.of(ROOT / "tests/fixtures/v1-sealed/model.safetensors")
         anchorprobe.load("exported")
         anchorprobe.run("study.yaml")
         anchorprobe.run("study.yaml", ["seeds=[1]"])

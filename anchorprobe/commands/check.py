@@ -9,6 +9,8 @@ from anchorprobe.report.tables import Table
 from anchorprobe.report.terminal import print_table
 from anchorprobe.stages.costs import Cost, cost_of
 from anchorprobe.stages.dry_run import Previews, dry_run
+from anchorprobe.study.choices import choices_made
+from anchorprobe.study.leaks import Leaks
 from anchorprobe.study.plan import Unit, make_plan
 from anchorprobe.study.study import Study
 from anchorprobe.study.warnings import data_warnings
@@ -31,12 +33,17 @@ def check(study: Study, *, decode: bool, by_class: bool) -> None:
     plan = make_plan(study, runs)
     previews = dry_run(study, runs, plan, lambda: 1)
     say("")
-    for warning in data_warnings(study, previews.cards):
+    leaks = Leaks(study, previews.cards)
+    for choice in choices_made(study, leaks):
+        say(f"chosen: {choice}")
+    for warning in data_warnings(study, leaks):
         say(f"warning: {warning}")
     if plan:
         print_table(_work_left(study, plan, previews))
     else:
         say("Nothing is left to do.")
+    if not study.evaluations:
+        say("The config has no `evaluations`, so nothing will be extracted, probed or reported.")
 
 
 def _counts(manifest: Manifest) -> Table:

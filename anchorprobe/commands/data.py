@@ -14,6 +14,6 @@ def download_dataset(name: str, root: Path, domains: list[str] | None, url: str 
     if name != "domainnet":
         raise UserError(unknown("data set to download", name, ["domainnet"]))
     wanted = [domain.strip() for given in domains for domain in given.split(",")] if domains else None
-    chosen = chosen_domains(FILES, wanted, name)
+    chosen = chosen_domains([(domain, "train") for domain in FILES], wanted, name)
     say(TERMS)
-    download(url or URL, {file: sha256 for domain in chosen for file, sha256 in FILES[domain].items()}, root)
+    download(url or URL, {file: sha256 for domain in sorted(chosen) for file, sha256 in FILES[domain].items()}, root)

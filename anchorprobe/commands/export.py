@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from anchorprobe.study.study import Run, Study
 from anchorprobe_core.backbones import build
 from anchorprobe_core.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE
 from anchorprobe_core.backbones.folding import fold_reference
+from anchorprobe_core.data.names import is_number
 from anchorprobe_core.errors import UserError, listing, located, run_first, unknown
 from anchorprobe_core.storage.atomic import write_file
 from anchorprobe_core.storage.formats import write_document
@@ -44,6 +46,10 @@ def export(study: Study, run: Run, evaluation: str | None, source: str | None, f
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export") as aside:
         (_write_folded if fold else _write_whole)(probe, Path(aside, "model"))
+        seen = study.seen_with_bank(run.arm, chosen.name, probe.request.card.anchored)
+        if fold and probe.settings.needs.fitted:  # The head has become the model's classifier.
+            seen = seen.trained_on(fitted_on.feeds())
+        seen.write(Path(aside, "model"))
         os.replace(Path(aside, "model"), folder)
 
 
@@ -82,6 +88,7 @@ def _write_folded(probe: Probe, folder: Path) -> None:
         card, net = build.load_model(request.checkpoint)
         reference = build.Normalise(card.preprocessing)(torch.from_numpy(bank.pixels[bank.shared]))
         card, net = fold_reference(card, net, reference)
+    head = _in_order_of_ids(head, probe.source.manifest.class_ids)
     head_state = {"head.weight": torch.from_numpy(head.coef), "head.bias": torch.from_numpy(head.intercept)}
     state = {name: tensor.float().contiguous() for name, tensor in (net.state_dict() | head_state).items()}
     size = card.preprocessing.image_size
@@ -98,3 +105,13 @@ def _write_folded(probe: Probe, folder: Path) -> None:
     }
     write_file(folder / MODEL_FILE, safetensors.torch.save(state))
     write_file(folder / "config.json", json.dumps(config, indent=1).encode())
+
+
+def _in_order_of_ids(head: LinearHead, ids: dict[str, int]) -> LinearHead:
+    """A stock model's outputs are read by their place, so folder 10 must not come before folder 2."""
+    if not all(is_number(name) and name in ids for name in head.classes):
+        return head
+    rows = sorted(range(len(head.classes)), key=lambda row: ids[head.classes[row]])
+    return replace(
+        head, classes=[head.classes[row] for row in rows], coef=head.coef[rows], intercept=head.intercept[rows]
+    )

@@ -11,10 +11,12 @@ import torch
 from anchoring.method.wrapper import anchor
 from anchorprobe_core.backbones.checkpoint import ModelCard, References
 from anchorprobe_core.backbones.importers.load import import_model, references_beside
+from anchorprobe_core.backbones.seen import Seen
 from anchorprobe_core.backbones.settings import WeightsSettings
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.settings import FoldersSettings
 from anchorprobe_core.data.sources.folders import read_folders
+from anchorprobe_core.errors import listing
 from anchorprobe_core.runtime.processes import chosen_device
 from feature_cache.bank import Bank
 from feature_cache.extractor import Extractor
@@ -35,9 +37,14 @@ def describe(weights: WeightsSettings, images: Path | None) -> dict[str, object]
     if recipe := card.origin.get("recipe"):
         facts["trained"] = f"{card.origin['steps']:,} steps on {recipe['dataset']}, seed {card.origin['seed']}"
         facts["anchoring"] = recipe["anchoring"] or "none"
+    if (file := weights.local_file()) and (feeds := Seen.of(file).feeds):
+        facts["has seen"] = listing(f"{feed.name} ({len(feed.pictures):,})" for feed in feeds)
+    for name in ("choices", "warnings"):
+        if card.origin.get(name):
+            facts[name] = "; ".join(card.origin[name])
     if not card.anchored:
         return facts
-    sample = _sample(images, card) if images else references_beside(weights.weights)
+    sample = _sample(images, card) if images else references_beside(weights)
     if sample is None or len(sample) < 2:
         return facts | {"references": "none beside it; pass --images FOLDER to measure spread and entropy"}
     return facts | {"references": len(sample)} | _behaviour(card, net, sample)

@@ -60,6 +60,9 @@ class EvaluationSettings(Settings):
     """Targets, or target data sets, on which the head may choose only among their classes, as for ImageNet-R."""
     anomalies: list[str] = Field(default=[])
     """Data sets, labelled or not, to be told apart from each source's test split."""
+    same_name_is_copy: bool | None = None
+    """Whether files of one class and name in different targets are copies of one picture, which an interval counts
+    once. If unset, a sample of their pixels decides."""
     features: Overrides = Field(default={})
     """Overrides the shared `features`."""
     probe: Overrides = Field(default={})

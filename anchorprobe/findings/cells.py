@@ -9,6 +9,7 @@ import pandas as pd
 from anchorprobe.findings.calibration import reliability
 from anchorprobe.findings.frames import frame_of
 from anchorprobe.findings.metrics import METRICS, class_accuracies, summarise
+from anchorprobe.findings.relabelling import relabelled_accuracy
 from anchorprobe.study.evaluations import Target
 from anchorprobe.study.report_inputs import Cell, Row
 from anchorprobe_core.storage.formats import read_arrays
@@ -18,33 +19,49 @@ CELL = [*ARM, "source", "target"]
 """The columns that a cell shares with the same cell at other seeds."""
 COLUMNS = [
     *(*ARM, "seed", "source", "target", "setting", "n", *METRICS, "drop", "spread", "severity", "n_unknown_class"),
-    *("passes", "probe", "n_train", "draws", "C", "converged", "C_at_edge", "head", "predictions", "target_seen"),
+    *(
+        "passes",
+        "probe",
+        "n_train",
+        "draws",
+        "C",
+        "converged",
+        "C_at_edge",
+        "head",
+        "predictions",
+        "target_seen",
+        "n_seen",
+    ),
 ]
 """Of `results.csv`, in order."""
+MARKS = {"target_seen": "ood_seen", "images_seen": "images_seen", "classes_unmatched": "classes_unmatched"}
+"""What qualifies a mean or a verdict if it holds for any of its cells, with the cells' column for it."""
 
 
 def read_cells(cells: list[Cell]) -> pd.DataFrame:
     """A row for each cell. Besides `COLUMNS`, it has what is pooled over cells later.
 
-    Those are `correct` [draws, N], the `origins` [N] of its images, the reliability `bins`, and `class_accuracies`
-    in the order of `class_names`.
+    Those are `correct` [draws, N], the `origins` [N] of its images, the reliability `bins`,
+    `class_accuracies` in the order of `class_names`, and the `relabelled` accuracy.
     """
     describe = cache(_describe)
     frame = frame_of([_row(cell, describe(cell.target)) for cell in cells])
-    return frame.assign(drop=_drops(frame))
+    marks = {
+        "ood_seen": frame["target_seen"].astype(bool) & (frame["setting"] == "OOD"),
+        "images_seen": frame["n_seen"] > 0,
+        "classes_unmatched": frame["n_unknown_class"] > 0,
+    }
+    return frame.assign(drop=_drops(frame), **marks)
 
 
 class _Described(NamedTuple):
     class_names: np.ndarray
     classes: np.ndarray
     """Each image's place in `class_names` [N]."""
-    origins: np.ndarray
-    """As integers [N], which sort far faster than hashes."""
 
 
 def _describe(target: Target) -> _Described:
-    names, classes = np.unique(target.images.classes.astype(str), return_inverse=True)
-    return _Described(names, classes, np.array([int(origin[:15], 16) for origin in target.images.origins.tolist()]))
+    return _Described(*np.unique(target.images.classes.astype(str), return_inverse=True))
 
 
 def _row(cell: Cell, target: _Described) -> Row:
@@ -65,7 +82,8 @@ def _row(cell: Cell, target: _Described) -> Row:
         "converged": all(fit.get("converged", True) for fit in fits),
         "C_at_edge": any(fit.get("at_edge", False) for fit in fits),
         "correct": correct,
-        "origins": target.origins,
+        "origins": cell.origins,
+        "relabelled": relabelled_accuracy(arrays["prediction"][0], target.classes, correct[0]),
         "bins": reliability(arrays["confidence"].ravel(), correct.ravel()),
         "class_names": target.class_names,
         "class_accuracies": class_accuracies(correct.mean(0), target.classes),

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import pandas as pd
+
 from anchorprobe.findings.anomalies import anomaly_rows
 from anchorprobe.findings.cells import COLUMNS, read_cells
 from anchorprobe.findings.frames import rows_of, with_any_names
@@ -28,8 +30,8 @@ def gather(inputs: ReportInputs) -> Row:
     return {
         "key": key,
         **inputs.context,
-        "warnings": inputs.context["warnings"] + _head_warnings(cells),
-        "comparisons": compare(frame, inputs.baseline),
+        "warnings": inputs.context["warnings"] + _head_warnings(cells) + _naming_warnings(frame),
+        "comparisons": compare(frame, inputs.trained),
         "summary": summary(frame),
         "cells": cells,
         "anomalies": [row for stored in inputs.rejections for row in anomaly_rows(stored)],
@@ -43,4 +45,16 @@ def _head_warnings(cells: list[Row]) -> list[str]:
     for text, has in _TROUBLES.items():
         if heads := dict.fromkeys("{model} on {source} in {evaluation}".format(**cell) for cell in cells if has(cell)):
             found.append(f"{text}: {listing(heads)}")
+    return found
+
+
+def _naming_warnings(cells: pd.DataFrame) -> list[str]:
+    found = []
+    for (evaluation, target), own in cells.dropna(subset="relabelled").groupby(["evaluation", "target"], sort=False):
+        cell = own.iloc[0]
+        found.append(
+            f'evaluation "{evaluation}": the classes of {target} may be named or numbered unlike the head\'s: '
+            f"swapping their names would take {cell['model']} on {cell['source']} from "
+            f"{cell['accuracy']:.0%} to {cell['relabelled']:.0%}"
+        )
     return found

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from anchorprobe.findings.cells import ARM, CELL
+from anchorprobe.findings.cells import ARM, CELL, MARKS
 from anchorprobe.findings.frames import rows_of
 from anchorprobe.findings.metrics import METRICS
 from anchorprobe.findings.scopes import SCOPE, in_scopes
@@ -14,12 +14,12 @@ def summary(cells: pd.DataFrame) -> list[Row]:
     """A row for each scope. `accuracy_sd` is over seeds, and None for a single one."""
     others = [*(name for name in METRICS if name != "accuracy"), "drop", "spread"]
     cells = cells.astype(dict.fromkeys(["accuracy", *others], float))
-    members = in_scopes(cells.assign(target_seen=cells["target_seen"].astype(bool) & (cells["setting"] == "OOD")))
+    members = in_scopes(cells)
     scopes = members.groupby(SCOPE, sort=False, dropna=False)
     by_seed = members.groupby([scopes.ngroup(), "seed"])["accuracy"].mean().groupby(level=0)
     table = scopes.agg(
         setting=("setting", "first"),
-        target_seen=("target_seen", "any"),
+        target_seen=(MARKS["target_seen"], "any"),
         seeds=("seed", "nunique"),
         passes=("passes", "first"),
     )
@@ -28,6 +28,8 @@ def summary(cells: pd.DataFrame) -> list[Row]:
     # A metric that one cell lacks has no mean: that of the other cells would pass for the whole scope's.
     is_whole = scopes[others].count().eq(scopes.size(), axis=0)
     table[others] = scopes[others].mean().where(is_whole)
+    for mark, column in MARKS.items():  # New columns go last, so that the others keep their places.
+        table[mark] = scopes[column].any()
     return rows_of(table.reset_index())
 
 

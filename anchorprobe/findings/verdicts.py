@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from anchorprobe.findings.cells import CELL
+from anchorprobe.findings.cells import CELL, MARKS
 from anchorprobe.findings.intervals import Difference, PairedCell
 from anchorprobe.findings.scopes import MEANS, SCOPE, in_scopes
 from anchorprobe.study.report_inputs import Row
@@ -18,13 +18,35 @@ def verdict(difference: Difference, comparisons: int = 1) -> str:
     return "better" if difference.mean > 0 else "worse"
 
 
-def compare(cells: pd.DataFrame, baseline: str) -> list[Row]:
-    """A row for each scope of each other arm. The means are one family of comparisons, and the rest another."""
+def compare(cells: pd.DataFrame, trained: dict[str, bool]) -> list[Row]:
+    """A row for each scope of each arm after the first of `trained`.
+
+    An evaluation's means are one family of comparisons, and the rest of it another. A family counts every arm of the
+    config, so that neither another evaluation nor an arm's failure changes a verdict.
+    """
+    baseline, *others = trained
     if not (cells["model"] == baseline).any():
         return []
     found = list(_differences(cells, baseline))
-    family_size = Counter(names["scope"] in MEANS for names, _ in found)
-    return [names | _judged(difference, family_size[names["scope"] in MEANS]) for names, difference in found]
+    scopes = Counter(_family(names) for names, _, _ in found)
+    return [
+        names
+        | _judged(difference, len(others) * scopes[_family(names)])
+        | {"holds_for": _extent(difference, trained[baseline] or trained[names["model"]])}
+        | marks
+        for names, difference, marks in found
+    ]
+
+
+def _family(names: Row) -> tuple[str, str, bool]:
+    """One arm's part of it."""
+    return names["evaluation"], names["model"], names["scope"] in MEANS
+
+
+def _extent(difference: Difference, is_trained: bool) -> str:
+    if not is_trained:
+        return "these weights"
+    return "new seeds" if len(difference.by_seed) > 1 else "these runs only"
 
 
 def _judged(difference: Difference, comparisons: int) -> Row:
@@ -38,16 +60,21 @@ def _judged(difference: Difference, comparisons: int) -> Row:
     }
 
 
-def _differences(cells: pd.DataFrame, baseline: str) -> Iterator[tuple[Row, Difference]]:
+def _differences(cells: pd.DataFrame, baseline: str) -> Iterator[tuple[Row, Difference, Row]]:
+    """With its names, and the marks that either side has."""
     correct = {cell: np.array(list(seeds), np.int8) for cell, seeds in cells.groupby(CELL)["correct"]}
+    marked = cells.groupby(CELL)[list(MARKS.values())].any()
+    flags = dict(zip(marked.index, marked.to_numpy(), strict=True))
     others = cells[cells["model"] != baseline].drop_duplicates(CELL)
-    # Fixed weights have one seed, and a full fit one draw; either is set against each of the other's.
-    paired = [
-        PairedCell(correct[evaluation, model, source, target] - correct[evaluation, baseline, source, target], origins)
-        for evaluation, model, source, target, origins in others[[*CELL, "origins"]].itertuples(index=False)
-    ]
+    paired, marks = [], []
+    for evaluation, model, source, target, origins in others[[*CELL, "origins"]].itertuples(index=False):
+        own, base = (evaluation, model, source, target), (evaluation, baseline, source, target)
+        # Fixed weights have one seed, and a full fit one draw; either is set against each of the other's.
+        paired.append(PairedCell(correct[own] - correct[base], origins))
+        marks.append(flags[own] | flags[base])
     members = in_scopes(others.assign(pair=range(len(paired))))
     for (evaluation, model, scope, source, target), pairs in members.groupby(SCOPE, sort=False, dropna=False)["pair"]:
         names = {"evaluation": evaluation, "model": model, "baseline": baseline, "scope": scope}
         place = {"source": source, "target": target} if scope == "cell" else {"source": None, "target": None}
-        yield names | place, Difference.of([paired[pair] for pair in pairs])
+        any_marks = dict(zip(MARKS, np.any([marks[pair] for pair in pairs], 0).tolist(), strict=True))
+        yield names | place, Difference.of([paired[pair] for pair in pairs]), any_marks

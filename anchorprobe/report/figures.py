@@ -13,7 +13,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from anchorprobe.report.tables import Row, distinct, select
+from anchorprobe.report.tables import Row, distinct, marks, select
+from anchorprobe_core.errors import listing
 
 _STYLE = {
     "text.parse_math": False,  # A dollar sign in a name is a dollar sign.
@@ -67,10 +68,13 @@ def differences(rows: list[Row]) -> Figure:
         panel.axvline(0, color="black", linewidth=0.8)
         for row in select(rows, scope=scope):
             place, colour = (100 * row["difference"], models.index(row["model"])), _VERDICTS[row["verdict"]]
-            panel.errorbar(*place, xerr=100 * row["corrected_half_width"], color=colour, elinewidth=0.8)
-            panel.errorbar(*place, xerr=100 * row["half_width"], fmt="o", color=colour, elinewidth=2.5)
+            panel.errorbar(*place, xerr=100 * row["corrected_half_width"], fmt="o", color=colour, elinewidth=2)
+            panel.annotate(marks(row), place, xytext=(4, 3), textcoords="offset points")
         panel.set_yticks(range(len(models)), models if panel is panels[0] else [""] * len(models))
         panel.set(ylim=(len(models) - 0.5, -0.5), xlabel="points against the baseline")
+    if single := distinct(select(rows, holds_for="these runs only"), "model"):
+        who = "" if single == models else f" of {listing(single, 3)}"
+        figure.supxlabel(f"With one seed, the verdicts{who} hold for these runs only.", size=8)
     return figure
 
 
@@ -79,10 +83,13 @@ def heat_maps(cells: list[Row]) -> Figure:
     width = 1.8 + 0.45 * len(targets)
     figure, panels = _panels(models, width, 1.8 + 0.35 * len(sources), max(1, int(14 / width)))
     for panel, model in zip(panels, models, strict=True):
-        values = 100 * np.reshape([row["accuracy"] for row in select(cells, model=model)], (len(sources), -1))
+        own = select(cells, model=model)
+        values = 100 * np.reshape([row["accuracy"] for row in own], (len(sources), -1))
         panel.imshow(values, cmap="Blues", vmin=0, vmax=100, aspect="auto")
-        for (y, x), value in np.ndenumerate(values):
-            panel.text(x, y, f"{value:.1f}", ha="center", va="center", size=8, color="w" if value > 60 else "k")
+        for ((y, x), value), row in zip(np.ndenumerate(values), own, strict=True):
+            panel.text(
+                x, y, f"{value:.1f}{marks(row)}", ha="center", va="center", size=8, color="w" if value > 60 else "k"
+            )
         panel.set_xticks(range(len(targets)), targets, rotation=40, ha="right")
         panel.set_yticks(range(len(sources)), sources)
     return figure

@@ -7,7 +7,7 @@ from importlib.resources import files
 import jinja2
 import pandas as pd
 
-from anchorprobe.report.tables import Row, distinct, interval, percent, select
+from anchorprobe.report.tables import Row, distinct, interval, mark_notes, marks, percent, select
 
 _HARDEST = 15
 
@@ -40,6 +40,8 @@ def render_page(results: Row, sections: list[Row], training: bytes | None) -> st
     environment.filters |= {
         "percent": percent,
         "interval": interval,
+        "marks": marks,
+        "mark_notes": mark_notes,
         "distinct": distinct,
         "grids": _grids,
         "hardest_classes": _hardest_classes,

@@ -9,27 +9,19 @@ from anchorprobe.findings.frames import with_any_names
 from anchorprobe.report import figures
 from anchorprobe.report.formats import as_csv, as_latex, as_markdown
 from anchorprobe.report.page import render_page
+from anchorprobe.report.replacing import replace_report
 from anchorprobe.report.tables import Row, by_evaluation, tables_of
-from anchorprobe.study.report_inputs import RESULTS_FILE
-from anchorprobe_core.storage.atomic import write_file
-from anchorprobe_core.storage.formats import read_document, write_document
 from anchorprobe_core.storage.hashes import hash_json
 
 _CSV_FILES = {"results": "cells", "comparisons": "comparisons", "summary": "summary", "anomalies": "anomalies"}
 
 
 def publish(results: Row, output: Path) -> None:
-    """Write the report's files, and remove those of the report before it that are not among them."""
-    document, files = output / RESULTS_FILE, _files(results)
-    old_files = read_document(document, "results").get("files", []) if document.exists() else []
-    # Until the new document is in place, no older one may vouch for these files.
-    write_document(document, "results", {"files": sorted({*old_files, *files})})
-    for name, content in files.items():
-        write_file(output / name, content.encode(errors="backslashreplace") if isinstance(content, str) else content)
-    for stale in set(old_files) - set(files):
-        if (output / stale).resolve().is_relative_to(output.resolve()):
-            (output / stale).unlink(missing_ok=True)
-    write_document(document, "results", results | {"files": sorted(files)})
+    files = {
+        name: content.encode(errors="backslashreplace") if isinstance(content, str) else content
+        for name, content in _files(results).items()
+    }
+    replace_report(output, results, files)
 
 
 def _slug(name: str) -> str:

@@ -11,7 +11,20 @@ from typing import Any
 
 from anchorprobe.study.report_inputs import Row
 
-SEEN = "†"
+MARKS = {
+    "target_seen": ("†", "An OOD domain here fed the model's pretraining or its bank."),
+    "images_seen": ("‡", "Some scored images here were in the pretraining, the bank or the head's source."),
+    "classes_unmatched": ("§", "Some classes here match none of the head's, and count as wrong."),
+}
+"""By column, the sign and its note."""
+_EXTENTS = {
+    "these runs only": (
+        "With one seed of a trained model, the interval covers test sampling only: a verdict holds for these runs "
+        "only, and another seed may reverse it."
+    ),
+    "these weights": "Between fixed weights, a verdict is on those weights and not on their recipes.",
+}
+_OUTCOME = ["difference", "verdict", "holds for"]
 _MAX_TARGET_COLUMNS = 6
 
 
@@ -45,7 +58,29 @@ def number(value: float | None) -> str:
 
 
 def interval(row: Row) -> str:
-    return f"{100 * row['difference']:+.1f} ± {100 * row['half_width']:.1f}"
+    """The one that decides the verdict, with more digits where rounding would make it touch zero."""
+    gap, width = 100 * row["difference"], 100 * row["corrected_half_width"]
+    digits = next((n for n in range(1, 5) if abs(gap) <= width or round(abs(gap), n) > round(width, n)), 5)
+    return f"{gap:+.{digits}f} ± {width:.{digits}f}"
+
+
+def marks(*rows: Row) -> str:
+    return "".join(sign for column, (sign, _) in MARKS.items() if any(row[column] for row in rows))
+
+
+def mark_notes(rows: list[Row]) -> list[str]:
+    return [f"{sign} {note}" for sign, note in MARKS.values() if sign in marks(*rows)]
+
+
+def interval_notes(compared: list[Row]) -> list[str]:
+    """For the rows of one family."""
+    if not compared:
+        return []
+    return [
+        f"Differences from {compared[0]['baseline']} are in points, with 95% intervals that are widened for "
+        f"{compared[0]['comparisons']} comparison(s). Better or worse means that the interval excludes zero.",
+        *(_EXTENTS[extent] for extent in distinct(compared, "holds_for") if extent in _EXTENTS),
+    ]
 
 
 def by_evaluation(results: Row) -> dict[str, Row]:
@@ -63,24 +98,14 @@ def verdict_table(part: Row) -> Table:
         against = compared.get((row["model"], row["scope"]))
         used += [against] if against else []
         accuracy = [percent(row["accuracy"]), percent(row["accuracy_sd"])]
-        outcome = [interval(against), against["verdict"]] if against else ["", "baseline" if compared else ""]
-        rows.append([row["scope"] + (SEEN if row["target_seen"] else ""), row["model"], *accuracy, *outcome])
-    notes = []
-    if used:
-        notes.append(
-            f"Differences from {used[0]['baseline']} are in points, with 95% intervals. Verdicts are corrected "
-            f"for {used[0]['comparisons']} comparison(s), so they can be stricter than the intervals."
-        )
-        if single := distinct(select(used, seeds=1), "model"):
-            who = "" if len(single) == len(distinct(used, "model")) else f" of {', '.join(single)}"
-            notes.append(f"With one seed, the interval{who} covers test sampling only.")
-    header = ["scope", "model", "accuracy", "sd over seeds", "difference", "verdict"]
-    return Table("verdict", "Verdict", header, rows, 2, " ".join([*notes, *_seen_note(means)]))
+        outcome = _outcome(against) if against else ["", "baseline" if compared else "", ""]
+        rows.append([row["scope"] + marks(row), row["model"], *accuracy, *outcome])
+    header = ["scope", "model", "accuracy", "sd over seeds", *_OUTCOME]
+    return Table("verdict", "Verdict", header, rows, 2, " ".join([*interval_notes(used), *mark_notes(means)]))
 
 
-def _seen_note(rows: list[Row]) -> list[str]:
-    seen = any(row["target_seen"] for row in rows)
-    return [f"{SEEN} An OOD domain here fed the model's pretraining or its bank."] if seen else []
+def _outcome(compared: Row) -> list[str]:
+    return [interval(compared), compared["verdict"], compared["holds_for"]]
 
 
 def accuracy_table(part: Row) -> Table:
@@ -94,15 +119,13 @@ def accuracy_table(part: Row) -> Table:
         entries.setdefault((row["model"], row["source"]), {}).setdefault(column[row["target"]], []).append(row)
     rows = [[*names, *map(_marked_mean, by_column.values())] for names, by_column in entries.items()]
     header = ["model", "source", *dict.fromkeys(column.values())]
-    caption = " ".join(["Top-1 accuracy in %, mean over seeds. * In distribution.", *_seen_note(cells)])
+    caption = " ".join(["Top-1 accuracy in %, mean over seeds. * In distribution.", *mark_notes(cells)])
     return Table("accuracy", "Accuracy, source x target", header, rows, 2, caption)
 
 
 def _marked_mean(rows: list[Row]) -> str:
     mean = percent(fmean(row["accuracy"] for row in rows))
-    if rows[0]["setting"] == "ID":
-        return f"{mean}*"
-    return mean + SEEN if any(row["target_seen"] for row in rows) else mean
+    return mean + ("*" if rows[0]["setting"] == "ID" else "") + marks(*rows)
 
 
 def metrics_table(part: Row) -> Table:
@@ -110,24 +133,24 @@ def metrics_table(part: Row) -> Table:
     shares |= {"ece": "ECE", "smoothed_ece": "smECE"}
     plain = {"nll": "NLL", "brier": "Brier", "spread": "spread"}
     rows = [
-        [row["scope"], row["model"], *(percent(row[k]) for k in shares), *(number(row[k]) for k in plain)]
+        [row["scope"] + marks(row), row["model"], *(percent(row[k]) for k in shares), *(number(row[k]) for k in plain)]
         for scope in distinct(part["summary"], "scope")
         if scope != "cell"
         for row in select(part["summary"], scope=scope)
     ]
     caption = "Means over cells and seeds; accuracies and calibration errors in %. The drop is from ID to OOD."
+    caption = " ".join([caption, *mark_notes(part["summary"])])
     return Table("metrics", "All metrics", ["scope", "model", *shares.values(), *plain.values()], rows, 2, caption)
 
 
 def differences_table(part: Row) -> Table:
+    compared = [row for row in part["comparisons"] if not row["scope"].startswith("mean")]
     rows = [
-        [row["model"], row["source"] or "all", row["target"] or row["scope"], interval(row), row["verdict"]]
-        for row in part["comparisons"]
-        if not row["scope"].startswith("mean")
+        [row["model"], row["source"] or "all", (row["target"] or row["scope"]) + marks(row), *_outcome(row)]
+        for row in compared
     ]
-    caption = "In points, with 95% intervals. These verdicts are corrected together, apart from the means."
-    header = ["model", "source", "target", "difference", "verdict"]
-    return Table("differences", "Differences by cell", header, rows, 3, caption)
+    caption = " ".join([*interval_notes(compared), *mark_notes(compared)])
+    return Table("differences", "Differences by cell", ["model", "source", "target", *_OUTCOME], rows, 3, caption)
 
 
 def anomalies_table(part: Row) -> Table:

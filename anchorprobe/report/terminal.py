@@ -10,6 +10,8 @@ from anchorprobe_core.runtime.terminal import console, printable, say
 
 
 def show(results: Row) -> None:
+    for choice in results["choices"]:
+        say(f"chosen: {choice}")
     for name, part in by_evaluation(results).items():
         for table in (accuracy_table(part), verdict_table(part)):
             print_table(table, f"{name}: {table.title}")

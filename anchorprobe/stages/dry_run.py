@@ -8,6 +8,7 @@ import numpy as np
 
 from anchorprobe.config.arms import Arm
 from anchorprobe.study.evaluations import Evaluation, require_shared_classes
+from anchorprobe.study.leaks import Leaks
 from anchorprobe.study.plan import Unit
 from anchorprobe.study.probes import classifier_classes
 from anchorprobe.study.study import Run, Study, Weights
@@ -88,7 +89,7 @@ def _read_in_memory(settings: WeightsSettings, file: Path) -> Weights | None:
         card, _ = import_model(settings, download=False)
     except NeedsDownload:
         return None
-    return Weights(file, card, "", references_beside(settings.weights) if card.anchored else None)
+    return Weights(file, card, "", references_beside(settings) if card.anchored else None)
 
 
 def _to_be_trained(study: Study, run: Run, processes: int, looked_at: Imports) -> Weights | None:
@@ -128,8 +129,4 @@ def _check_classifier(study: Study, arm: Arm, card: ModelCard, evaluation: Evalu
     classes = classifier_classes(study, arm, card)
     for target in evaluation.targets:
         require_shared_classes(classes, "the model's classifier", target)
-    if arm.recipe is None or arm.recipe.domains is None:
-        return
-    for source in evaluation.sources:
-        if source.manifest.name == arm.recipe.dataset and set(source.domains) - set(arm.recipe.domains):
-            raise UserError(f'its classifier is not trained on the source "{source.name}", so that is not ID')
+    Leaks(study, {arm: card}).require_taught(arm, evaluation)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from anchorprobe.study.plan import Unit, plan_imports
 from anchorprobe.study.study import Run, Study
+from anchorprobe_core.backbones.checkpoint import read_card
 from anchorprobe_core.errors import located
 from anchorprobe_core.runtime.terminal import say
 from anchorprobe_core.storage.atomic import locked
@@ -18,8 +19,12 @@ def import_weights(study: Study, unit: Unit) -> None:
     file = study.imported(arm)
     with located(study.experiment.path), located(f"models.{arm.name}"), locked(file.parent):
         if not file.exists():
-            import_checkpoint(arm.imports, file.parent)
+            import_checkpoint(arm.imports, file.parent, lambda: study.place_of_import(arm) == file)
     say(f"imported {unit.subject}")
+    origin = read_card(file).origin
+    for label, name in (("chosen", "choices"), ("warning", "warnings")):
+        for text in origin.get(name, ()):
+            say(f"  {label}: {text}")
 
 
 def import_missing(study: Study, runs: Iterable[Run]) -> None:

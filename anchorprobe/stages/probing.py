@@ -11,7 +11,6 @@ from anchorprobe.study.plan import Unit
 from anchorprobe.study.probes import Probe, awaited_files, probes_of
 from anchorprobe.study.study import Study
 from anchorprobe_core.data.manifest import Images
-from anchorprobe_core.data.sampling import per_class
 from anchorprobe_core.errors import located
 from anchorprobe_core.runtime.terminal import progress
 from anchorprobe_core.storage.atomic import write_file
@@ -42,7 +41,7 @@ def _complete(probe: Probe) -> None:
     for target in probe.evaluation.targets:
         if not (file := probe.predictions_file(target)).exists():
             write_file(file, _predictions(probe, heads, target))
-    for anomalies in probe.evaluation.anomalies.values():
+    for anomalies in probe.anomalies.values():
         if not (file := probe.anomalies_file(anomalies)).exists():
             write_file(file, _anomaly_scores(probe, heads, anomalies))
 
@@ -58,24 +57,21 @@ def _head(probe: Probe, draw: int, file: Path) -> Head:
 def _fitted(probe: Probe, draw: int) -> Head:
     from probe.fitting import fit_head
 
-    images, settings = probe.source.train, probe.settings
-    if settings.shots:
-        images = images.take(per_class(images, settings.shots, settings.seed, draw, 4))
+    images, settings = probe.source.drawn(probe.settings, draw), probe.settings
     columns = ("mean", "views", "masked_views") if settings.needs.views else ("mean",)
     features = probe.request.store.read(images.hashes, *columns)
-    return fit_head(features, images.labels(probe.classes), probe.classes, settings)
+    return fit_head(features, images.labels(probe.classes), probe.classes, settings, images.hashes)
 
 
 def _own_classifier(probe: Probe) -> Head:
     from anchorprobe_core.backbones.classifier import read_classifier
 
-    return LinearHead(probe.classes, *read_classifier(probe.request.checkpoint))
+    return LinearHead(probe.output_names, *read_classifier(probe.request.checkpoint))
 
 
-def _scored(probe: Probe, heads: list[Head], images: Images, restricted: bool = False) -> PerImage:
+def _scored(probe: Probe, heads: list[Head], images: Images, labels: np.ndarray, restricted: bool = False) -> PerImage:
     """Columns [draws, N]."""
     features = probe.request.store.read(images.hashes, "mean", "spread", "views")
-    labels = images.labels(probe.classes)
     draws = [score(head, features, labels, restricted) for head in heads]
     return {name: np.stack([draw[name] for draw in draws]) for name in draws[0]}
 
@@ -83,13 +79,19 @@ def _scored(probe: Probe, heads: list[Head], images: Images, restricted: bool = 
 def _predictions(probe: Probe, heads: list[Head], target: Target) -> bytes:
     images = target.images
     ids = "\0".join(images.ids).encode(errors="surrogateescape")
-    arrays = _scored(probe, heads, images, target.restricted)
-    arrays |= {"label": images.labels(probe.classes), "ids": np.frombuffer(ids, np.uint8)}
-    return pack_arrays("predictions", arrays, {"classes": probe.classes, "fits": [head.fit for head in heads]})
+    labels = images.labels(probe.classes)
+    arrays = _scored(probe, heads, images, labels, target.restricted)
+    arrays |= {"label": labels, "ids": np.frombuffer(ids, np.uint8)}
+    # The accuracy is for whoever looks into the file. The report computes its own.
+    header = {"classes": probe.classes, "fits": [head.fit for head in heads], "accuracy": arrays["correct"].mean()}
+    return pack_arrays("predictions", arrays, header)
 
 
 def _anomaly_scores(probe: Probe, heads: list[Head], anomalies: Images) -> bytes:
-    sides = {"normal": _scored(probe, heads, probe.source.test), "anomalous": _scored(probe, heads, anomalies)}
+    sides = {
+        side: _scored(probe, heads, images, np.full(len(images), -1))
+        for side, images in (("normal", probe.source.test), ("anomalous", anomalies))
+    }
     arrays = {
         f"{side}_{name}": sign * columns[column]
         for side, columns in sides.items()

@@ -1,8 +1,10 @@
 """Doing the plan's units in order. A failed arm is named, and the others go on."""
 
 from collections.abc import Collection
+from contextlib import nullcontext
 from dataclasses import replace
 
+from anchorprobe.report.replacing import retire_report
 from anchorprobe.stages import extraction, pretraining, probing, reporting
 from anchorprobe.stages.dry_run import dry_run
 from anchorprobe.stages.failures import Failures
@@ -10,6 +12,7 @@ from anchorprobe.stages.importing import import_weights
 from anchorprobe.stages.team import Team, agreed
 from anchorprobe.study.plan import STAGES, Stage, Unit, make_plan
 from anchorprobe.study.study import Run, Study
+from anchorprobe_core.errors import listing
 from anchorprobe_core.runtime.ranks import is_main
 from anchorprobe_core.runtime.terminal import say
 
@@ -26,23 +29,35 @@ def perform(
 ) -> None:
     """Do what is left of `stages`, then raise if any run has failed. With `debug`, the first failure is raised."""
     team, failures = Team(study, processes, debug), Failures(study.experiment.output, debug)
-    study.open_data()
-    plan = _shared_plan(study, runs, stages)
-    for unit in plan:
-        if unit.stage == "import":
-            import_weights(study, unit)
-    dry_run(study, runs, plan, team.size)
-    for unit in plan:
-        if unit.stage in _DONE and (healthy := failures.healthy(unit.runs)):
-            _perform(study, replace(unit, runs=healthy), team, failures)
-    if not is_main():
-        return  # Even after a failure, or the launcher would stop the main process short of its report.
-    if "report" in stages and study.evaluations:
-        if any(unit.stage == "report" for unit in plan):
+    with reporting.disowning_old_report(study.experiment.output) if "report" in stages else nullcontext():
+        study.open_data()
+        plan = _shared_plan(study, runs, stages)
+        planned = {unit.stage for unit in plan}
+        for unit in plan:
+            if unit.stage == "import":
+                import_weights(study, unit)
+        dry_run(study, runs, plan, team.size)
+        if is_main() and "report" in planned and not planned.isdisjoint(_DONE):
+            retire_report(study.experiment.output)
+        for unit in plan:
+            if unit.stage in _DONE and (healthy := failures.healthy(unit.runs)):
+                _perform(study, replace(unit, runs=healthy), team, failures)
+        # The others return even after a failure, or the launcher would stop the main process short of its report.
+        if is_main():
+            _conclude(study, runs, stages, planned, failures)
+            failures.raise_any()
+
+
+def _conclude(
+    study: Study, runs: list[Run], stages: Collection[Stage], planned: set[Stage], failures: Failures
+) -> None:
+    if not study.evaluations and not {"extract", "probe", "report"}.isdisjoint(stages):
+        reporting.explain_absence(study, runs)
+    elif "report" in stages:
+        if "report" in planned or not reporting.show_finished(study):
             reporting.report(study, runs, failures)
-        else:
-            reporting.show_finished(study)
-    failures.raise_any()
+    elif not planned:
+        say(f"nothing was left to {listing(stages)}")
 
 
 def _shared_plan(study: Study, runs: list[Run], stages: Collection[Stage]) -> list[Unit]:

@@ -1,15 +1,22 @@
 """An evaluation's names, resolved to images."""
 
+from collections import Counter
 from collections.abc import Callable, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, product
 
+import numpy as np
+
 from anchorprobe.config.settings import EvaluationSettings
+from anchorprobe_core.backbones.seen import Feed
 from anchorprobe_core.data.manifest import UNLABELLED, Images, Manifest
+from anchorprobe_core.data.names import respellings
+from anchorprobe_core.data.sampling import per_class
 from anchorprobe_core.errors import UserError, listing, located, unknown
-from anchorprobe_core.storage.hashes import hash_json
+from anchorprobe_core.storage.hashes import among, hash_json, short_hashes
 from probe.kinds import Kind
+from probe.settings import ProbeSettings
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +31,7 @@ class Source:
         return " + ".join(self.domains)
 
     def split(self, split: str) -> Images:
-        return Images.join([self.manifest.part(domain, split) for domain in self.domains])
+        return Images.pool([self.manifest.part(domain, split) for domain in self.domains])
 
     @cached_property
     def train(self) -> Images:
@@ -39,6 +46,36 @@ class Source:
         """Those that a head fitted here can tell apart."""
         return self.manifest.classes_of(self.train)
 
+    @cached_property
+    def class_sizes(self) -> Counter[str]:
+        return Counter(self.train.classes)
+
+    @property
+    def has_copies(self) -> bool:
+        return len(self.train.pictures) < len(self.train)
+
+    def drawn(self, settings: ProbeSettings, draw: int) -> Images:
+        """The images that a head is fitted on."""
+        if not settings.shots:
+            return self.train
+        return self.train.take(per_class(self.train, settings.shots, settings.seed, draw, 4))
+
+    def size(self, shots: int | None) -> int:
+        """How many distinct images a head is fitted on, at most."""
+        distinct = len(self.train.pictures)
+        return min(distinct, sum(min(shots, size) for size in self.class_sizes.values())) if shots else distinct
+
+    def feeds(self) -> tuple[Feed, ...]:
+        parts = {domain: self.manifest.part(domain, "train") for domain in self.domains}
+        return tuple(Feed(f'{domain} of "{self.manifest.name}"', part.pictures) for domain, part in parts.items())
+
+    def owns(self, images: Images) -> np.ndarray:
+        """Flags [N] of those that are in any split of its domains."""
+        hashes, own = short_hashes(images.hashes), np.zeros(len(images), bool)
+        for domain in self.manifest.pictures.keys() & self.domains:
+            own |= among(self.manifest.pictures[domain], hashes)
+        return own
+
 
 @dataclass(frozen=True, eq=False)
 class Target:
@@ -49,11 +86,15 @@ class Target:
     domain: str
     images: Images
     severity: int | None
-    restricted: bool
+    restricted: bool = False
+
+    def key(self, classes: list[str]) -> str:
+        """Names the predictions on it of a head with `classes`."""
+        variants = respellings(self.images.class_names, classes)
+        return hash_json([self._key, variants]) if variants else self._key
 
     @cached_property
-    def key(self) -> str:
-        """Names a head's predictions on it."""
+    def _key(self) -> str:
         return hash_json([self.images.fingerprint, hash_json(self.images.ids.tolist()), self.restricted])
 
     def setting(self, source: Source) -> str:
@@ -68,6 +109,16 @@ class Evaluation:
     sources: list[Source]
     targets: list[Target]
     anomalies: dict[str, Images]
+    same_name_is_copy: bool | None
+
+    @cached_property
+    def anomalies_for(self) -> dict[Source, dict[str, Images]]:
+        """Without each source's own images, which are no anomalies to it. A set with no others is left out."""
+        found: dict[Source, dict[str, Images]] = {source: {} for source in self.sources}
+        for source, (name, images) in product(self.sources, self.anomalies.items()):
+            if len(others := images.take(~source.owns(images))):
+                found[source][name] = others
+        return found
 
     def scored_images(self) -> list[Images]:
         normal = [source.test for source in self.sources] if self.anomalies else []
@@ -89,19 +140,17 @@ def resolve_evaluation(
     with located(f"{place}.sources"):
         sources = _sources(manifest, settings, kinds)
     with located(f"{place}.targets"):
-        domains = dict.fromkeys(settings.targets or manifest.domains("test") or manifest.domains())
-        targets = [_target(domain, manifest, domain, manifest.part(domain, "test"), settings) for domain in domains]
+        domains = manifest.domains_meant(settings.targets or (), "test")
+        targets = [_target(domain, manifest, domain, manifest.part(domain, "test")) for domain in domains]
     with located(f"{place}.target_datasets"):
         for other in map(open_dataset, dict.fromkeys(settings.target_datasets)):
             for domain in other.domains():
                 label = domain if domain.startswith(other.name) else f"{other.name}/{domain}"
                 if other is manifest or label in (known.name for known in targets):
                     raise UserError(f'"{label}" is already a domain of this evaluation')
-                targets.append(_target(label, other, domain, _held_out(other, domain), settings))
-    names = [name for known in targets for name in (known.name, known.dataset)]
-    for wanted in settings.restrict_classes:
-        if wanted not in names:
-            raise UserError(f"{place}.restrict_classes: {unknown('target', wanted, names)}")
+                targets.append(_target(label, other, domain, _held_out(other, domain)))
+    with located(f"{place}.restrict_classes"):
+        targets = _restricted(targets, settings.restrict_classes)
     with located(f"{place}.anomalies"):
         anomalies = {
             data.name: Images.join([_held_out(data, domain) for domain in data.clean_domains() or data.domains()])
@@ -111,7 +160,7 @@ def resolve_evaluation(
         with located(place):
             for source, target in product(sources, targets):
                 require_shared_classes(source.classes, f'"{source.name}"', target)
-    return Evaluation(name, sources, targets, anomalies)
+    return Evaluation(name, sources, targets, anomalies, settings.same_name_is_copy)
 
 
 def _sources(manifest: Manifest, settings: EvaluationSettings, kinds: Set[Kind]) -> list[Source]:
@@ -119,7 +168,7 @@ def _sources(manifest: Manifest, settings: EvaluationSettings, kinds: Set[Kind])
     if not all(fitted) and settings.sources is None and len(manifest.clean_domains()) > 1:
         raise UserError("probe kind none fits nothing, so name the domains that trained the classifier")
     every = manifest.domains("train") if any(fitted) else manifest.clean_domains()
-    pools = settings.sources or [[domain] for domain in every]
+    pools = [list(map(manifest.domain, pool)) for pool in settings.sources or [[domain] for domain in every]]
     if settings.leave_one_out:
         if len(pools) < 2:
             raise UserError("leave_one_out needs at least two sources")
@@ -132,16 +181,26 @@ def _sources(manifest: Manifest, settings: EvaluationSettings, kinds: Set[Kind])
     return [Source(manifest, pool) for pool in dict.fromkeys(tuple(dict.fromkeys(pool)) for pool in pools)]
 
 
-def _target(name: str, data: Manifest, domain: str, images: Images, settings: EvaluationSettings) -> Target:
-    if UNLABELLED in images.classes:
+def _target(name: str, data: Manifest, domain: str, images: Images) -> Target:
+    if UNLABELLED in images.class_names:
         raise UserError(f'"{name}" has no labels, so it can only serve under anomalies')
-    restricted = name in settings.restrict_classes or data.name in settings.restrict_classes
-    return Target(name, data.name, domain, images, data.severities.get(domain), restricted)
+    return Target(name, data.name, domain, images, data.severities.get(domain))
+
+
+def _restricted(targets: list[Target], wanted: list[str]) -> list[Target]:
+    names = [name for target in targets for name in (target.name, target.dataset)]
+    meant = [respellings([name], names).get(name, name) for name in wanted]
+    for name in meant:
+        if name not in names:
+            raise UserError(unknown("target", name, names))
+    return [replace(target, restricted=target.name in meant or target.dataset in meant) for target in targets]
 
 
 def require_shared_classes(classes: list[str], owner: str, target: Target) -> None:
-    if set(classes).isdisjoint(target.images.classes):
+    with located(f'the classes of "{target.name}" and {owner}'):
+        variants = respellings(target.images.class_names, classes)
+    if not variants and target.images.class_names.isdisjoint(classes):
         raise UserError(
-            f'classes are matched by name, and "{target.name}" ({listing(sorted(set(target.images.classes)), 3)}) '
+            f'classes are matched by name, and "{target.name}" ({listing(sorted(target.images.class_names), 3)}) '
             f"shares none with {owner} ({listing(classes, 3)})"
         )

@@ -1,76 +1,188 @@
-"""Leaks: test images and OOD domains that pretraining, a bank or a head has already seen."""
+"""Leaks: scored images and OOD domains that pretraining, a bank or a head has already seen.
 
+They are found by content, so it does not matter under which name, or in which experiment, the pictures came in.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import cache
 
 import numpy as np
 
 from anchorprobe.config.arms import Arm
-from anchorprobe.study.evaluations import Evaluation, Target
+from anchorprobe.study.copies import Copies
+from anchorprobe.study.evaluations import Evaluation, Source, Target
 from anchorprobe.study.study import Study
 from anchorprobe_core.backbones.checkpoint import ModelCard
-from anchorprobe_core.data.manifest import Images
-from anchorprobe_core.errors import listing
-from anchorprobe_core.storage.hashes import find_rows
+from anchorprobe_core.backbones.seen import Feed, Seen
+from anchorprobe_core.data.manifest import Images, Manifest
+from anchorprobe_core.errors import UserError, listing
+from anchorprobe_core.storage.hashes import among, short_hashes
 
 Cards = Mapping[Arm, ModelCard | None]
 """What each arm's model is; None while that needs a download."""
-Domains = frozenset[tuple[str, str]]
-"""As (data set, domain)."""
+_STRAY = 0.05
+"""Fewer shared pictures than this share, of a domain and of a feed alike, are stray copies and not that domain."""
 
 
-def domains_seen(study: Study, arm: Arm, card: ModelCard | None, evaluation: Evaluation) -> Domains:
-    """Those that fed the arm's pretraining or its bank."""
-    anchored = arm.recipe.anchoring is not None if arm.recipe else card is not None and card.anchored
-    bank = arm.features[evaluation.name].references.bank if anchored else None
-    return frozenset(
-        (feeder.dataset, domain)
-        for feeder in (arm.recipe, bank)
-        if feeder
-        for domain in feeder.domains or study.manifest(feeder.dataset).domains("train")
-    )
+class Leaks:
+    """Of the arms in `cards`."""
 
+    def __init__(self, study: Study, cards: Cards) -> None:
+        self.study, self.cards = study, cards
+        self.copies = cache(lambda evaluation: Copies(evaluation, study.memory))
+        self.seen = cache(self._seen)
+        self._shared = cache(self._count_shared)
+        self._fed = cache(self._images_in_feed)
+        self._fitted = cache(self._images_in_source)
 
-def was_seen(study: Study, target: Target, seen: Domains) -> bool:
-    """By name, or by most of its training images where one folder is entered under two names."""
-    if (target.dataset, target.domain) in seen:
-        return True
-    train = study.manifest(target.dataset).parts.get((target.domain, "train"))
-    return train is not None and any(
-        _shared(study.manifest(dataset).part(domain, "train"), train).mean() > 0.5 for dataset, domain in seen
-    )
+    def _seen(self, arm: Arm, evaluation: Evaluation) -> Seen:
+        card = self.cards[arm]
+        anchored = arm.recipe.anchoring is not None if arm.recipe else card is not None and card.anchored
+        return self.study.seen_with_bank(arm, evaluation.name, anchored)
 
+    # Domains
 
-def copies_left_out(study: Study, arm: Arm) -> Iterator[str]:
-    """A warning if the arm's pretraining data held test images."""
-    if recipe := arm.recipe:
-        feed = recipe.dataset, tuple(recipe.domains or ())
-        if dropped := len(study.split_of(*feed, "train")) - len(study.training_images(*feed)):
-            yield f'pretraining on "{recipe.dataset}" leaves out {dropped:,} copies of test images'
+    def has_seen_domain(self, seen: Seen, target: Target) -> bool:
+        manifest = self.study.manifest(target.dataset)
+        return any(self._is_from(feed, manifest.name, target.domain) for feed in seen.feeds) or any(
+            _names_domain(dataset, domains, manifest, target.domain) for dataset, domains in seen.unrecorded
+        )
 
+    def _count_shared(self, feed: Feed, dataset: str, domain: str) -> int:
+        pictures = self.study.manifest(dataset).pictures.get(domain)
+        return 0 if pictures is None else int(among(feed.pictures, pictures).sum())
 
-def copies_in_sources(evaluation: Evaluation) -> Iterator[str]:
-    """A warning for each target with images that a head is fitted on."""
-    for source in evaluation.sources:
-        for target in evaluation.targets:
-            leaked = _shared(source.train, target.images)
-            if leaked.any():
-                yield (
-                    f"leak: {leaked.sum():,} test images of {target.name} are byte-identical to training images "
-                    f"of {source.name}: {listing(target.images.ids[leaked], 3)}"
+    def _is_from(self, feed: Feed, dataset: str, domain: str) -> bool:
+        shared = self._shared(feed, dataset, domain)
+        return shared > 0 and shared >= _STRAY * min(
+            len(feed.pictures), len(self.study.manifest(dataset).pictures[domain])
+        )
+
+    # Images
+
+    def images_seen(self, arm: Arm, evaluation: Evaluation, source: Source, target: Target) -> int:
+        """How many of the target's images, or the pictures behind them, the arm or its head has been given."""
+        flags = self._in_feeds(self.seen(arm, evaluation), evaluation, target.images)
+        if arm.probes[evaluation.name].needs.fitted:
+            flags |= self._fitted(evaluation, source, target)
+        return int(flags.sum())
+
+    def _in_feeds(self, seen: Seen, evaluation: Evaluation, images: Images) -> np.ndarray:
+        return np.any([np.zeros(len(images), bool), *(self._fed(feed, evaluation, images) for feed in seen.feeds)], 0)
+
+    def _images_in_feed(self, feed: Feed, evaluation: Evaluation, images: Images) -> np.ndarray:
+        origins = self.copies(evaluation).origins
+        flags = among(feed.pictures, short_hashes(images.hashes)) | among(feed.pictures, short_hashes(images.origins))
+        if images in origins:
+            fed = [traced[among(feed.pictures, short_hashes(other.hashes))] for other, traced in origins.items()]
+            flags |= np.isin(origins[images], np.concatenate(fed))
+        return flags
+
+    def _images_in_source(self, evaluation: Evaluation, source: Source, target: Target) -> np.ndarray:
+        origins = self.copies(evaluation).origins
+        trained = np.concatenate([origins[source.manifest.part(domain, "train")] for domain in source.domains])
+        is_identical = among(source.train.pictures, short_hashes(target.images.hashes))
+        return is_identical | np.isin(origins[target.images], trained)
+
+    # A classifier that is scored as it is
+
+    def require_taught(self, arm: Arm, evaluation: Evaluation) -> None:
+        """Refuse a source that did not train the classifier, if another domain of its data set did."""
+        manifest = evaluation.sources[0].manifest
+        taught = self._taught_by(arm, manifest)
+        for source in evaluation.sources if taught else ():
+            untaught = set(source.domains) - set(taught)
+            is_named = arm.recipe is not None and arm.recipe.dataset == manifest.name and arm.recipe.domains
+            if untaught if is_named else untaught.intersection(manifest.domains("train")):
+                raise UserError(
+                    f'its classifier is not trained on the source "{source.name}", so that is not ID; '
+                    f"it is trained on {listing(taught)}"
                 )
 
+    def _taught_by(self, arm: Arm, manifest: Manifest) -> list[str]:
+        feeds = [feed for feed in self.study.seen_by(arm).feeds if feed.taught_classifier]
+        return [name for name in manifest.domains() if any(self._is_from(feed, manifest.name, name) for feed in feeds)]
 
-def seen_targets(study: Study, evaluation: Evaluation, cards: Cards) -> Iterator[str]:
-    """A warning for each OOD target that is not new to some arms."""
-    arms_by_feed: dict[Domains, list[str]] = {}
-    for arm, card in cards.items():
-        arms_by_feed.setdefault(domains_seen(study, arm, card, evaluation), []).append(arm.name)
-    for seen, arms in arms_by_feed.items():
-        for target in evaluation.targets:
-            is_ood = any(target.setting(source) == "OOD" for source in evaluation.sources)
-            if is_ood and was_seen(study, target, seen):
-                yield f"the OOD target {target.name} fed the pretraining or the bank of {listing(arms)}"
+    # Warnings
+
+    def of_arm(self, arm: Arm) -> Iterator[str]:
+        if recipe := arm.recipe:
+            feed = recipe.dataset, tuple(recipe.domains or ())
+            if dropped := len(self.study.split_of(*feed, "train")) - len(self.study.training_images(*feed)):
+                yield f'pretraining on "{recipe.dataset}" leaves out {dropped:,} copies of test images'
+        for dataset, _ in self.study.seen_by(arm).unrecorded:
+            yield (
+                f'{arm.name} comes from a pretraining on "{dataset}" with no record of its pictures, so leaks are '
+                "found only by the names of domains and by its references, and there may be others"
+            )
+
+    def of_evaluation(self, evaluation: Evaluation) -> Iterator[str]:
+        arms_by_seen = defaultdict(list)
+        for arm in self.cards:
+            arms_by_seen[self.seen(arm, evaluation)].append(arm.name)
+            if not arm.probes[evaluation.name].needs.fitted:
+                yield from self._of_classifier(arm, evaluation)
+        if any(arm.probes[evaluation.name].needs.fitted for arm in self.cards):
+            for source in evaluation.sources:
+                yield from self._of_source(evaluation, source)
+        for seen, arms in arms_by_seen.items():
+            for text in self._of_feeds(seen, evaluation):
+                yield f"{text} fed the pretraining or the bank of {listing(arms)}"
+        yield from _of_anomalies(evaluation)
+
+    def _of_classifier(self, arm: Arm, evaluation: Evaluation) -> Iterator[str]:
+        teachers = [feed.name for feed in self.study.seen_by(arm).feeds if feed.taught_classifier]
+        taught = self._taught_by(arm, evaluation.sources[0].manifest)
+        for source in evaluation.sources:
+            if teachers and not set(source.domains) <= set(taught):
+                yield (
+                    f"{source.name} counts as ID only because the config says so: none of its pictures trained the "
+                    f"classifier of {arm.name}, which is from {listing(teachers)}"
+                )
+
+    def _of_source(self, evaluation: Evaluation, source: Source) -> Iterator[str]:
+        for target in filter(self._is_own_data, evaluation.targets):
+            identical = among(source.train.pictures, short_hashes(target.images.hashes))
+            altered = self._fitted(evaluation, source, target) & ~identical
+            for leaked, relation in ((identical, "byte-identical to"), (altered, "altered copies of")):
+                if leaked.any():
+                    yield (
+                        f"leak: {leaked.sum():,} test images of {target.name} are {relation} training images "
+                        f"of {source.name}: {listing(target.images.ids[leaked], 3)}"
+                    )
+
+    def _of_feeds(self, seen: Seen, evaluation: Evaluation) -> Iterator[str]:
+        """The subjects of "fed the pretraining or the bank"."""
+        for target in filter(self._is_own_data, evaluation.targets):
+            if leaked := self._in_feeds(seen, evaluation, target.images).sum():
+                yield f"leak: {leaked:,} of the {len(target.images):,} test images of {target.name}"
+            if any(target.setting(source) == "OOD" for source in evaluation.sources):
+                if self.has_seen_domain(seen, target):
+                    yield f"the OOD target {target.name}"
+                elif stray := max(
+                    (self._shared(feed, target.dataset, target.domain) for feed in seen.feeds), default=0
+                ):
+                    yield f"{stray:,} stray picture(s) of the OOD target {target.name}"
+        for name, images in evaluation.anomalies.items():
+            if leaked := self._in_feeds(seen, evaluation, images).sum():
+                yield f'leak: {leaked:,} of the {len(images):,} anomalies of "{name}"'
+
+    def _is_own_data(self, target: Target) -> bool:
+        """A synthetic corruption would only repeat the warnings of its clean domain."""
+        manifest = self.study.manifest(target.dataset)
+        return target.domain in manifest.pictures
 
 
-def _shared(known: Images, images: Images) -> np.ndarray:
-    return find_rows(known.hashes, images.hashes) >= 0
+def _names_domain(dataset: str, domains: tuple[str, ...], manifest: Manifest, domain: str) -> bool:
+    return domain in domains if domains else dataset == manifest.name and domain in manifest.domains("train")
+
+
+def _of_anomalies(evaluation: Evaluation) -> Iterator[str]:
+    for source, kept in evaluation.anomalies_for.items():
+        for name, images in evaluation.anomalies.items():
+            if own := len(images) - len(kept.get(name, ())):
+                yield (
+                    f'{own:,} of the {len(images):,} anomalies of "{name}" are images of {source.name} itself, '
+                    "and are left out of its scores"
+                )

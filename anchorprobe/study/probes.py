@@ -1,6 +1,6 @@
 """Where a run's heads and their per-image results are kept, and which features each is made from."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -33,26 +33,46 @@ class Probe:
     @cached_property
     def settings(self) -> ProbeSettings:
         settings = self.run.arm.probes[self.evaluation.name]
-        return settings if self.request.views else settings.without_views()
+        settings = settings if self.request.views else settings.without_views()
+        return settings.for_images(self.source.size(settings.shots) if settings.needs.fitted else 0)
 
     @cached_property
-    def classes(self) -> list[str]:
+    def output_names(self) -> list[str]:
+        """Of the head's outputs. A pretrained classifier may give one name to several."""
         if self.settings.needs.fitted:
             return self.source.classes
         return classifier_classes(self.study, self.run.arm, self.request.card)
 
     @cached_property
+    def classes(self) -> list[str]:
+        return list(dict.fromkeys(self.output_names))
+
+    @cached_property
     def folder(self) -> Path:
         fitted_on = self.source.train.fingerprint if self.settings.needs.fitted else None
-        key = hash_json([PROBE_VERSION, self.request.key, self.settings.identity(), fitted_on, self.classes])
-        return self.study.experiment.output / "probes" / key[:16]
+        decided_by = [PROBE_VERSION, self.request.key, self.settings.key(), fitted_on, self.output_names]
+        return self.study.experiment.output / "probes" / hash_json([*decided_by, *self._corrections()])[:16]
+
+    def _corrections(self) -> Iterator[str]:
+        """Keeps a head apart from the first release's, only where that one was wrong."""
+        settings = self.settings
+        if len(self.classes) < len(self.output_names):
+            yield "outputs of one name are added"
+        if settings.needs.is_solved and settings.C == "auto" and self.source.has_copies:
+            draws = (self.source.drawn(settings, draw) for draw in range(settings.repeats))
+            if any(len(images.pictures) < len(images) for images in draws):
+                yield "copies are held out together"
 
     @cached_property
     def head_files(self) -> list[Path]:
         return [self.folder / f"head-{draw}.safetensors" for draw in range(self.settings.repeats)]
 
     def predictions_file(self, target: Target) -> Path:
-        return self.folder / f"target-{target.key[:16]}.safetensors"
+        return self.folder / f"target-{target.key(self.classes)[:16]}.safetensors"
+
+    @property
+    def anomalies(self) -> dict[str, Images]:
+        return self.evaluation.anomalies_for[self.source]
 
     def anomalies_file(self, anomalies: Images) -> Path:
         key = hash_json([self.source.test.fingerprint, anomalies.fingerprint])
@@ -65,7 +85,7 @@ class Probe:
         outputs = dict.fromkeys(self.head_files, fitted_on)
         for target in self.evaluation.targets:
             outputs[self.predictions_file(target)] = [target.images]
-        for anomalies in self.evaluation.anomalies.values():
+        for anomalies in self.anomalies.values():
             outputs[self.anomalies_file(anomalies)] = [self.source.test, anomalies]
         return outputs
 
@@ -103,8 +123,9 @@ def classifier_classes(study: Study, arm: Arm, card: ModelCard) -> list[str]:
         raise UserError("probe kind none needs a classifier, and these weights have none")
     classes = card.classes
     if arm.classes_from:
-        ids = study.manifest(arm.classes_from).class_ids
-        classes = sorted(ids, key=ids.__getitem__)
+        named = list(study.manifest(arm.classes_from).names_by_id().values())
+        if classes is None or sorted(classes) != sorted(named):  # Otherwise the classifier knows its order best.
+            classes = named
     if classes is None or len(classes) != card.num_classes:
         raise UserError(f"set classes_from to a data set with the classifier's {card.num_classes} classes")
     return classes

@@ -7,22 +7,25 @@ import json
 import platform
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cached_property
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from anchorprobe.study.choices import choices_made
 from anchorprobe.study.evaluations import Target
-from anchorprobe.study.leaks import domains_seen, was_seen
+from anchorprobe.study.leaks import Leaks
 from anchorprobe.study.probes import Probe, probes_of
+from anchorprobe.study.report_files import intact_files, stored_report
 from anchorprobe.study.study import Run, Study
 from anchorprobe.study.warnings import data_warnings
-from anchorprobe_core.storage.formats import read_document, read_metadata
+from anchorprobe_core.storage.formats import read_metadata
 from anchorprobe_core.storage.hashes import hash_array, hash_bytes
 from pretrain.log import read_log
 
-RESULTS_FILE = "results.json"
 _PACKAGES = ("anchorprobe", "torch", "torchvision", "timm", "accelerate", "numpy", "scikit-learn", "pillow")
 Row = dict[str, Any]
 
@@ -34,6 +37,8 @@ class Cell:
     facts: Row
     """Its columns of `results.csv` that are not computed from those results."""
     target: Target
+    origins: np.ndarray
+    """Which picture each of its images is [N]."""
     file: Path
 
 
@@ -50,8 +55,8 @@ class ReportInputs:
     cells: list[Cell]
     """By evaluation, arm, seed, source and target."""
     rejections: list[Rejection]
-    baseline: str
-    """It has no cells if it has failed."""
+    trained: dict[str, bool]
+    """Whether each arm of the config is pretrained here. The first is the baseline. One that failed has no cells."""
     context: Row
     """The parts of `results.json` that no per-image result enters."""
 
@@ -59,39 +64,39 @@ class ReportInputs:
     def key(self) -> str:
         scored: list[Cell | Rejection] = [*self.cells, *self.rejections]
         stored = [[one.facts, read_metadata(one.file, "predictions")] for one in scored]
-        origins = [hash_array(target.images.origins) for target in dict.fromkeys(cell.target for cell in self.cells)]
-        return hash_bytes(json.dumps([stored, origins, self.baseline, self.context]).encode(), *_reporting_code())
+        origins = list(map(hash_array, {cell.target: cell.origins for cell in self.cells}.values()))
+        return hash_bytes(json.dumps([stored, origins, self.trained, self.context]).encode(), *_reporting_code())
 
 
 def is_reported(study: Study, runs: list[Run]) -> bool:
     """For runs that are all probed."""
     output = study.experiment.output
-    if not (output / RESULTS_FILE).exists():
-        return False
-    document = read_document(output / RESULTS_FILE, "results")
-    whole = all((output / name).exists() for name in document.get("files", ()))
+    document = stored_report(output)
+    whole = intact_files(output, document) == document.get("files")
     return whole and document.get("key") == report_inputs(study, runs).key
 
 
 def report_inputs(study: Study, runs: list[Run], failures: Sequence[str] = ()) -> ReportInputs:
     cards = {run.arm: study.weights(run).card for run in runs}
-    order = list(study.evaluations)
+    leaks, order = Leaks(study, cards), list(study.evaluations)
     probes = [probe for run in runs for probe in probes_of(study, run)]
     probes.sort(key=lambda probe: order.index(probe.evaluation.name))
     rejections = [
         Rejection(_names(probe) | {"anomalies": name}, probe.anomalies_file(images))
         for probe in probes
-        for name, images in probe.evaluation.anomalies.items()
+        for name, images in probe.anomalies.items()
     ]
     context = {
         "note": study.experiment.settings.note,
         "failures": list(failures),
-        "warnings": data_warnings(study, cards),
+        "warnings": data_warnings(study, leaks),
+        "choices": choices_made(study, leaks),
         "models": {arm.name: {"model": arm.model, "swept": arm.swept} for arm in cards},
         "training": _logs(study, runs),
         "provenance": _provenance(study, runs),
     }
-    return ReportInputs(list(_cells(study, probes)), rejections, next(iter(study.experiment.arms)), context)
+    trained = {name: arm.recipe is not None for name, arm in study.experiment.arms.items()}
+    return ReportInputs(list(_cells(study, probes, leaks)), rejections, trained, context)
 
 
 def _names(probe: Probe) -> Row:
@@ -99,11 +104,11 @@ def _names(probe: Probe) -> Row:
     return {"evaluation": probe.evaluation.name, "model": run.arm.name, "seed": run.seed, "source": probe.source.name}
 
 
-def _cells(study: Study, probes: list[Probe]) -> Iterator[Cell]:
-    output, is_seen = study.experiment.output, cache(partial(was_seen, study))
+def _cells(study: Study, probes: list[Probe], leaks: Leaks) -> Iterator[Cell]:
+    output = study.experiment.output
     for probe in probes:
-        seen = domains_seen(study, probe.run.arm, probe.request.card, probe.evaluation)
-        for target in probe.evaluation.targets:
+        arm, evaluation = probe.run.arm, probe.evaluation
+        for target in evaluation.targets:
             file = probe.predictions_file(target)
             facts = _names(probe) | {
                 "target": target.name,
@@ -114,9 +119,10 @@ def _cells(study: Study, probes: list[Probe]) -> Iterator[Cell]:
                 "probe": probe.settings.kind,
                 "head": probe.head_files[0].relative_to(output).as_posix(),
                 "predictions": file.relative_to(output).as_posix(),
-                "target_seen": is_seen(target, seen),
+                "target_seen": leaks.has_seen_domain(leaks.seen(arm, evaluation), target),
+                "n_seen": leaks.images_seen(arm, evaluation, probe.source, target),
             }
-            yield Cell(facts, target, file)
+            yield Cell(facts, target, leaks.copies(evaluation).origins[target.images], file)
 
 
 def _logs(study: Study, runs: list[Run]) -> list[Row]:

@@ -17,10 +17,11 @@ from anchorprobe_core.backbones.checkpoint import (
     read_card,
     weights_hash,
 )
+from anchorprobe_core.backbones.seen import SEEN_FILE, Feed, Seen
 from anchorprobe_core.data.load import load_manifest
 from anchorprobe_core.data.manifest import Images, Manifest
 from anchorprobe_core.errors import UserError, located, run_first, unknown
-from anchorprobe_core.storage.hashes import find_rows, hash_json, remembered_hashes
+from anchorprobe_core.storage.hashes import among, find_rows, hash_json, remembered_hashes
 from feature_cache.request import Request
 from feature_cache.settings import BankSettings, ReferenceSettings
 from pretrain.training import Training
@@ -57,7 +58,10 @@ class Study:
         self.manifest = cache(self._manifest)
         self.training_images = cache(self._training_images)
         self.training = cache(self._training)
-        self.imported = cache(self._imported)
+        self.imported = cache(self.place_of_import)
+        self.feeds = cache(self._feeds)
+        self._seen_beside = cache(Seen.of)
+        self._seen_in_training = cache(Seen.trained_on)
         self.request = cache(self._request)
         self.weights_in = cache(self._weights_in)
         self._banks: dict[Path, References] = {}
@@ -106,8 +110,7 @@ class Study:
 
     def split_of(self, dataset: str, domains: tuple[str, ...], split: str) -> Images:
         manifest = self.manifest(dataset)
-        names = domains or manifest.domains(split) or manifest.domains()
-        return Images.join([manifest.part(domain, split) for domain in dict.fromkeys(names)])
+        return Images.pool([manifest.part(domain, split) for domain in manifest.domains_meant(domains, split)])
 
     def _training_images(self, dataset: str, domains: tuple[str, ...]) -> Images:
         """A train split for pretraining or a bank, without copies of any test image of the experiment."""
@@ -119,9 +122,15 @@ class Study:
             raise UserError(f'every training image of "{dataset}" is also a test image of this experiment')
         return images
 
+    def _feeds(self, dataset: str, domains: tuple[str, ...]) -> tuple[Feed, ...]:
+        """What each domain gives to `training_images`."""
+        manifest, used = self.manifest(dataset), self.training_images(dataset, domains).pictures
+        given = {name: manifest.part(name, "train").pictures for name in manifest.domains_meant(domains, "train")}
+        return tuple(Feed(f'{name} of "{dataset}"', own[among(used, own)]) for name, own in given.items())
+
     # The weights
 
-    def _imported(self, arm: Arm) -> Path:
+    def place_of_import(self, arm: Arm) -> Path:
         """Our own copy of `arm.imports`. A hub name is pinned by its first use; local files count by content."""
         assert arm.imports is not None
         path, identity = Path(arm.imports.weights).expanduser(), arm.imports.identity()
@@ -138,13 +147,28 @@ class Study:
             train = self.training_images(recipe.dataset, domains)
         watched = [
             manifest.parts.get((domain, "val"), manifest.parts.get((domain, "test")))
-            for domain in domains or manifest.domains("train")
+            for domain in manifest.domains_meant(domains, "train")
         ]
         present = [part for part in watched if part is not None]
-        validation = Images.join(present) if present else None
+        validation = Images.pool(present) if present else None
         init = self.imported(run.arm) if recipe.init else None
         classes, parent = manifest.classes_of(train), self.experiment.checkpoint_dir
-        return Training(recipe, run.seed, train, validation, classes, parent, init, self.memory)
+        ids, feeds = [manifest.class_ids[name] for name in classes], self.feeds(recipe.dataset, domains)
+        return Training(recipe, run.seed, train, validation, classes, ids, feeds, parent, init, self.memory)
+
+    def seen_by(self, arm: Arm) -> Seen:
+        """By the arm's weights, whether they exist yet or not. It is the same at every seed."""
+        start = None
+        if arm.imports:
+            start = self.imported(arm) if self.imported(arm).exists() else arm.imports.local_file()
+        seen = self._seen_beside(start) if start else Seen()
+        if arm.recipe:
+            return self._seen_in_training(seen, self.feeds(arm.recipe.dataset, tuple(arm.recipe.domains or ())))
+        return seen
+
+    def seen_with_bank(self, arm: Arm, evaluation: str, anchored: bool) -> Seen:
+        bank = arm.features[evaluation].references.bank if anchored else None
+        return self.seen_by(arm).with_bank(self.feeds(bank.dataset, tuple(bank.domains or ())) if bank else ())
 
     def has_checkpoint(self, run: Run) -> bool:
         return self.training(run).finished if run.arm.recipe else self.imported(run.arm).exists()
@@ -200,4 +224,6 @@ def _files_of_weights(path: Path) -> list[Path]:
     """All that an importer may read for the user's file or folder, whether it is there or not."""
     if path.is_dir():
         return [file for file in sorted(path.iterdir()) if file.suffix in (".safetensors", ".json", ".bin")]
-    return [path, *(path.parent / name for name in (REFERENCES_FILE, "config.json", "preprocessor_config.json"))]
+    beside = [path.with_name(name) for name in (REFERENCES_FILE, "config.json", "preprocessor_config.json")]
+    record = path.with_name(SEEN_FILE)  # Only if it is there, since the keys of the first release lack it.
+    return [path, *beside, record] if record.exists() else [path, *beside]

@@ -1,56 +1,123 @@
 """What a reader should know about the data, and how the models see it, before trusting a number."""
 
+from collections import Counter
 from collections.abc import Iterator
 
-from anchorprobe.study.evaluations import Evaluation, Source
-from anchorprobe.study.leaks import Cards, copies_in_sources, copies_left_out, seen_targets
+import numpy as np
+
+from anchorprobe.config.arms import Arm
+from anchorprobe.study.evaluations import Evaluation, Source, Target
+from anchorprobe.study.leaks import Cards, Leaks
+from anchorprobe.study.probes import classifier_classes
 from anchorprobe.study.study import Study
+from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.data.manifest import Manifest
+from anchorprobe_core.data.names import as_matches, is_number, quoted, respellings
 from anchorprobe_core.errors import listing
 
 _FEW_IMAGES = 100
 """Below this, two models disagree on too few test images for the normal approximation."""
 
 
-def data_warnings(study: Study, cards: Cards) -> list[str]:
-    """For the arms in `cards`."""
+def data_warnings(study: Study, leaks: Leaks) -> list[str]:
+    """For the arms of `leaks`."""
     found = [f'dataset "{manifest.name}": {text}' for manifest in study.manifests for text in _of_manifest(manifest)]
-    found += [text for arm in cards for text in copies_left_out(study, arm)]
+    for arm, card in leaks.cards.items():
+        found += [*leaks.of_arm(arm), *_of_model(study, arm, card)]
     for name, evaluation in study.evaluations.items():
-        found += [f'evaluation "{name}": {text}' for text in _of_evaluation(study, evaluation, cards)]
-    return list(dict.fromkeys([*found, *_of_sizes(cards)]))
+        found += [f'evaluation "{name}": {text}' for text in _of_evaluation(study, evaluation, leaks)]
+    return list(dict.fromkeys([*found, *_of_sizes(leaks.cards)]))
 
 
 def _of_manifest(manifest: Manifest) -> Iterator[str]:
     yield from manifest.notes
     if manifest.skipped:
         yield f"{len(manifest.skipped):,} unreadable images were skipped: {listing(manifest.skipped, 5)}"
-    present = {key: set(images.classes) for key, images in manifest.parts.items() if key[0] not in manifest.severities}
+    present = {
+        key: {manifest.spellings.get(name, name) for name in images.class_names}
+        for key, images in manifest.parts.items()
+        if key[0] not in manifest.severities
+    }
     anywhere = set().union(*present.values())
     for (domain, split), classes in present.items():
         if missing := sorted(anywhere - classes):
             yield f"{domain} {split} has no image of {len(missing)} class(es): {listing(missing)}"
 
 
-def _of_evaluation(study: Study, evaluation: Evaluation, cards: Cards) -> Iterator[str]:
-    if few := [f"{t.name} ({len(t.images)})" for t in evaluation.targets if len(t.images) < _FEW_IMAGES]:
+def _of_model(study: Study, arm: Arm, card: ModelCard | None) -> Iterator[str]:
+    if card is None:
+        return
+    yield from (f"{arm.model}: {text}" for text in card.origin.get("warnings", ()))
+    for run in study.runs(arm.name) if arm.recipe else ():
+        if study.has_checkpoint(run) and study.training(run).starts_misordered:
+            yield (
+                f"{run} started from a classifier whose outputs were taken for its classes in text order (0, 1, 10, "
+                f"2). To train it again in the order of their ids, delete {study.training(run).folder.name}"
+            )
+
+
+def _of_evaluation(study: Study, evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
+    sizes = {
+        target.name: len(np.unique(leaks.copies(evaluation).origins[target.images])) for target in evaluation.targets
+    }
+    if few := [f"{name} ({size})" for name, size in sizes.items() if size < _FEW_IMAGES]:
         yield f"intervals are unreliable on fewer than {_FEW_IMAGES} test images: {listing(few)}"
-    probes = [arm.probes[evaluation.name] for arm in cards]
-    if any(probe.needs.fitted for probe in probes):
-        yield from copies_in_sources(evaluation)
-        scored = {name for target in evaluation.targets for name in target.images.classes}
-        shots = max(probe.shots or 0 for probe in probes)
-        for source in evaluation.sources:
-            yield from _of_source(source, scored, shots)
-    yield from seen_targets(study, evaluation, cards)
+    fitted = [arm.probes[evaluation.name] for arm in leaks.cards if arm.probes[evaluation.name].needs.fitted]
+    for source in evaluation.sources if fitted else ():
+        yield from _of_source(source, evaluation.targets, max(probe.shots or 0 for probe in fitted))
+    for arm, card in leaks.cards.items():
+        if card and not arm.probes[evaluation.name].needs.fitted:
+            yield from _of_classifier(
+                f"the classifier of {arm.model}", classifier_classes(study, arm, card), evaluation
+            )
+    yield from leaks.of_evaluation(evaluation)
 
 
-def _of_source(source: Source, scored: set[str], shots: int) -> Iterator[str]:
-    counts = {name: len(rows) for name, rows in source.train.rows_by_class().items()}
-    if short := [name for name, count in counts.items() if count < shots]:
+def _of_source(source: Source, targets: list[Target], shots: int) -> Iterator[str]:
+    if short := [name for name, size in source.class_sizes.items() if size < shots]:
         yield f"{source.name} has fewer than {shots} training images of {listing(short)}"
-    if lacking := sorted(scored - counts.keys()):
-        yield f"a head fitted on {source.name} is wrong on every test image of {listing(lacking)}"
+    if copies := len(source.train) - len(source.train.pictures):
+        yield f"{copies:,} training images of {source.name} repeat others, and so weigh more in its heads"
+    lacking: set[str] = set()
+    for target in targets:
+        names = target.images.class_names
+        lacking |= names.difference(source.classes, respellings(names, source.classes))
+    if lacking:
+        yield f"a head fitted on {source.name} is wrong on every test image of {listing(sorted(lacking))}"
+    # The data set's own warnings cover its spellings.
+    yield from _of_spellings(source.name, source.classes, [t for t in targets if t.dataset != source.manifest.name])
+    yield from _of_numbers(source.name, source.classes, [t for t in targets if t.setting(source) == "OOD"])
+
+
+def _of_classifier(owner: str, classes: list[str], evaluation: Evaluation) -> Iterator[str]:
+    if repeated := [name for name, count in Counter(classes).items() if count > 1]:
+        yield f"{owner} has several outputs named {quoted(repeated)}, whose probabilities are added"
+    yield from _of_spellings(owner, classes, evaluation.targets)
+    yield from _of_numbers(owner, classes, evaluation.targets)
+
+
+def _of_spellings(owner: str, classes: list[str], targets: list[Target]) -> Iterator[str]:
+    variants: dict[str, str] = {}
+    for target in targets:
+        variants |= respellings(target.images.class_names, classes)
+    if variants:
+        yield f"classes that differ only in spelling are matched with those of {owner}: {as_matches(variants)}"
+
+
+def _of_numbers(owner: str, classes: list[str], targets: list[Target]) -> Iterator[str]:
+    """A subset of the classes would hardly be exactly the first few, unless it had been numbered afresh."""
+    known = {int(name) for name in classes if is_number(name)}
+    suspects = []
+    for target in targets:
+        if known and all(map(is_number, target.images.class_names)):
+            own = set(map(int, target.images.class_names))
+            if own != known and min(own) <= 1 and len(own) == max(own) - min(own) + 1:
+                suspects.append(f"{target.name} ({min(own)} to {max(own)})")
+    if suspects:
+        yield (
+            f"classes are matched by number with those of {owner} ({min(known)} to {max(known)}), which is wrong if "
+            f"these have their own numbering: {listing(suspects, 3)}"
+        )
 
 
 def _of_sizes(cards: Cards) -> Iterator[str]:

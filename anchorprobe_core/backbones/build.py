@@ -34,6 +34,12 @@ def preprocessing_of(config: Mapping[str, Any], given: InputSettings) -> Preproc
     return Preprocessing(**known | given.preprocessing())
 
 
+def defaults_taken(given: InputSettings, origin: str) -> list[str]:
+    """A choice that says where the preprocessing keys come from that the user has not set, if there are any."""
+    unset = [key for key in ("image_size", "crop_pct", "interpolation", "mean", "std") if getattr(given, key) is None]
+    return [f"taken from {origin}: {listing(unset)}"] if unset else []
+
+
 def constructor_args(card: ModelCard) -> dict[str, Any]:
     args = {**card.backbone_args, "num_classes": card.num_classes}
     if timm_config(card.backbone).get("fixed_input_size"):

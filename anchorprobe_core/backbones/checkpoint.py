@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -34,7 +34,11 @@ class ModelCard(Settings):
     preprocessing: Preprocessing
     classes: list[str] | None = None
     origin: dict[str, Any] = Field(default={})
-    """The recipe, with its anchoring settings, or the name of the imported weights."""
+    """The recipe, with its anchoring settings, or the name of the imported weights; and what `noting` adds."""
+
+    def noting(self, *texts: str, under: Literal["choices", "warnings"] = "choices") -> "ModelCard":
+        """With more of what was decided for the user in making this model, or of what may be wrong with it."""
+        return self.model_copy(update={"origin": self.origin | {under: [*self.origin.get(under, ()), *texts]}})
 
 
 def write_model(folder: Path, card: ModelCard, weights: Mapping[str, np.ndarray]) -> None:

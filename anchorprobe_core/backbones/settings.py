@@ -1,5 +1,6 @@
 """Settings of weights that come from elsewhere."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, JsonValue, PositiveFloat, PositiveInt
@@ -40,3 +41,10 @@ class WeightsSettings(InputSettings):
 
     weights: str
     """timm name, hub name (`@revision` may follow), `torchvision:<name>`, or a local file or folder."""
+
+    def local_file(self) -> Path | None:
+        """Where the weights would be in our own layout, if they are on this machine."""
+        path = Path(self.weights).expanduser()
+        if path.is_dir():
+            return path / "model.safetensors"
+        return path if path.exists() else None

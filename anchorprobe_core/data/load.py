@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from anchorprobe_core.data import settings
-from anchorprobe_core.data.manifest import UNSPLIT, Images, Manifest
+from anchorprobe_core.data.manifest import UNSPLIT, ChangedError, Images, Manifest
 from anchorprobe_core.data.pixels.corruptions import corrupted
-from anchorprobe_core.data.sampling import held_out, per_class
+from anchorprobe_core.data.sampling import held_out, held_out_by_content, per_class
 from anchorprobe_core.data.sources import cifar_c, domainnet, folders, idx, lists
+from anchorprobe_core.data.spelling import settle_classes, settle_domains
 from anchorprobe_core.errors import UserError, listing
 from anchorprobe_core.runtime.terminal import progress
-from anchorprobe_core.storage.hashes import read_memory, write_memory
+from anchorprobe_core.storage.hashes import read_memory, short_hashes, write_memory
 
 
 def load_manifest(
@@ -29,7 +30,10 @@ def load_manifest(
         raise UserError(f"{len(absent):,} images are missing, empty or closed to you: {listing(absent, 1000)}")
     if not manifest.parts:
         raise UserError("; ".join(["it holds no usable images", *manifest.notes]))
+    settle_domains(manifest)
+    settle_classes(manifest)
     _complete_splits(manifest, source)
+    manifest.pictures = {domain: _pictures(manifest, domain) for domain in manifest.domains()}
     tests = [images.hashes for (_, split), images in manifest.parts.items() if split == "test"]
     manifest.test_hashes = np.concatenate([manifest.test_hashes, *tests])
     if limit := source.limit_per_class:
@@ -52,7 +56,7 @@ def _read(name: str, source: settings.DatasetSettings, memory: Path, sibling: Ca
         case settings.IdxSettings():
             return idx.read_idx(name, source, memory)
         case settings.CifarCSettings():
-            return cifar_c.read_cifar_c(name, source, memory, sibling(source.classes_from).class_ids)
+            return cifar_c.read_cifar_c(name, source, memory, sibling(source.classes_from))
     from anchorprobe_core.data.sources.hub import read_hub
 
     assert isinstance(source, settings.HubSettings)
@@ -62,6 +66,8 @@ def _read(name: str, source: settings.DatasetSettings, memory: Path, sibling: Ca
 def _fails(images: Images, row: int) -> bool:
     try:
         images.open(row)
+    except ChangedError:
+        raise
     except UserError:
         return True
     return False
@@ -95,18 +101,32 @@ def _drop_unreadable(manifest: Manifest, memory: Path) -> None:
 
 def _complete_splits(manifest: Manifest, source: settings.DatasetSettings) -> None:
     sides: dict[bytes, bool] = {}
-    parts = manifest.parts
+    parts, fraction, promoted = manifest.parts, source.held_out_share, []
     for domain in manifest.domains():
         splits = [split for name, split in parts if name == domain]
         if "val" in splits and "test" not in splits:
             parts[domain, "test"] = parts.pop((domain, "val"))
+            promoted.append(domain)
         elif splits == [UNSPLIT] or (splits == ["train"] and source.test_fraction):
             images = parts.pop((domain, splits[0]))
-            test = held_out(images, source.test_fraction or 0.2, source.seed, sides)
+            if source.split_by == "content":
+                test = held_out_by_content(images, fraction, source.seed)
+            else:
+                test = held_out(images, fraction, source.seed, sides)
             for split, rows in (("train", ~test), ("test", test)):
                 if rows.any():
                     parts[domain, split] = images.take(rows)
             manifest.made_splits.add(domain)
+    if promoted:
+        manifest.choices.append(f"the val split serves as the test split of {listing(promoted)}")
+    tested = manifest.domains("test")
+    if tested and (untested := [domain for domain in manifest.domains() if domain not in tested]):
+        manifest.notes.append(f"there is no test split of {listing(untested)}, so nothing is scored there")
+
+
+def _pictures(manifest: Manifest, domain: str) -> np.ndarray:
+    hashes = [images.hashes for (name, _), images in manifest.parts.items() if name == domain]
+    return np.unique(short_hashes(np.concatenate(hashes)))
 
 
 def _add_corruptions(manifest: Manifest, wanted: settings.CorruptionSettings, seed: int) -> None:

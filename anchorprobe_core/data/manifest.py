@@ -1,10 +1,10 @@
 """The one kind of data set that the stages see."""
 
+import io
 import os
-import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,33 +12,48 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from anchorprobe_core.data.names import canonical, is_number, main_spellings, respellings, same_domains
 from anchorprobe_core.data.pixels.decoding import decode
-from anchorprobe_core.errors import UserError, first_line, unknown
-from anchorprobe_core.storage.hashes import HASH, hash_bytes, hash_json, remembered_hashes
+from anchorprobe_core.errors import UserError, first_line, located, unknown
+from anchorprobe_core.storage.hashes import HASH, hash_bytes, hash_json, remembered_hashes, short_hashes
 
 UNSPLIT = ""
 UNLABELLED = ""
-SPLIT_NAMES = {"train": "train", "test": "test", "val": "val", "valid": "val", "validation": "val"}
-
-
-def canonical(name: str) -> str:
-    """One spelling for a name, since macOS stores accents decomposed."""
-    return unicodedata.normalize("NFC", name)
 
 
 def _objects(values: Iterable[Any]) -> np.ndarray:
     return np.fromiter(values, object)
 
 
+Reader = Callable[[Any, bytes], Image.Image]
+"""From a row's location and content hash to its picture."""
+
+
+class ChangedError(UserError):
+    """An image is no longer what was hashed. Whatever was made from it would be stored under the wrong name."""
+
+
+def require_hash(expected: bytes, found: str) -> None:
+    if expected and expected != found.encode():  # Only a missing or empty file has no hash.
+        raise ChangedError
+
+
+def decode_unchanged(content: bytes, expected: bytes) -> Image.Image:
+    require_hash(expected, hash_bytes(content))
+    return decode(io.BytesIO(content))
+
+
 @dataclass(frozen=True)
-class _Files:
+class Files:
+    """Reads paths from the folder `base`."""
+
     base: str
 
     def path(self, name: str) -> str:
         return os.path.join(self.base, name)
 
-    def __call__(self, name: str) -> Image.Image:
-        return decode(self.path(name))
+    def __call__(self, name: str, expected: bytes) -> Image.Image:
+        return decode_unchanged(Path(self.path(name)).read_bytes(), expected)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,10 +74,9 @@ class Images:
         ids: Iterable[str],
         hashes: Sequence[str] | np.ndarray,
         classes: Iterable[str],
-        reader: Callable[[Any], Image.Image],
+        reader: Reader,
         locations: Iterable[Any],
     ) -> "Images":
-        """Rows whose pictures `reader(location)` gives."""
         hashes = np.asarray(hashes, HASH)
         readers = _objects([reader] * len(hashes))
         return cls(_objects(ids), hashes, _objects(classes), hashes, readers, _objects(locations))
@@ -70,7 +84,7 @@ class Images:
     @classmethod
     def of_files(cls, root: Path, names: Sequence[str], classes: Iterable[str], memory: Path) -> "Images":
         """Rows for the files `names` under `root`, with their hashes remembered in the folder `memory`."""
-        files = _Files(str(root.resolve()))
+        files = Files(str(root.resolve()))
         kept = memory / hash_json([files.base, names[0].split("/")[0]])
         return cls.of(map(canonical, names), remembered_hashes(names, kept, base=files.base), classes, files, names)
 
@@ -79,6 +93,12 @@ class Images:
         if len(parts) == 1:
             return parts[0]
         return cls(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(cls)))
+
+    @classmethod
+    def pool(cls, parts: Sequence["Images"]) -> "Images":
+        """Joined, with one spelling for each class."""
+        variants = main_spellings(part.class_names for part in parts)
+        return cls.join([part.renamed(variants) for part in parts])
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -97,11 +117,18 @@ class Images:
     def where(self, row: int | np.integer) -> str:
         """The row's path, or its id if it is not a file."""
         reader = self.readers[row]
-        return reader.path(self.locations[row]) if isinstance(reader, _Files) else self.ids[row]
+        return reader.path(self.locations[row]) if isinstance(reader, Files) else self.ids[row]
 
     def open(self, row: int) -> Image.Image:
         try:
-            return self.readers[row](self.locations[row])
+            return self.readers[row](self.locations[row], self.hashes[row])
+        except ChangedError as error:
+            if error.args:  # Named already, as the clean picture behind a corrupted one.
+                raise
+            raise ChangedError(
+                f"{self.where(row)} has changed since this run began, and nothing was stored from its new content; "
+                "run again once the data is at rest"
+            ) from None
         except UserError:
             raise
         except Exception as error:  # Pillow's plug-ins raise many types for a broken file.
@@ -110,9 +137,19 @@ class Images:
                 "set on_unreadable: skip on its data set to drop such images"
             ) from error
 
+    @cached_property
+    def class_names(self) -> frozenset[str]:
+        return frozenset(self.classes)
+
+    def renamed(self, names: Mapping[str, str]) -> "Images":
+        if self.class_names.isdisjoint(names):
+            return self
+        return replace(self, classes=_objects(names.get(name, name) for name in self.classes))
+
     def labels(self, classes: Sequence[str]) -> np.ndarray:
-        """The position of each row's class in `classes`, or -1."""
+        """The position of each row's class in `classes`, however it is spelt there, or -1."""
         position = {name: index for index, name in enumerate(classes)}
+        position |= {name: position[known] for name, known in respellings(self.class_names, position).items()}
         return np.array([position.get(name, -1) for name in self.classes], np.int64)
 
     def rows_by_class(self) -> dict[str, list[int]]:
@@ -120,6 +157,11 @@ class Images:
         for row, name in enumerate(self.classes):
             rows[name].append(row)
         return rows
+
+    @cached_property
+    def pictures(self) -> np.ndarray:
+        """Its distinct content hashes, short and sorted."""
+        return np.unique(short_hashes(self.hashes))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -133,15 +175,25 @@ class Manifest:
 
     name: str
     class_ids: dict[str, int]
+    """Spellings of one class may share an id. The rows keep their own spelling, which is in stored keys."""
     parts: dict[tuple[str, str], Images]
     severities: dict[str, int] = field(default_factory=dict)
     """The severity of each corrupted domain."""
     made_splits: set[str] = field(default_factory=set)
     """Domains that came without a split."""
+    ordered_as_text: bool = False
+    """Classifiers have its classes in text order, not in that of their ids. Stored keys hang on that order."""
+    spellings: dict[str, str] = field(default_factory=dict)
+    """From each variant of a class's name to the main one."""
     test_hashes: np.ndarray = field(default_factory=lambda: np.empty(0, HASH))
     """Every test image, including those that `limit_per_class` left out."""
+    pictures: dict[str, np.ndarray] = field(default_factory=dict)
+    """Each domain's distinct short hashes, sorted, also with those left out. Synthetic domains have no entry."""
     skipped: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    """What may be wrong with it."""
+    choices: list[str] = field(default_factory=list)
+    """What was decided for the user in reading it."""
 
     def domains(self, split: str | None = None) -> list[str]:
         return list(dict.fromkeys(domain for domain, has in self.parts if split in (None, has)))
@@ -149,33 +201,67 @@ class Manifest:
     def clean_domains(self) -> list[str]:
         return [domain for domain in self.domains() if domain not in self.severities]
 
+    def domain(self, name: str) -> str:
+        """The domain that a config means by `name`."""
+        return _domain_meant(name, self.domains(), self.name)
+
+    def domains_meant(self, names: Iterable[str], split: str) -> list[str]:
+        """Those that a config names, or else all that have `split`."""
+        return list(dict.fromkeys(map(self.domain, names))) or self.domains(split) or self.domains()
+
     def part(self, domain: str, split: str) -> Images:
         self.require(domain, split)
-        return self.parts[domain, split]
+        return self.parts[self.domain(domain), split]
 
     def require(self, domain: str, split: str) -> None:
-        if domain not in self.domains():
-            raise UserError(unknown("domain", domain, self.domains(), f'dataset "{self.name}"'))
+        domain = self.domain(domain)
         if (domain, split) not in self.parts:
             splits = [has for name, has in self.parts if name == domain]
             hint = "; set test_fraction to make one" if (split, splits) == ("test", ["train"]) else ""
             raise UserError(unknown("split", split, splits, f'"{domain}" of dataset "{self.name}"') + hint)
 
     def classes_of(self, images: Images) -> list[str]:
-        """The classes that occur in `images`, in the order of their ids."""
-        present = set(images.classes)
-        return sorted((name for name in self.class_ids if name in present), key=self.class_ids.__getitem__)
+        """The classes that occur in `images`, in the order of a classifier's outputs."""
+        present = sorted(images.class_names & self.class_ids.keys())
+        return present if self.ordered_as_text else sorted(present, key=self.class_ids.__getitem__)
+
+    def names_by_id(self) -> dict[int, str]:
+        """In the order of the ids."""
+        variants_first = sorted(self.class_ids, key=lambda name: name not in self.spellings)
+        return dict(sorted({self.class_ids[name]: name for name in variants_first}.items()))
+
+    def number_classes(self, groups: Iterable[Iterable[str]], *, always_sorted: bool = False) -> None:
+        """Give ids to classes that came without any, from the names in each part."""
+        named = [set(group) - {UNLABELLED} for group in groups]
+        variants = main_spellings(named)
+        names = sorted(set().union(*named) - variants.keys())
+        ids = {name: place for place, name in enumerate(names)}
+        if not always_sorted and _are_ids(names) and ids != (numbers := {name: int(name) for name in names}):
+            ids = numbers
+            self.choices.append("its classes are named by numbers, which are taken for their ids")
+        self.class_ids = ids | {variant: ids[main] for variant, main in variants.items()}
+        self.ordered_as_text = True
 
 
-def numbered(names: Iterable[str]) -> dict[str, int]:
-    """Ids for classes that came without any: their places in sorted order."""
-    return {name: index for index, name in enumerate(sorted(set(names) - {UNLABELLED}))}
+def _are_ids(names: list[str]) -> bool:
+    """Numbers are padded to one width so that they sort, and then often count from 1 or have gaps."""
+    if not all(map(is_number, names)):
+        return False
+    padded = len(set(map(len, names))) == 1 and any(name != str(int(name)) for name in names)
+    return not padded and len(set(map(int, names))) == len(names)
 
 
-def chosen_domains(found: Iterable[str], wanted: list[str] | None, dataset: str) -> list[str]:
-    """The domains to read: all that were found, or those that the `domains` setting names."""
-    names = list(dict.fromkeys(found))
-    for domain in wanted or ():
-        if domain not in names:
-            raise UserError("domains: " + unknown("domain", domain, names, f'dataset "{dataset}"'))
-    return [name for name in names if wanted is None or name in wanted]
+def _domain_meant(name: str, domains: list[str], dataset: str) -> str:
+    domain = respellings([name], domains).get(name, name)
+    if domain not in domains:
+        raise UserError(unknown("domain", name, domains, f'dataset "{dataset}"'))
+    return domain
+
+
+def chosen_domains(parts: Collection[tuple[str, str]], wanted: list[str] | None, dataset: str) -> set[str]:
+    """The domains of `parts` to read, in every spelling: all, or those that the `domains` setting names."""
+    variants = same_domains(parts)
+    mains = {domain: variants.get(domain, domain) for domain, _ in parts}
+    with located("domains"):
+        chosen = {_domain_meant(name, list(dict.fromkeys(mains.values())), dataset) for name in wanted or ()}
+    return {domain for domain, main in mains.items() if wanted is None or main in chosen}

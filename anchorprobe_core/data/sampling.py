@@ -5,6 +5,7 @@ import zlib
 import numpy as np
 
 from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.storage.hashes import hash_bytes
 
 
 def _shuffled_classes(images: Images, *seed: int) -> list[np.ndarray]:
@@ -36,3 +37,9 @@ def held_out(images: Images, fraction: float, seed: int, sides: dict[bytes, bool
             test[row] = sides.setdefault(images.hashes[row], wanted > 0)
             wanted -= int(test[row])
     return test
+
+
+def held_out_by_content(images: Images, fraction: float, seed: int) -> np.ndarray:
+    """Flags [N] of the test rows. No other image has a say, and a larger `fraction` includes a smaller one."""
+    salt = f" split {seed}".encode()
+    return np.array([int(hash_bytes(content, salt)[:12], 16) < fraction * 16**12 for content in images.hashes])

@@ -37,6 +37,9 @@ class DatasetSettings(Settings):
     """Read only these domains."""
     test_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Share held out where the data has no split (0.2 if unset). If set, also splits train-only data."""
+    split_by: Literal["order", "content"] = "order"
+    """How that share is drawn. `order` is stratified, but drawn afresh when files are added. With `content` each
+    image's own bytes decide its side for good, and each class has the share only on average."""
     limit_per_class: PositiveInt | None = None
     """Keep a seeded subset of each class in each split, for a trial."""
     seed: Seed = 0
@@ -45,6 +48,10 @@ class DatasetSettings(Settings):
     """`skip` decodes every image once, and drops the unreadable ones for all models alike."""
     corruptions: CorruptionSettings | None = None
     """Adds the domains `<domain>+synthetic_<name>_<severity>`."""
+
+    @property
+    def held_out_share(self) -> float:
+        return self.test_fraction or 0.2
 
 
 class ListsSettings(DatasetSettings):
@@ -74,6 +81,9 @@ class FoldersSettings(DatasetSettings):
     """Top of the tree."""
     layout: Layout | None = None
     """What the folder levels mean; inferred if unset. `flat` is unlabelled, for anomalies."""
+    class_ids: Literal["auto", "sorted"] = "auto"
+    """`auto` takes folders named by plain numbers for those ids. `sorted` counts any folders in text order (0, 1, 10,
+    2), as torchvision's `ImageFolder` does."""
 
 
 class HubSettings(DatasetSettings):

@@ -47,6 +47,16 @@ def find_rows(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     return np.where(known[rows] == wanted, rows, -1)
 
 
+def short_hashes(hashes: np.ndarray) -> np.ndarray:
+    """The first 64 bits of each, as integers, which sort and compare far faster."""
+    return np.frombuffer(bytes.fromhex(hashes.tobytes().decode()), ">u8")[::2].astype(np.uint64)
+
+
+def among(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Flags [N] of the `wanted` that are in `known`, which is sorted."""
+    return np.searchsorted(known, wanted, "right") > np.searchsorted(known, wanted)
+
+
 def read_memory(path: Path) -> np.ndarray:
     """Hashes that `write_memory` kept. A memory only saves time, so a lost or damaged one is empty."""
     with suppress(FileNotFoundError):

@@ -22,6 +22,7 @@ def download(name: str, pretrained: dict[str, Any], config: dict[str, Any], sett
         net = timm.create_model(name, pretrained=True, **args)
     except Exception as error:  # Download and loading errors share no base class.
         raise UserError(f"cannot load {settings.weights}: {first_line(error)}") from error
+    card = card.noting(*build.defaults_taken(settings, "its timm configuration"))
     return card.model_copy(update={"num_classes": net.num_classes}), net.state_dict()
 
 

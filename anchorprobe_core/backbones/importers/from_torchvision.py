@@ -6,6 +6,7 @@ import re
 import torchvision
 from torch import Tensor
 
+from anchorprobe_core.backbones.build import defaults_taken
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.backbones.importers.from_transformers import renamed
 from anchorprobe_core.backbones.importers.state_files import Found
@@ -48,6 +49,7 @@ def download(name: str, given: InputSettings) -> Found:
     card, state = convert(state, given)
     sizes = weights.transforms()
     cropped = card.preprocessing.model_copy(update={"crop_pct": sizes.crop_size[0] / sizes.resize_size[0]})
+    card = card.noting(*defaults_taken(given, "torchvision's IMAGENET1K_V1 weights"))
     return card.model_copy(update={"preprocessing": cropped}), state
 
 

@@ -2,12 +2,13 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import timm
 from huggingface_hub import hf_hub_download
 from safetensors import SafetensorError, safe_open
@@ -17,9 +18,9 @@ from anchorprobe_core.backbones import build
 from anchorprobe_core.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE, ModelCard, References
 from anchorprobe_core.backbones.importers import from_timm, from_torchvision, from_transformers
 from anchorprobe_core.backbones.importers.state_files import Found, read_state_file
+from anchorprobe_core.backbones.seen import SEEN_FILE, Seen
 from anchorprobe_core.backbones.settings import WeightsSettings
 from anchorprobe_core.errors import UserError, first_line, located, require_path, unknown
-from anchorprobe_core.runtime.terminal import say
 from anchorprobe_core.storage.formats import METADATA_KEY, ChecksumError
 
 _FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar")
@@ -33,18 +34,28 @@ class NeedsDownload(Exception):
     """The weights are not on this machine, and `import_model` was told not to fetch them."""
 
 
-def import_checkpoint(settings: WeightsSettings, folder: Path) -> None:
-    """Write the weights to `folder`, with the references that lie beside them if there are any."""
+def import_checkpoint(settings: WeightsSettings, folder: Path, is_unchanged: Callable[[], bool]) -> None:
+    """Write the weights to `folder`, with the references and the record of seen pictures that lie beside them.
+
+    `folder` is named after the user's files. `is_unchanged` says, once they are read, whether that name still holds.
+    """
     card, net = import_model(settings)
-    if card.anchored and (references := references_beside(settings.weights)):
+    references = references_beside(settings) if card.anchored else None
+    file = settings.local_file()
+    seen = Seen.of(file) if file and file.with_name(SEEN_FILE).exists() else None
+    if not is_unchanged():
+        raise UserError(f"{settings.weights} has changed since this run began; run again once it is at rest")
+    if references:
         references.write(folder / REFERENCES_FILE)
+    if seen:
+        seen.write(folder)
     build.save_model(folder, card, net)
 
 
-def references_beside(weights: str) -> References | None:
-    path = Path(weights).expanduser()
-    file = (path if path.is_dir() else path.parent) / REFERENCES_FILE
-    return References.read(file) if path.exists() and file.exists() else None
+def references_beside(settings: WeightsSettings) -> References | None:
+    weights = settings.local_file()
+    file = weights.with_name(REFERENCES_FILE) if weights else None
+    return References.read(file) if file and file.exists() else None
 
 
 def import_model(settings: WeightsSettings, *, download: bool = True) -> tuple[ModelCard, Any]:
@@ -56,7 +67,7 @@ def import_model(settings: WeightsSettings, *, download: bool = True) -> tuple[M
         changes: dict[str, Any] = {
             "backbone_args": card.backbone_args | settings.backbone_args,
             "preprocessing": card.preprocessing.model_copy(update=settings.preprocessing()),
-            "origin": card.origin or {"weights": settings.weights},
+            "origin": card.origin if "recipe" in card.origin else {"weights": settings.weights} | card.origin,
             "classes": _class_names(card),
         }
         net = build.create(card.model_copy(update={**changes, "anchored": False}))
@@ -66,7 +77,18 @@ def import_model(settings: WeightsSettings, *, download: bool = True) -> tuple[M
             build.anchor_stem(net, warm_start=True)
         with located(f"with backbone_args {settings.backbone_args}") if settings.backbone_args else nullcontext():
             build.load_strictly(net, _with_resampled_positions(state, net))
-    return card.model_copy(update=changes), net.eval()
+    imported = card.model_copy(update=changes)
+    return imported.noting(*_choices(card, imported, state, net)), net.eval()
+
+
+def _choices(found: ModelCard, card: ModelCard, state: dict[str, Tensor], net: Any) -> Iterator[str]:
+    if card.classes != found.classes:
+        yield "its 1,000-way classifier is taken for ImageNet's, and its classes are named by their WordNet ids"
+    if card.anchored and not found.anchored:
+        yield "its 6-channel stem is read as [r, x - r]"
+    if "pos_embed" in state and state["pos_embed"].shape != net.pos_embed.shape:
+        other = "; transformers does it without, and gives other features" if "dinov2" in card.backbone else ""
+        yield f"its position embedding is resampled as timm does it, with antialiasing{other}"
 
 
 def _find(settings: WeightsSettings, download: bool) -> Found:
@@ -102,18 +124,35 @@ def _download_of(settings: WeightsSettings) -> Callable[[], Found]:
 
 def _from_file(file: Path, settings: WeightsSettings) -> Found:
     if _is_ours(file):
-        try:
-            return build.read_state(file)
-        except ChecksumError as error:  # Weights that a user names may have been edited on purpose.
-            say(f"warning: {error}")
-            return build.read_state(file, verify=False)
-    state = read_state_file(file)
+        return _from_our_file(file, settings)
+    state, choices, statistics = read_state_file(file)
     if from_torchvision.is_torchvision(state):
         with located(file):
-            return from_torchvision.convert(state, settings)
-    if settings.backbone is None:
+            card, state = from_torchvision.convert(state, settings)
+        defaults = "torchvision's defaults"
+    elif settings.backbone is None:
         raise UserError(f"{file} does not say what it is; set backbone to its timm name")
-    return from_timm.card_of(settings.backbone, build.timm_config(settings.backbone), {}, state, settings), state
+    else:
+        card = from_timm.card_of(settings.backbone, build.timm_config(settings.backbone), {}, state, settings)
+        defaults = f"timm's defaults for {settings.backbone}"
+    card = card.noting(*choices, *build.defaults_taken(settings, f"{defaults}, and not from the file"))
+    for key, stated in statistics.items():
+        used = list(getattr(card.preprocessing, key))
+        if getattr(settings, key) is None and not np.allclose(stated, used, atol=1e-3):
+            text = f"the arguments saved in {file.name} have {key}: {stated}, but it is normalised with {used}"
+            card = card.noting(f"{text}; set {key} to choose", under="warnings")
+    return card, state
+
+
+def _from_our_file(file: Path, settings: WeightsSettings) -> Found:
+    try:
+        card, state = build.read_state(file)
+    except ChecksumError as error:  # Weights that a user names may have been edited on purpose.
+        card, state = build.read_state(file, verify=False)
+        card = card.noting(str(error), under="warnings")
+    if "recipe" in card.origin:  # Those choices were made for its training, not for this use of it.
+        card = card.model_copy(update={"origin": card.origin | {"choices": []}})
+    return card.noting(*build.defaults_taken(settings, "its checkpoint")), state
 
 
 def _is_ours(file: Path) -> bool:
@@ -137,12 +176,17 @@ def _from_folder(folder: Path, settings: WeightsSettings) -> Found:
     require_path(file, "file")
     if not (folder / "config.json").exists():
         return _from_file(file, settings)
-    config, state = _read_json(folder / "config.json"), read_state_file(file)
+    config, (state, choices, _) = _read_json(folder / "config.json"), read_state_file(file)
     try:
         if "architecture" in config:
             pretrained = config.get("pretrained_cfg", config)
-            return from_timm.card_of(config["architecture"], pretrained, config, state, settings), state
-        return from_transformers.convert(config, _read_json(folder / "preprocessor_config.json"), state)
+            card = from_timm.card_of(config["architecture"], pretrained, config, state, settings)
+            stated = (
+                "its config.json" if {"mean", "std"} <= pretrained.keys() else "its config.json, or else ImageNet's"
+            )
+            return card.noting(*choices, *build.defaults_taken(settings, stated)), state
+        card, state = from_transformers.convert(config, _read_json(folder / "preprocessor_config.json"), state)
+        return card.noting(*choices, *build.defaults_taken(settings, "its preprocessor_config.json")), state
     except KeyError as error:
         raise UserError(f"the configuration in {folder} lacks the key {error}") from error
 

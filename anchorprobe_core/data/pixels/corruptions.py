@@ -54,7 +54,7 @@ class _Reader:
     severity: int
     seed: int
 
-    def __call__(self, row: int) -> Image.Image:
+    def __call__(self, row: int, _: bytes) -> Image.Image:
         return corrupt(self.clean.open(row), self.name, self.severity, self.seed)
 
 

@@ -3,15 +3,20 @@
 from typing import IO
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 MAX_PIXELS = 80_000_000
+IMAGE_SUFFIXES = {"jpg", "jpeg", "jfif", "png", "webp", "bmp", "tif", "tiff", "gif", "ppm", "pgm", "avif", "heic"}
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF")
 
 
 def decode(file: str | IO[bytes]) -> Image.Image:
     """Decode upright, in 8-bit RGB, with transparency on white."""
-    with Image.open(file, formats=_FORMATS) as opened:
+    try:
+        opened = Image.open(file, formats=_FORMATS)
+    except UnidentifiedImageError:
+        raise ValueError(f"it is none of {', '.join(_FORMATS)}") from None
+    with opened:
         if opened.width * opened.height > MAX_PIXELS:
             raise ValueError(f"{opened.width} x {opened.height} is over the limit of {MAX_PIXELS:,} pixels")
         ImageOps.exif_transpose(opened, in_place=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.data.manifest import Images, require_hash
 from anchorprobe_core.errors import UserError, first_line, require_path
 from anchorprobe_core.storage.hashes import HASH, file_stamp, hash_array, read_memory, write_memory
 
@@ -30,8 +30,10 @@ class ArrayFile:
         except (OSError, ValueError, EOFError) as error:
             raise UserError(f"cannot read {self.path}: {first_line(error)}") from error
 
-    def __call__(self, row: int) -> Image.Image:
-        return Image.fromarray(self.array[row]).convert("RGB")
+    def __call__(self, row: int, expected: bytes) -> Image.Image:
+        pixels = np.array(self.array[row])
+        require_hash(expected, hash_array(pixels))
+        return Image.fromarray(pixels).convert("RGB")
 
     def __getstate__(self) -> dict[str, Path]:
         return {"path": self.path}  # A spawned worker maps the file again, and is not sent a copy.

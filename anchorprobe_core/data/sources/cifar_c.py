@@ -8,23 +8,25 @@ import numpy as np
 from anchorprobe_core.data.manifest import Manifest, chosen_domains
 from anchorprobe_core.data.settings import CifarCSettings
 from anchorprobe_core.data.sources.array_files import ArrayFile
-from anchorprobe_core.errors import UserError, require_path
+from anchorprobe_core.errors import UserError, listing, require_path
 from anchorprobe_core.storage.hashes import HASH, hash_json
 
 
-def read_cifar_c(name: str, settings: CifarCSettings, memory: Path, class_ids: dict[str, int]) -> Manifest:
+def read_cifar_c(name: str, settings: CifarCSettings, memory: Path, clean: Manifest) -> Manifest:
     """Each file holds the same pictures five times over, from severity 1 to 5."""
     labels = ArrayFile(require_path(settings.root) / "labels.npy").array.tolist()
-    names = {label: name for name, label in class_ids.items()}
+    names = clean.names_by_id()
     if not set(labels) <= names.keys() or len(labels) % 5:
         raise UserError(f'labels.npy is not five severities of the classes of "{settings.classes_from}"')
     size, classes = len(labels) // 5, [names[label] for label in labels]
     origins = np.array([hash_json([name, row]) for row in range(size)], HASH)
     files = [file for file in sorted(settings.root.glob("[!.]*.npy")) if file.name != "labels.npy"]
     blocks = {f"{file.stem}_{severity}": (file, severity) for file in files for severity in range(1, 6)}
-    blocks = {domain: blocks[domain] for domain in chosen_domains(blocks, settings.domains, name)}
+    chosen = chosen_domains([(domain, "test") for domain in blocks], settings.domains, name)
+    blocks = {domain: block for domain, block in blocks.items() if domain in chosen}
     whole = {file: ArrayFile(file).images(classes, memory) for file in {file for file, _ in blocks.values()}}
-    manifest = Manifest(name, class_ids, {})
+    manifest = Manifest(name, clean.class_ids, {})
+    manifest.choices.append(f"label i is the class with id i in {clean.name}: {listing(names.values(), 4)}")
     for domain, (file, severity) in blocks.items():
         rows = slice((severity - 1) * size, severity * size)
         manifest.parts[domain, "test"] = replace(whole[file].take(rows), origins=origins)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from anchorprobe_core.data.manifest import Manifest
 from anchorprobe_core.data.settings import DomainNetSettings
-from anchorprobe_core.data.sources.lists import find_lists, manifest_of_lists
+from anchorprobe_core.data.sources.list_files import find_lists, other_lists, passed_over
+from anchorprobe_core.data.sources.lists import manifest_of_lists
 from anchorprobe_core.errors import UserError, listing, require_path
 
 _LIST_NAMES = {
@@ -24,4 +25,8 @@ def read_domainnet(name: str, settings: DomainNetSettings, memory: Path) -> Mani
         raise UserError(f'"{folder}" holds no such DomainNet lists; see `anchorprobe data download domainnet`')
     if len(sizes) > 1:
         raise UserError(f'"{folder}" holds the lists of {listing(sizes)} classes; choose with `classes`')
-    return manifest_of_lists(name, settings, found[sizes[0]], "folders", memory)
+    manifest = manifest_of_lists(name, settings, found[sizes[0]], "folders", memory)
+    manifest.notes += passed_over(other_lists(folder, [file for files in found.values() for file in files.values()]))
+    if settings.classes is None:
+        manifest.choices.append(f"the lists are those of {sizes[0]} classes")
+    return manifest

@@ -9,22 +9,19 @@ from pathlib import Path
 import numpy as np
 
 from anchorprobe_core.data.manifest import (
-    SPLIT_NAMES,
     UNLABELLED,
     UNSPLIT,
     Images,
     Manifest,
-    canonical,
     chosen_domains,
-    numbered,
 )
-from anchorprobe_core.data.pixels.decoding import looks_like_image
+from anchorprobe_core.data.names import SPLIT_NAMES, canonical, split_meant
+from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES, looks_like_image
 from anchorprobe_core.data.settings import FoldersSettings
 from anchorprobe_core.errors import UserError, listing, require_path
 from anchorprobe_core.storage.hashes import HASH, hash_json
 
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini"}
-_IMAGES = {"jpg", "jpeg", "jfif", "png", "webp", "bmp", "tif", "tiff", "gif", "ppm", "pgm", "avif", "heic"}
 _SIDECARS = {"txt", "md", "csv", "tsv", "json", "jsonl", "xml", "yaml", "yml"}
 _SEVERITIES = set("12345")
 Folder = tuple[str, ...]
@@ -43,12 +40,15 @@ def read_folders(name: str, settings: FoldersSettings, memory: Path) -> Manifest
 
     rows: dict[tuple[str, str], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
     severities = {}
+    choices = [] if settings.layout else [f"the folders are read as layout: {layout}"]
     for folder, files in tree.items():
         if len(folder) < len(levels):
             raise UserError(f'"{files[0]}" is not inside the folders of layout {layout}')
         level = dict(zip(levels, map(canonical, folder), strict=False))
         domain = level.get("domain", name)
         split = _split(level["split"]) if "split" in level else UNSPLIT
+        if level.get("split", split) != split:
+            choices.append(f'the folder "{level["split"]}" is the {split} split')
         if "severity" in level:
             if level["severity"] not in _SEVERITIES:
                 raise UserError(f'"{"/".join(folder[:2])}" is not a severity from 1 to 5')
@@ -58,12 +58,13 @@ def read_folders(name: str, settings: FoldersSettings, memory: Path) -> Manifest
         names += files
         classes += [level.get("class", UNLABELLED)] * len(files)
 
-    domains = chosen_domains((domain for domain, _ in rows), settings.domains, name)
+    domains = chosen_domains(rows, settings.domains, name)
     parts = {key: Images.of_files(settings.root, *rows[key], memory) for key in rows if key[0] in domains}
     if severities:
         parts = {key: _with_shared_origins(images) for key, images in parts.items()}
-    class_ids = numbered(label for _, classes in rows.values() for label in classes)
-    return Manifest(name, class_ids, parts, severities, notes=notes)
+    manifest = Manifest(name, {}, parts, severities, notes=notes, choices=list(dict.fromkeys(choices)))
+    manifest.number_classes((classes for _, classes in rows.values()), always_sorted=settings.class_ids == "sorted")
+    return manifest
 
 
 def _walk(path: Path, folder: Folder, above: frozenset[Path], others: list[str]) -> Iterator[tuple[Folder, list[str]]]:
@@ -79,9 +80,9 @@ def _walk(path: Path, folder: Folder, above: frozenset[Path], others: list[str])
                 continue
             if entry.is_dir():
                 below.append(entry.name)
-            elif entry.is_symlink() and extension not in _IMAGES and not os.path.exists(entry.path):
+            elif entry.is_symlink() and extension not in IMAGE_SUFFIXES and not os.path.exists(entry.path):
                 raise UserError(f'the link "{entry.path}" leads nowhere')
-            elif extension in _IMAGES or (extension not in _SIDECARS and looks_like_image(entry.path)):
+            elif extension in IMAGE_SUFFIXES or (extension not in _SIDECARS and looks_like_image(entry.path)):
                 images.append(prefix + entry.name)
             else:
                 others.append(prefix + entry.name)
@@ -92,9 +93,15 @@ def _walk(path: Path, folder: Folder, above: frozenset[Path], others: list[str])
 
 
 def _split(name: str) -> str:
-    if name.lower() not in SPLIT_NAMES:
+    if (split := split_meant(name)) is None:
         raise UserError(f'the folder "{name}" is at the split level, but is none of {listing(SPLIT_NAMES)}')
-    return SPLIT_NAMES[name.lower()]
+    return split
+
+
+def _are_splits(names: set[str]) -> bool:
+    """One folder named Training says little; beside Testing it is a split."""
+    meant = set(map(split_meant, names))
+    return names <= SPLIT_NAMES.keys() or (None not in meant and len(meant) > 1)
 
 
 def _infer_layout(tree: dict[Folder, list[str]]) -> str:
@@ -105,7 +112,7 @@ def _infer_layout(tree: dict[Folder, list[str]]) -> str:
     if len(shallow) != len(deep):
         raise ambiguous(f'"{tree[shallow][0]}" and "{tree[deep][0]}" lie at different depths')
     levels = [{folder[depth].lower() for folder in tree} for depth in range(len(deep))]
-    is_split = [names <= SPLIT_NAMES.keys() for names in levels]
+    is_split = list(map(_are_splits, levels))
     if not levels:
         return "flat"
     if is_split[-1]:

@@ -1,7 +1,7 @@
 """`kind: hub`: what the `datasets` library reads, from a hub name, a `save_to_disk` folder or parquet files."""
 
-import io
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,16 +11,14 @@ import numpy as np
 from PIL import Image
 
 from anchorprobe_core.data.manifest import (
-    SPLIT_NAMES,
     UNLABELLED,
     UNSPLIT,
     Images,
     Manifest,
-    canonical,
     chosen_domains,
-    numbered,
+    decode_unchanged,
 )
-from anchorprobe_core.data.pixels.decoding import decode
+from anchorprobe_core.data.names import SPLIT_NAMES, canonical, is_number, split_meant
 from anchorprobe_core.data.settings import HubSettings
 from anchorprobe_core.data.sources.parquet import open_parquet
 from anchorprobe_core.errors import UserError, first_line, listing, require_path, unknown
@@ -42,9 +40,9 @@ class _Reader:
     table: Any
     base: str
 
-    def __call__(self, row: int) -> Image.Image:
+    def __call__(self, row: int, expected: bytes) -> Image.Image:
         (cell,) = self.table[int(row)].values()
-        return decode(io.BytesIO(cell["bytes"]) if cell["bytes"] else os.path.join(self.base, cell["path"]))
+        return decode_unchanged(cell["bytes"] or Path(self.base, cell["path"]).read_bytes(), expected)
 
     def hashes(self, memory: Path) -> np.ndarray:
         stamps = [file_stamp(file["filename"]) for file in self.table.cache_files]
@@ -72,7 +70,7 @@ def read_hub(name: str, settings: HubSettings, memory: Path) -> Manifest:
     tables = _open(settings, memory)
     named: dict[str, int] = {}
     for given, table in tables.items():
-        split = SPLIT_NAMES.get(given.lower(), UNSPLIT if len(tables) == 1 else None)
+        split = _split(given, tables)
         if split is None:
             manifest.notes.append(f'the split "{given}" was ignored')
             continue
@@ -83,6 +81,11 @@ def read_hub(name: str, settings: HubSettings, memory: Path) -> Manifest:
                 raise UserError(f'row {classes.index(UNLABELLED)} of the split "{given}" has no label')
             manifest.notes.append(f'the split "{given}" has no labels and was ignored')
             continue
+        if split not in (given, UNSPLIT):
+            manifest.choices.append(f'"{given}" is the {split} split')
+        found = {role: column for role, column in columns.items() if column and not getattr(settings, f"{role}_column")}
+        if found:
+            manifest.choices.append(", ".join(f'{role}_column is "{column}"' for role, column in found.items()))
         for label in getattr(table.features.get(columns["label"]), "names", ()):
             named.setdefault(canonical(label), len(named))
         pictures = table.select_columns(columns["image"])
@@ -98,13 +101,22 @@ def read_hub(name: str, settings: HubSettings, memory: Path) -> Manifest:
             if (domain, split) in manifest.parts:
                 raise UserError(f'more than one of its splits is a "{split}" split')
             manifest.parts[domain, split] = images.take(domains == domain)
-    kept = chosen_domains(manifest.domains(), settings.domains, name)
+    kept = chosen_domains(manifest.parts, settings.domains, name)
     labels = {label for images in manifest.parts.values() for label in images.classes} - {UNLABELLED}
-    if all(label.isdigit() for label in labels):
-        named = named or {label: int(label) for label in labels}
-    manifest.class_ids = named or numbered(labels)
+    if named or all(map(is_number, labels)):
+        manifest.class_ids = named or {label: int(label) for label in labels}
+    else:
+        manifest.number_classes(images.class_names for images in manifest.parts.values())
     manifest.parts = {key: images for key, images in manifest.parts.items() if key[0] in kept}
     return manifest
+
+
+def _split(given: str, every: Collection[str]) -> str | None:
+    """A name such as "testing" counts only where no table has the split's own name."""
+    if given.lower() in SPLIT_NAMES or len(every) == 1:
+        return SPLIT_NAMES.get(given.lower(), UNSPLIT)
+    taken = {SPLIT_NAMES.get(name.lower()) for name in every}
+    return None if split_meant(given) in taken else split_meant(given)
 
 
 def _open(settings: HubSettings, memory: Path) -> dict[str, Any]:

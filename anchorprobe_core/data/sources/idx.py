@@ -10,7 +10,7 @@ from anchorprobe_core.errors import require_path
 
 def read_idx(name: str, settings: IdxSettings, memory: Path) -> Manifest:
     root, parts = require_path(settings.root), {}
-    chosen_domains([name], settings.domains, name)
+    chosen_domains([(name, "test")], settings.domains, name)
     for split, prefix in (("train", "train"), ("test", "t10k")):
         labels = ArrayFile(root / f"{prefix}-labels-idx1-ubyte.gz").array.astype(str).tolist()
         parts[name, split] = ArrayFile(root / f"{prefix}-images-idx3-ubyte.gz").images(labels, memory)

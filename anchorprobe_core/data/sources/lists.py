@@ -4,19 +4,22 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from anchorprobe_core.data.manifest import SPLIT_NAMES, UNSPLIT, Images, Manifest, canonical, chosen_domains, numbered
+from anchorprobe_core.data.manifest import Images, Manifest, chosen_domains
+from anchorprobe_core.data.names import QUOTES, as_matches, canonical, main_spellings
 from anchorprobe_core.data.settings import DomainNetSettings, ListsSettings
+from anchorprobe_core.data.sources.list_files import ListFiles, find_plain_lists
 from anchorprobe_core.errors import UserError, listing, require_path
 
-_SPLITS = "|".join(SPLIT_NAMES)
-_PLAIN = re.compile(rf"(?:(?P<domain>[^.].*)_)?(?P<split>{_SPLITS})\.txt", re.IGNORECASE)
 _TIDY = 0.8
 _NUMBER = re.compile(r"-?[0-9]+")
+_QUOTED_LABEL = re.compile(r"""(.+?)\s+("[^"]*"|'[^']*')""")
+Pairs = set[tuple[str, str]]
+"""Of (folder, label)."""
 
 
 @dataclass
@@ -25,65 +28,112 @@ class _List:
     paths: list[str]
     labels: list[str]
 
-    @cached_property
-    def folders(self) -> list[str]:
+    def folders(self, level: int = 1) -> list[str]:
+        """The folder that is `level` steps above each image."""
         shared: dict[str, str] = {}
+
+        def name(parent: str) -> str:
+            return canonical(["", *parent.split("/")][-level:][0])
+
         parents = (path.rpartition("/")[0] for path in self.paths)
-        return [shared.get(p) or shared.setdefault(p, canonical(p.rpartition("/")[2])) for p in parents]
+        return [shared.get(parent) or shared.setdefault(parent, name(parent)) for parent in parents]
 
     @cached_property
-    def pairs(self) -> set[tuple[str, str]]:
-        """The (folder, label) pairs if they match one to one, a few stray lines aside; otherwise none."""
-        counts = Counter(zip(self.folders, self.labels, strict=True))
-        usual = {folder: label for (folder, label), _ in reversed(counts.most_common())}
-        agreeing = sum(counts[pair] for pair in usual.items())
-        one_to_one = "" not in usual and len(set(usual.values())) == len(usual)
-        return set(usual.items()) if one_to_one and agreeing >= _TIDY * len(self.labels) else set()
+    def level(self) -> int | None:
+        """Of its class folders. They lie higher than 1 where a class has subfolders, such as for a video's frames."""
+        levels = range(1, self.paths[0].count("/") + 1) if self.labels[0].isdigit() else ()
+        for level in levels:
+            if len(_one_to_one(self.folders(level), self.labels)) >= min(level, 2):
+                return level
+        return None
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        return _one_to_one(self.folders(self.level), self.labels) if self.level else set()
 
     @property
     def is_sorted_into_folders(self) -> bool:
-        return self.pairs == set(zip(self.folders, self.labels, strict=True))
+        return self.pairs == set(zip(self.folders(self.level or 1), self.labels, strict=True))
+
+
+def _one_to_one(folders: list[str], labels: list[str]) -> Pairs:
+    """The pairs if they match one to one, a few stray lines aside; otherwise none."""
+    counts = Counter(zip(folders, labels, strict=True))
+    usual = {folder: label for (folder, label), _ in reversed(counts.most_common())}
+    agreeing = sum(counts[pair] for pair in usual.items())
+    one_to_one = "" not in usual and len(set(usual.values())) == len(usual)
+    return set(usual.items()) if one_to_one and agreeing >= _TIDY * len(labels) else set()
 
 
 def read_lists(name: str, settings: ListsSettings, memory: Path) -> Manifest:
-    files = find_lists(require_path(settings.root), _PLAIN, name)
+    files, notes = find_plain_lists(require_path(settings.root), name)
     if not files:
         raise UserError(f'"{settings.root}" holds no list named <domain>_<split>.txt or <split>.txt')
-    return manifest_of_lists(name, settings, files, settings.class_names, memory)
-
-
-def find_lists(folder: Path, pattern: re.Pattern[str], dataset: str) -> dict[tuple[str, str], Path]:
-    """The lists in `folder` by (domain, split), which are the groups of `pattern`."""
-    files: dict[tuple[str, str], Path] = {}
-    for file in sorted(folder.iterdir()):
-        if match := pattern.fullmatch(file.name):
-            key = canonical(match["domain"] or dataset), SPLIT_NAMES.get(match["split"].lower(), UNSPLIT)
-            if files.setdefault(key, file) != file:
-                raise UserError(f"{files[key]} and {file} are lists of the same split; remove one")
-    return files
+    manifest = manifest_of_lists(name, settings, files, settings.class_names, memory)
+    manifest.notes += notes
+    return manifest
 
 
 def manifest_of_lists(
-    name: str,
-    settings: ListsSettings | DomainNetSettings,
-    files: dict[tuple[str, str], Path],
-    class_names: str,
-    memory: Path,
+    name: str, settings: ListsSettings | DomainNetSettings, files: ListFiles, class_names: str, memory: Path
 ) -> Manifest:
-    domains = chosen_domains((domain for domain, _ in files), settings.domains, name)
+    domains = chosen_domains(files, settings.domains, name)
     lists = {key: _parse(file, settings.root) for key, file in files.items() if key[0] in domains}
-    by_folder = class_names == "folders" or (class_names == "auto" and _folders_are_classes(lists.values()))
-    names = {} if by_folder or class_names == "labels" else _folder_of_label(lists.values())
-    parts, pairs = {}, set[tuple[str, str]]()
-    for key, listed in lists.items():
-        classes = listed.folders if by_folder else [names.get(label, label) for label in listed.labels]
-        pairs.update(zip(classes, listed.labels, strict=True))
-        parts[key] = Images.of_files(settings.root, listed.paths, classes, memory)
+    manifest, pairs = Manifest(name, {}, {}), Pairs()
+    if class_names == "auto":
+        classes = _inferred_classes(list(lists.values()), manifest)
+    else:
+        classes = [listed.folders() if class_names == "folders" else listed.labels for listed in lists.values()]
+    for (key, listed), names in zip(lists.items(), classes, strict=True):
+        pairs.update(zip(names, listed.labels, strict=True))
+        manifest.parts[key] = Images.of_files(settings.root, listed.paths, names, memory)
+    variants = main_spellings(images.class_names for images in manifest.parts.values())
     ids = {name: int(label) for name, label in sorted(pairs) if _NUMBER.fullmatch(label)}
-    if len(pairs) == len(set(ids.values())):
-        return Manifest(name, ids, parts)
-    notes = ["the lists number the classes differently, so classes are matched by name"] if ids else []
-    return Manifest(name, numbered(name for name, _ in pairs), parts, notes=notes)
+    if len({(variants.get(name, name), label) for name, label in pairs}) == len(set(ids.values())):
+        manifest.class_ids = ids
+    else:
+        manifest.number_classes(images.class_names for images in manifest.parts.values())
+        manifest.notes += ["the lists number the classes differently, so classes are matched by name"] if ids else []
+    return manifest
+
+
+def _inferred_classes(lists: list[_List], manifest: Manifest) -> list[list[str]]:
+    """Each list's column of class names. What is decided on the way goes into the notes and choices of `manifest`."""
+    numeric = [listed for listed in lists if listed.labels[0].isdigit()]
+    spellings = main_spellings({folder for folder, _ in listed.pairs} for listed in numeric)
+    above = [listed for listed in numeric if listed.level == 1]
+
+    def pairs(lists: list[_List]) -> Pairs:
+        return {(spellings.get(folder, folder), label) for listed in lists for folder, label in listed.pairs}
+
+    advice = "set class_names to folders or labels, to say which defines a class"
+    # Higher folders can show that the lists number differently, but name a class only then.
+    if renumbered := _clash(pairs(numeric)):
+        if not all(listed.is_sorted_into_folders for listed in numeric):
+            raise UserError(f'the folder "{renumbered[0]}" has the labels {listing(renumbered[1])}; {advice}')
+        return [listed.folders(listed.level or 1) for listed in lists]
+    if renamed := _clash((label, folder) for folder, label in pairs(above)):
+        raise UserError(f"the label {renamed[0]} stands for the folders {listing(renamed[1])}; {advice}")
+    names = {label: folder for folder, label in pairs(above)}
+    if names:
+        manifest.choices.append("labels decide the classes, and their images' folders name them")
+    if spellings:
+        manifest.notes.append(f"folders that differ only in spelling are matched: {as_matches(spellings)}")
+    manifest.notes += _own_numberings(numeric)
+    return [[names.get(label, label) for label in listed.labels] for listed in lists]
+
+
+def _own_numberings(lists: list[_List]) -> Iterator[str]:
+    """A subset of the classes would hardly be exactly the first few, unless it had been numbered afresh."""
+    numbers = [{int(label) for label in set(listed.labels) if label.isdigit()} for listed in lists]
+    every = set().union(*numbers)
+    for listed, own in zip(lists, numbers, strict=True):
+        unchecked = not listed.pairs or not any(other.pairs & listed.pairs for other in lists if other is not listed)
+        if unchecked and own != every and min(own) <= 1 and len(own) == max(own) - min(own) + 1:
+            yield (
+                f"{listed.file.name} has only the labels {min(own)} to {max(own)}, where the lists have "
+                f"{min(every)} to {max(every)}. It is matched by number, which is wrong if it has its own numbering"
+            )
 
 
 def _parse(file: Path, root: Path) -> _List:
@@ -95,10 +145,13 @@ def _parse(file: Path, root: Path) -> _List:
     for number, line in enumerate(map(str.strip, lines), 1):
         if not line:
             continue
-        cells = line.rsplit("\t" if "\t" in line else None, 1)
+        quoted = _QUOTED_LABEL.fullmatch(line) if line[-1] in QUOTES else None
+        cells = quoted.groups() if quoted else line.rsplit("\t" if "\t" in line else None, 1)
         if len(cells) != 2 or "\0" in line:
             raise UserError(f'{file}, line {number}: expected "path label", got {line[:200]!r}')
-        path, label = cells[0].strip().strip('"').replace("\\", "/").removeprefix("./"), cells[1].strip()
+        path, label = _unquoted(cells[0]).replace("\\", "/").removeprefix("./"), _unquoted(cells[1])
+        if not label:
+            raise UserError(f"{file}, line {number}: the label is empty")
         if label not in labels:
             labels[label] = str(int(label)) if _NUMBER.fullmatch(label) else canonical(label)
             if labels[label].startswith("-"):
@@ -111,6 +164,11 @@ def _parse(file: Path, root: Path) -> _List:
     if not listed.paths:
         raise UserError(f"{file} lists no images")
     return listed
+
+
+def _unquoted(cell: str) -> str:
+    cell = cell.strip()
+    return cell[1:-1].replace('""', '"').strip() if len(cell) > 1 and cell[0] in QUOTES and cell[-1] in QUOTES else cell
 
 
 def _names_its_folder(path: str, label: str) -> bool:
@@ -128,21 +186,3 @@ def _clash(pairs: Iterable[tuple[str, str]]) -> tuple[str, list[str]] | None:
     for first, second in pairs:
         partners[first].add(second)
     return next(((key, sorted(found)) for key, found in sorted(partners.items()) if len(found) > 1), None)
-
-
-def _folders_are_classes(lists: Iterable[_List]) -> bool:
-    """True if the lists number the same class folders differently, so that only the folders can be trusted."""
-    lists = [listed for listed in lists if listed.labels[0].isdigit()]
-    pairs = {pair for listed in lists for pair in listed.pairs}
-    renumbered, renamed = _clash(pairs), _clash((label, folder) for folder, label in pairs)
-    advice = "set class_names to folders or labels, to say which defines a class"
-    if renumbered and not all(listed.is_sorted_into_folders for listed in lists):
-        raise UserError(f'the folder "{renumbered[0]}" has the labels {listing(renumbered[1])}; {advice}')
-    if renamed and not renumbered:
-        raise UserError(f"the label {renamed[0]} stands for the folders {listing(renamed[1])}; {advice}")
-    return renumbered is not None
-
-
-def _folder_of_label(lists: Iterable[_List]) -> dict[str, str]:
-    """Names for numeric labels, from the lists whose images are sorted into class folders."""
-    return {label: folder for listed in lists if listed.labels[0].isdigit() for folder, label in listed.pairs}

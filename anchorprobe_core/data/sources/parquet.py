@@ -6,7 +6,7 @@ from pathlib import Path
 
 import datasets
 
-from anchorprobe_core.data.manifest import SPLIT_NAMES
+from anchorprobe_core.data.names import SPLIT_NAMES, split_meant
 from anchorprobe_core.errors import UserError, listing, require_path
 from anchorprobe_core.storage.hashes import file_stamp, hash_json
 
@@ -25,7 +25,7 @@ def _files_by_split(path: Path, name: str | None) -> dict[str, list[str]]:
     folder = require_path(path / name) if name else path
     for file in [path] if path.is_file() else sorted(folder.rglob("[!.]*.parquet")):
         stem = re.sub(r"[-_.]?\d+(-of-\d+.*)?$", "", file.stem)
-        in_split_folder = stem.lower() not in SPLIT_NAMES and file.parent.name.lower() in SPLIT_NAMES
+        in_split_folder = stem.lower() not in SPLIT_NAMES and split_meant(file.parent.name)
         groups[file.parent.name if in_split_folder else stem].append(file)
     if not groups:
         raise UserError(f'"{path}" holds no parquet files; for folders of images use kind: folders')

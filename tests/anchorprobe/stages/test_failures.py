@@ -68,10 +68,10 @@ def buggy_study(shapes, monkeypatch):
     """Two arms, of which the first meets a bug in its probe."""
     fit = fitting.fit_head
 
-    def fit_with_a_bug(features, labels, classes, settings):
+    def fit_with_a_bug(features, labels, classes, settings, groups):
         if settings.C == 1:
             raise ValueError("shapes differ\nand more")
-        return fit(features, labels, classes, settings)
+        return fit(features, labels, classes, settings, groups)
 
     monkeypatch.setattr(fitting, "fit_head", fit_with_a_bug)
     write_checkpoint("model")

@@ -38,7 +38,8 @@ def test_three_classes_and_two_shots_fit_on_six_rows_that_all_models_share(shape
     assert drawn[0] == drawn[1]
     assert len(set(drawn[0])) == 3
 
-    evaluate(cli, shapes, {"sources": ["day"], "probe": {"shots": 2, "draws": 3, "tol": 1e-12}})
+    probe = {"shots": 2, "draws": 3, "tol": 1e-12, "normalize": "standardize"}
+    evaluate(cli, shapes, {"sources": ["day"], "probe": probe})
     row, train = results()[0], cached_features("day", "train")
     X, y = (array[list(drawn[0][0])] for array in (train.values.astype(float), train.labels))
     scaler = StandardScaler().fit(X)
@@ -115,7 +116,7 @@ def test_no_probe_is_the_models_own_classifier_and_a_target_may_restrict_it(shap
 def test_anomalies_are_scored_against_the_sources_test_split(shapes, cli):
     Path("odd").mkdir()
     for index in range(9):
-        picture(np.random.default_rng(index), index, 8 * index).save(f"odd/{index}.png")
+        picture(np.random.default_rng(index + 1), index, 8 * index).save(f"odd/{index}.png")
     evaluation = {"sources": ["day"], "anomalies": ["odd"], "probe": {"kind": "anchored"}}
     evaluate(cli, shapes, evaluation, datasets={"odd": {"kind": "folders", "root": "odd"}})
     found = {row["score"]: float(row["auroc"]) for row in results(name="anomalies")}

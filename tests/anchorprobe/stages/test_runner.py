@@ -30,6 +30,7 @@ def test_an_anchored_model_goes_through_each_stage_and_scores_as_scikit_learn_do
     config = write_config(shapes, models={"m": {"pretrain": {"anchoring": {}}}})
     given = json.loads(config.read_text())
     given["pretrain"] |= architecture
+    given["evaluations"]["shapes"]["probe"]["normalize"] = "standardize"
     config.write_text(json.dumps(given))
     assert "anchorprobe pretrain" in cli("extract", config, status=2).err
     cli("pretrain", config)

@@ -39,4 +39,4 @@ def test_unequal_image_sizes_and_tiny_test_sets_are_warned_of(shapes, cli):
     larger = write_shapes(Path("larger"), train=3, test=34)
     printed = cli("check", config, "models.fixed.image_size=8", f"datasets.shapes.root={larger}").out
     assert "image_size" not in printed
-    assert "fewer than" not in printed
+    assert "fewer than 100" not in printed

@@ -1,5 +1,6 @@
 import gzip
 import os
+import re
 import shutil
 import tarfile
 import time
@@ -10,21 +11,20 @@ import numpy as np
 import pytest
 
 import anchorprobe
+from anchorprobe_core.data.load import unreadable_rows
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.storage import hashes
-from tests.making import CLASSES, manifest_of, picture, results, write_checkpoint, write_config, write_shapes
-
-
-def content(manifest):
-    return {key: (images.hashes.tolist(), images.classes.tolist()) for key, images in manifest.parts.items()}
-
-
-def write_tree(*paths):
-    rng = np.random.default_rng(0)
-    for path in paths:
-        Path("tree", path).parent.mkdir(parents=True, exist_ok=True)
-        picture(rng).save(Path("tree", path), "PNG")
-    return Path("tree")
+from tests.making import (
+    CLASSES,
+    content,
+    manifest_of,
+    picture,
+    results,
+    write_checkpoint,
+    write_config,
+    write_shapes,
+    write_tree,
+)
 
 
 def write_table(root, paths_only=False):
@@ -87,6 +87,9 @@ def test_an_edit_behind_a_table_is_noticed(paths_only):
         lambda text: text.replace("/", "\\"),
         lambda text: "\n" + text.replace("\n", "  \n\n"),
         lambda text: text.rstrip().replace(" ", "   0"),
+        lambda text: re.sub(r"(\S+) (\S+)", r'"\1"\t"\2"', text),
+        lambda text: re.sub(r"(\S+) (\S+)", r"'\1' '\2'", text),
+        lambda text: re.sub(r"(\S+/(\w+)/\S+) \S+", r'"\1" "\2"', text),
     ],
 )
 def test_a_messy_list_reads_as_the_clean_one(shapes, mess):
@@ -121,11 +124,14 @@ def test_a_bad_list_is_refused_with_its_cause(text, message):
 
 
 def test_lists_that_number_classes_differently_are_matched_by_name():
-    root = write_tree("cat/1.png", "dog/1.png", "Cat/2.png", "Dog/2.png")
+    root = write_tree("cat/1.png", "dog/1.png", "Cat/2.png", "Dog/2.png", "chat/2.png", "chien/2.png")
     (root / "a_train.txt").write_text("cat/1.png 0\ndog/1.png 1")
     (root / "b_train.txt").write_text("cat/1.png 1\ndog/1.png 0")
     assert manifest_of("lists", root=root).part("b", "train").classes.tolist() == ["cat", "dog"]
-    (root / "b_train.txt").write_text("Cat/2.png 0\nDog/2.png 1")
+    for first, second in ("01", "10"):
+        (root / "b_train.txt").write_text(f"Cat/2.png {first}\nDog/2.png {second}")
+        assert manifest_of("lists", root=root).part("b", "train").labels(["cat", "dog"]).tolist() == [0, 1]
+    (root / "b_train.txt").write_text("chat/2.png 0\nchien/2.png 1")
     with pytest.raises(UserError, match="set class_names"):
         manifest_of("lists", root=root)
     assert manifest_of("lists", root=root, class_names="labels").class_ids == {"0": 0, "1": 1}
@@ -310,3 +316,40 @@ def test_parquet_files_of_other_splits_and_configurations_are_not_merged(shapes)
     manifest = manifest_of("hub", path="parquet", name="data")
     assert content(manifest) == before
     assert manifest.notes == ['the split "train_extra" was ignored']
+
+
+def test_a_split_by_content_keeps_each_image_on_its_side_as_files_are_added():
+    root = write_tree(*(f"{name}/{n:03d}.png" for name in CLASSES for n in range(200)))
+
+    def test_ids(**settings):
+        return set(manifest_of("folders", root=root, **settings).part("data", "test").ids)
+
+    whole, drawn = test_ids(split_by="content"), test_ids()
+    assert len(whole) == pytest.approx(120, abs=30)  # Three standard deviations.
+    assert whole < test_ids(split_by="content", test_fraction=0.4)
+    assert len(whole & test_ids(split_by="content", seed=1)) < len(whole) / 2
+    for file in root.glob("*/*7.png"):
+        file.unlink()
+    assert test_ids(split_by="content") == {name for name in whole if not name.endswith("7.png")}
+    assert not test_ids() <= drawn
+
+
+@pytest.mark.parametrize("kind", ["folders", "table", "array", "corrupted"])
+def test_an_image_that_changes_after_it_was_hashed_is_not_read(kind, shapes):
+    root = write_shapes(Path("data").resolve(), domains=["day"], train=1, test=1)
+    if kind == "array":
+        np.save(root / "fog.npy", np.zeros((5, 8, 8, 3), np.uint8))
+        np.save(root / "labels.npy", np.zeros(5, int))
+        manifest = manifest_of("cifar_c", lambda _: manifest_of("lists", root=shapes), root=root, classes_from="s")
+    elif kind == "table":
+        write_table(root, paths_only=True)
+        manifest = manifest_of("hub", path="parquet")
+    else:
+        manifest = manifest_of("folders", root=root, corruptions={"names": ["fog"]})
+    images = manifest.part({"array": "fog_1", "corrupted": "day+synthetic_fog_3"}.get(kind, "day"), "test")
+    assert images.open(0).mode == "RGB"
+    if kind == "array":
+        np.load(root / "fog.npy", mmap_mode="r+")[0] = 1
+    picture(np.random.default_rng(9)).save(root / "day/test/blob/test_00.png")
+    with pytest.raises(UserError, match=r"(\.png|/0) has changed since this run began"):
+        unreadable_rows(images, "")

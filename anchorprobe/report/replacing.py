@@ -1,0 +1,59 @@
+"""Putting one report in the place of another, so that the folder never mixes two and no number is lost."""
+
+import itertools
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager
+from datetime import datetime
+from pathlib import Path
+
+from anchorprobe.study.report_files import RESULTS_FILE, intact_files, listed_files, stored_report
+from anchorprobe.study.report_inputs import Row
+from anchorprobe_core.runtime.terminal import say
+from anchorprobe_core.storage.atomic import locked, write_file
+from anchorprobe_core.storage.formats import write_document
+from anchorprobe_core.storage.hashes import hash_bytes
+
+_NUMBERS = ("cells", "comparisons", "anomalies")
+
+
+def retire_report(output: Path) -> None:
+    """Move away a report that work is about to outdate, so that it cannot pass for that work's result."""
+    if (output / RESULTS_FILE).exists():
+        with _alone(output):
+            if old := stored_report(output):
+                _keep(output, [*listed_files(output, old), RESULTS_FILE], "the earlier report")
+
+
+def replace_report(output: Path, results: Row, files: Mapping[str, bytes]) -> None:
+    """The old report goes first, and the new document comes last, since it vouches for the other files."""
+    with _alone(output):
+        old = stored_report(output)
+        if old and any(old.get(name) != results[name] for name in _NUMBERS):
+            _keep(output, [*listed_files(output, old), RESULTS_FILE], "the earlier report")
+        elif old:
+            for name in [*intact_files(output, old), RESULTS_FILE]:
+                (output / name).unlink()
+        in_the_way = {*listed_files(output, old), *files, RESULTS_FILE}
+        strays = [n for n in sorted(in_the_way) if (output / n).is_file() and (output / n).read_bytes() != files.get(n)]
+        if strays:
+            _keep(output, strays, f"{len(strays)} edited or unknown file(s)")
+        for name, content in files.items():
+            write_file(output / name, content)
+        checksums = {name: hash_bytes(content) for name, content in files.items()}
+        write_document(output / RESULTS_FILE, "results", results | {"files": sorted(files), "checksums": checksums})
+
+
+def _alone(output: Path) -> AbstractContextManager[None]:
+    return locked(output / "report")
+
+
+def _keep(output: Path, names: Collection[str], what: str) -> None:
+    """Move `names` to a new folder, which is named after the time when the last of them was written."""
+    written = datetime.fromtimestamp(max((output / name).stat().st_mtime for name in names))
+    suffixes = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+    folders = (output / "earlier" / f"{written:%Y-%m-%d-%H%M%S}{suffix}" for suffix in suffixes)
+    folder = next(folder for folder in folders if not folder.exists())
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (output / name).rename(folder / name)
+    say(f"moved {what} to {folder}")

@@ -1,0 +1,111 @@
+"""What was decided for the user, for each data set, model and evaluation."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from anchorprobe.config.arms import Arm
+from anchorprobe.config.experiment import dataset_mentions
+from anchorprobe.study.evaluations import Evaluation
+from anchorprobe.study.leaks import Leaks
+from anchorprobe.study.probes import classifier_classes
+from anchorprobe.study.study import Study
+from anchorprobe_core.backbones.checkpoint import ModelCard
+from anchorprobe_core.data.manifest import Manifest
+from anchorprobe_core.data.names import as_matches, respellings
+from anchorprobe_core.errors import listing
+from probe.settings import PLENTY_OF_IMAGES
+
+_MADE_SPLITS = {
+    "order": "adding files draws it afresh, which split_by: content would not",
+    "content": "each image's content decides its side",
+}
+
+
+def choices_made(study: Study, leaks: Leaks) -> list[str]:
+    """For the arms of `leaks`. Models of which the same is true share a line."""
+    found = [f'dataset "{data.name}": {text}' for data in study.manifests for text in _of_dataset(study, data)]
+    models: dict[str, dict[str, None]] = defaultdict(dict)
+    for arm, card in leaks.cards.items():
+        for text in _of_model(study, arm, card) if card else ():
+            models[text][arm.name] = None
+    found += [f"{_named(study, list(arms))}: {text}" for text, arms in models.items()]
+    for name, evaluation in study.evaluations.items():
+        found += [f'evaluation "{name}": {text}' for text in _of_evaluation(evaluation, leaks)]
+    return list(dict.fromkeys(found))
+
+
+def _named(study: Study, arms: list[str]) -> str:
+    """A sweep goes by its model's name if all of its arms are there."""
+    every = study.experiment.arms
+    partial = {arm.model for arm in every.values() if arm.name not in arms}
+    return ", ".join(dict.fromkeys(name if every[name].model in partial else every[name].model for name in arms))
+
+
+def _of_dataset(study: Study, manifest: Manifest) -> Iterator[str]:
+    yield from manifest.choices
+    settings = study.experiment.datasets[manifest.name]
+    if variants := _respelt_domains(study, manifest):
+        yield f"the config's domains are matched by spelling: {as_matches(variants)}"
+    if made := [domain for domain in manifest.domains() if domain in manifest.made_splits]:
+        uses = {place.rpartition(".")[2] for place, name in dataset_mentions(study.experiment) if name == manifest.name}
+        if "dataset" in uses:
+            share = f"{100 * settings.held_out_share:g}% of the images, with seed {settings.seed}"
+            yield f"a test split is made for {listing(made)}, of {share}; {_MADE_SPLITS[settings.split_by]}"
+        if outside := sorted(uses & {"target_datasets", "anomalies"}):
+            yield f"{listing(made)} came without a test split, so under {listing(outside)} every image is scored"
+
+
+def _respelt_domains(study: Study, manifest: Manifest) -> dict[str, str]:
+    experiment = study.experiment
+    named = list(experiment.datasets[manifest.name].domains or ())
+    for evaluation in experiment.settings.evaluations.values():
+        if evaluation.dataset == manifest.name:
+            named += [*(name for pool in evaluation.sources or () for name in pool), *(evaluation.targets or ())]
+    for arm in experiment.arms.values():
+        for feeder in (arm.recipe, *(features.references.bank for features in arm.features.values())):
+            if feeder and feeder.dataset == manifest.name:
+                named += feeder.domains or ()
+    return {name: main for name in named for main in respellings([name], manifest.domains()).values()}
+
+
+def _of_model(study: Study, arm: Arm, card: ModelCard) -> Iterator[str]:
+    fed = card.preprocessing
+    shape = "squashed" if fed.crop_mode == "squash" else "centred"
+    mean, std = (", ".join(f"{value:g}" for value in values) for values in (fed.mean, fed.std))
+    yield (
+        f"images are {fed.image_size} px ({fed.interpolation}, {shape}, crop_pct {fed.crop_pct:.3g}), "
+        f"and normalised with mean [{mean}] and std [{std}]"
+    )
+    yield from card.origin.get("choices", ())
+    if arm.imports and "choices" not in card.origin:
+        yield (
+            f"{arm.imports.weights} was imported by a release that kept no record of its choices; "
+            "`anchorprobe inspect` shows them"
+        )
+    if arm.classes_from and any(not probe.needs.fitted for probe in arm.probes.values()):
+        classes = classifier_classes(study, arm, card)
+        order = "its own order" if classes == card.classes else f'the order of the ids in "{arm.classes_from}"'
+        yield f"the classifier's outputs are named in {order}: {listing(classes, 4)}"
+    if not card.anchored and any(probe.needs.views for probe in arm.probes.values()):
+        yield "with no references, the anchored probe is a linear one"
+
+
+def _of_evaluation(evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
+    sources: dict[str, dict[str, None]] = defaultdict(dict)
+    for probe in (arm.probes[evaluation.name] for arm in leaks.cards):
+        for source in evaluation.sources if probe.needs.is_solved and probe.normalize == "auto" else ():
+            size = source.size(probe.shots)
+            sources[probe.for_images(size).normalize][f"{source.name} ({size:,})"] = None
+    if "standardize" in sources:
+        yield f"normalize: auto is standardize on {listing(sources['standardize'])}"
+    if "auto" in sources:
+        few = listing(sources["auto"])
+        yield f"normalize: auto shrinks the scaling, for fewer than {PLENTY_OF_IMAGES:,} images, on {few}"
+    copies = leaks.copies(evaluation)
+    if copies.copied:
+        yield f"intervals count each picture once, and these copy an earlier target's: {listing(copies.copied)}"
+    if copies.namesakes:
+        yield (
+            f"files of {listing(copies.namesakes)} are named as an earlier target's are, but look like other pictures "
+            "and count as such; same_name_is_copy overrides this"
+        )

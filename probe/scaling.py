@@ -1,0 +1,34 @@
+"""How features are scaled for a fit. All but `l2` fold into the head, which stays linear in the cached features."""
+
+import numpy as np
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import gen_batches
+
+_PRIOR_IMAGES = 50
+"""In a shrunk variance, the mean over the columns weighs as much as this many images."""
+_PRIOR_SHOTS = 10
+"""With this many images of a class, the rows' lengths are evened out half way."""
+
+
+def column_scales(X: np.ndarray, normalize: str, images: int) -> tuple[np.ndarray, float]:
+    """Scales [D] for `images` distinct rows, and the unit of the grid of C, which undoes the features' overall size."""
+    scaler = StandardScaler()
+    for rows in gen_batches(len(X), 1024):
+        scaler.partial_fit(X[rows])
+    usual = float(scaler.var_.mean()) or 1.0
+    if normalize == "standardize":
+        return scaler.scale_, 1.0
+    if normalize == "auto":
+        # A column that is rarely active looks constant in a few images, and its own deviation would blow it up.
+        return np.sqrt((images * scaler.var_ + _PRIOR_IMAGES * usual) / (images + _PRIOR_IMAGES)), 1.0
+    return np.ones(X.shape[1]), 1 / usual
+
+
+def evening_factors(X: np.ndarray, shots: float) -> np.ndarray:
+    """Factors [N, 1] that bring the rows toward their mean length, the more so the fewer a class has.
+
+    A class whose few examples happen to be short lies near every image, and would take the others' test images.
+    """
+    lengths = np.linalg.norm(X, axis=1, keepdims=True)
+    ratios = np.divide(lengths.mean(), lengths, out=np.ones_like(lengths), where=lengths > 0)
+    return ratios ** (_PRIOR_SHOTS / (_PRIOR_SHOTS + shots))

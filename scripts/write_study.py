@@ -18,7 +18,7 @@ ROOT = Path(__file__).parent.parent
 PAGE, KEPT = ROOT / "docs/study.md", ROOT / "study_results"
 COLUMNS = {
     "results": ["evaluation", "model", "seed", "setting", "passes", "accuracy"],
-    "comparisons": ["evaluation", "model", "scope", "difference", "half_width", "verdict"],
+    "comparisons": ["evaluation", "model", "scope", "difference", "corrected_half_width", "verdict"],
     "anomalies": ["model", "seed", "score", "auroc"],
 }
 MORE_COLUMNS = {("fashion", "results"): ["target", "smoothed_ece"]}
@@ -59,10 +59,10 @@ def over_seeds(rows: list[Row], column: str) -> str:
 
 
 def against_baseline(study: str, setting: str, **wanted: str) -> str:
-    """Accuracy, then the difference with its 95% interval, in bold if it survives the correction."""
+    """Accuracy, then the difference with the interval that decides its verdict, in bold if that excludes zero."""
     text = mean(read(study, setting=setting, **wanted))
     for row in read(study, "comparisons", scope=f"mean {setting}", **wanted):
-        gap = f"{100 * float(row['difference']):+.1f} ± {100 * float(row['half_width']):.1f}"
+        gap = f"{100 * float(row['difference']):+.1f} ± {100 * float(row['corrected_half_width']):.1f}"
         text += f" (**{gap}**)" if row["verdict"] in ("better", "worse") else f" ({gap})"
     return text
 

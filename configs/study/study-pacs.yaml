@@ -33,5 +33,5 @@ models:
 features: {batch_size: 256}
 
 evaluations:
-  plain: {dataset: pacs}
-  anchored: {dataset: pacs, probe: {kind: anchored}}
+  plain: {dataset: pacs, probe: {normalize: standardize}}
+  anchored: {dataset: pacs, probe: {kind: anchored, normalize: standardize}}

@@ -38,4 +38,4 @@ models:
 features: {batch_size: 1024, shard_size: 16384}
 
 evaluations:
-  fashion: {dataset: subset}
+  fashion: {dataset: subset, probe: {normalize: standardize}}

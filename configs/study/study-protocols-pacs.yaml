@@ -36,4 +36,4 @@ models:
 features: {batch_size: 256}
 
 evaluations:
-  pacs: {dataset: pacs}
+  pacs: {dataset: pacs, probe: {normalize: standardize}}

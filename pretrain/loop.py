@@ -142,7 +142,7 @@ class _Loop:
             if self.references:
                 self.references.write(self.training.folder / REFERENCES_FILE)
             inherited = Seen.of(self.training.init) if self.training.init else Seen()
-            inherited.trained_on(self.training.feeds).write(self.training.folder)
+            inherited.trained_on(self.training.feeds).write(self.training.folder, self.card)
             save_model(self.training.folder, self.card, self.learner.result)  # Last: it marks the run as finished.
             for state in saved_states(self.training.folder):
                 state.unlink()

@@ -31,17 +31,20 @@ def card_of(training: Training, init: ModelCard | None = None) -> ModelCard:
         "num_classes": len(training.classes),
         "classes": training.classes,
         "anchored": recipe.anchoring is not None,
-        "origin": {"recipe": recipe.model_dump(mode="json"), "seed": training.seed, "steps": training.steps},
+        "origin": {
+            "recipe": recipe.model_dump(mode="json"),
+            "seed": training.seed,
+            "steps": training.steps,
+            "images": training.train.fingerprint,
+        },
     }
     card = start.model_copy(update=own).noting(*start.origin.get("choices", ()))
-    if training.init and _keeps_classifier(start, card):
+    if training.init and not training.fits(start):
+        card = card.noting(f"training starts a new classifier, since that of {recipe.init} is not for these classes")
+    elif training.init:
         order = "" if start.classes else ", taking its outputs for the classes in the order of their ids"
         card = card.noting(f"training goes on with the classifier of {recipe.init}{order}")
     return card.noting(*start.origin.get("warnings", ()), under="warnings")
-
-
-def _keeps_classifier(start: ModelCard, card: ModelCard) -> bool:
-    return start.num_classes == card.num_classes and start.classes in (None, card.classes)
 
 
 def initial_model(training: Training, card: ModelCard) -> Any:
@@ -52,14 +55,14 @@ def initial_model(training: Training, card: ModelCard) -> Any:
         net = build.create(card, **args)
     else:
         start, net = build.load_model(training.init, **args)
-        if not _keeps_classifier(start, card):
+        if training.classifier_rows:
+            for parameter in _output_parameters(net):
+                parameter.data = parameter.data[training.classifier_rows]
+        elif start.num_classes != card.num_classes or start.classes not in (None, card.classes):
             net.reset_classifier(card.num_classes)
             if training.recipe.zero_head:
                 for parameter in _output_parameters(net):
                     nn.init.zeros_(parameter)
-        elif training.classifier_rows:
-            for parameter in _output_parameters(net):
-                parameter.data = parameter.data[training.classifier_rows]
         if card.anchored and not start.anchored:
             build.anchor_stem(net, warm_start=True)
     if training.recipe.gradient_checkpointing:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from anchorprobe_core.backbones.checkpoint import MODEL_FILE, read_card, weights_hash
+from anchorprobe_core.backbones.checkpoint import MODEL_FILE, ModelCard, read_card, weights_hash
 from anchorprobe_core.backbones.seen import Feed
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.sampling import stratified
@@ -53,7 +53,7 @@ class Training:
 
     @cached_property
     def classifier_rows(self) -> list[int] | None:
-        """For each class, its row in the nameless classifier of `init`; None if no row has to move."""
+        """For each class, its row in a classifier of `init` that is in the order of the ids; None if none moves."""
         return None if self.starts_misordered else self._rows_by_id
 
     @property
@@ -71,7 +71,12 @@ class Training:
         if self.init is None or self._ranks == sorted(self._ranks):
             return None
         card = read_card(self.init)
-        return self._ranks if card.classes is None and card.num_classes == len(self.classes) else None
+        return self._ranks if self.fits(card) and card.classes != self.classes else None
+
+    def fits(self, start: ModelCard) -> bool:
+        """Whether that model's classifier is for these classes, in their order or in that of their ids."""
+        by_id = [name for _, name in sorted(zip(self._ranks, self.classes, strict=True))]
+        return start.num_classes == len(self.classes) and start.classes in (None, self.classes, by_id)
 
     def _folder(self, classifier_rows: list[int] | None) -> Path:
         start = None

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_v
 from anchorprobe_core.settings import Seed, Settings
 from probe.kinds import KINDS, Kind, KindName
 
-PLENTY_OF_IMAGES = 1000
+PLENTY_OF_IMAGES, PLENTY_OF_SHOTS = 1000, 10
 """From here on, `standardize` serves as well as the form of it for few images. See docs/benchmarks.md."""
 
 
@@ -27,7 +27,8 @@ class ProbeSettings(Settings):
     """Inverse L2 strength, as in scikit-learn. `auto` chooses it on a hold-out of the source's train split."""
     normalize: Literal["auto", "standardize", "none", "l2"] = "auto"
     """`standardize` scales each column by the source's standard deviation, `none` leaves the features alone, and `l2`
-    scales each row. `auto` is `standardize` from 1,000 images on, and below that a form of it that suits few images."""
+    scales each row. `auto` is `standardize` from 1,000 images and 10 a class on, and below that a form of it
+    that suits few images."""
     select_by: Literal["accuracy", "nll"] = "accuracy"
     """`accuracy`: the lowest NLL among the values of C whose accuracy is not detectably below the best."""
     class_weight: Literal["balanced"] | None = None
@@ -70,9 +71,10 @@ class ProbeSettings(Settings):
         """How many heads are fitted."""
         return self.draws if self.shots else 1
 
-    def for_images(self, count: int) -> "ProbeSettings":
-        """What these settings come to on `count` distinct images. `auto` remains only below plenty."""
-        if self.normalize == "auto" and (count >= PLENTY_OF_IMAGES or not self.needs.is_solved):
+    def for_images(self, count: int, classes: int) -> "ProbeSettings":
+        """What these settings come to on `count` distinct images of `classes`. `auto` remains only below plenty."""
+        has_plenty = count >= max(PLENTY_OF_IMAGES, PLENTY_OF_SHOTS * classes)
+        if self.normalize == "auto" and (has_plenty or not self.needs.is_solved):
             return self.model_copy(update={"normalize": "standardize"})
         return self
 

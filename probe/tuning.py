@@ -44,7 +44,7 @@ def fit_linear(
     distinct = np.zeros(len(X), bool)
     distinct[np.unique(groups, return_index=True)[1]] = True
     count = int(distinct.sum())
-    settings = settings.for_images(count)
+    settings = settings.for_images(count, int(labels.max()) + 1)
     targets = Targets(labels, int(labels.max()) + 1, weights, np.zeros(len(X), bool))
     fitted, image_of_row = X, np.arange(len(X))
     if views:

@@ -49,7 +49,7 @@ def export(study: Study, run: Run, evaluation: str | None, source: str | None, f
         seen = study.seen_with_bank(run.arm, chosen.name, probe.request.card.anchored)
         if fold and probe.settings.needs.fitted:  # The head has become the model's classifier.
             seen = seen.trained_on(fitted_on.feeds())
-        seen.write(Path(aside, "model"))
+        seen.write(Path(aside, "model"), probe.request.card)
         os.replace(Path(aside, "model"), folder)
 
 

@@ -99,7 +99,7 @@ def verdict_table(part: Row) -> Table:
         used += [against] if against else []
         accuracy = [percent(row["accuracy"]), percent(row["accuracy_sd"])]
         outcome = _outcome(against) if against else ["", "baseline" if compared else "", ""]
-        rows.append([row["scope"] + marks(row), row["model"], *accuracy, *outcome])
+        rows.append([row["scope"] + marks(against or row), row["model"], *accuracy, *outcome])
     header = ["scope", "model", "accuracy", "sd over seeds", *_OUTCOME]
     return Table("verdict", "Verdict", header, rows, 2, " ".join([*interval_notes(used), *mark_notes(means)]))
 

@@ -57,10 +57,10 @@ def _head(probe: Probe, draw: int, file: Path) -> Head:
 def _fitted(probe: Probe, draw: int) -> Head:
     from probe.fitting import fit_head
 
-    images, settings = probe.source.drawn(probe.settings, draw), probe.settings
+    (images, origins), settings = probe.fitted_on(draw), probe.settings
     columns = ("mean", "views", "masked_views") if settings.needs.views else ("mean",)
     features = probe.request.store.read(images.hashes, *columns)
-    return fit_head(features, images.labels(probe.classes), probe.classes, settings, images.hashes)
+    return fit_head(features, images.labels(probe.classes), probe.classes, settings, origins)
 
 
 def _own_classifier(probe: Probe) -> Head:

@@ -1,7 +1,6 @@
 """Doing the plan's units in order. A failed arm is named, and the others go on."""
 
 from collections.abc import Collection
-from contextlib import nullcontext
 from dataclasses import replace
 
 from anchorprobe.report.replacing import retire_report
@@ -29,7 +28,7 @@ def perform(
 ) -> None:
     """Do what is left of `stages`, then raise if any run has failed. With `debug`, the first failure is raised."""
     team, failures = Team(study, processes, debug), Failures(study.experiment.output, debug)
-    with reporting.disowning_old_report(study.experiment.output) if "report" in stages else nullcontext():
+    with reporting.disowning_old_report(study.experiment.output):
         study.open_data()
         plan = _shared_plan(study, runs, stages)
         planned = {unit.stage for unit in plan}

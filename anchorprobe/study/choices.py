@@ -13,7 +13,6 @@ from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.data.manifest import Manifest
 from anchorprobe_core.data.names import as_matches, respellings
 from anchorprobe_core.errors import listing
-from probe.settings import PLENTY_OF_IMAGES
 
 _MADE_SPLITS = {
     "order": "adding files draws it afresh, which split_by: content would not",
@@ -84,7 +83,11 @@ def _of_model(study: Study, arm: Arm, card: ModelCard) -> Iterator[str]:
         )
     if arm.classes_from and any(not probe.needs.fitted for probe in arm.probes.values()):
         classes = classifier_classes(study, arm, card)
-        order = "its own order" if classes == card.classes else f'the order of the ids in "{arm.classes_from}"'
+        order = (
+            "its own order"
+            if classes == card.classes and not card.has_imagenet_names
+            else f'the order of the ids in "{arm.classes_from}"'
+        )
         yield f"the classifier's outputs are named in {order}: {listing(classes, 4)}"
     if not card.anchored and any(probe.needs.views for probe in arm.probes.values()):
         yield "with no references, the anchored probe is a linear one"
@@ -95,15 +98,15 @@ def _of_evaluation(evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
     for probe in (arm.probes[evaluation.name] for arm in leaks.cards):
         for source in evaluation.sources if probe.needs.is_solved and probe.normalize == "auto" else ():
             size = source.size(probe.shots)
-            sources[probe.for_images(size).normalize][f"{source.name} ({size:,})"] = None
+            sources[probe.for_images(size, len(source.classes)).normalize][f"{source.name} ({size:,})"] = None
     if "standardize" in sources:
         yield f"normalize: auto is standardize on {listing(sources['standardize'])}"
     if "auto" in sources:
         few = listing(sources["auto"])
-        yield f"normalize: auto shrinks the scaling, for fewer than {PLENTY_OF_IMAGES:,} images, on {few}"
+        yield f"normalize: auto shrinks the scaling, for few images, on {few}"
     copies = leaks.copies(evaluation)
     if copies.copied:
-        yield f"intervals count each picture once, and these copy an earlier target's: {listing(copies.copied)}"
+        yield f"intervals count each picture once, and these hold copies of others: {listing(copies.copied)}"
     if copies.namesakes:
         yield (
             f"files of {listing(copies.namesakes)} are named as an earlier target's are, but look like other pictures "

@@ -1,19 +1,18 @@
-"""Which images of an evaluation are altered copies of one picture, as those of `fog_1/` and `fog_2/` are.
+"""Which images are altered copies of one picture, as those of `fog_1/` and `fog_2/` are.
 
 Equal names or an equal order suggest it, and a sample of the pixels decides, since many data sets number the files
 of each class from 1.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from anchorprobe.study.evaluations import Evaluation
+from anchorprobe.study.pairings import FileNames, Pairing, by_order
 from anchorprobe_core.data.manifest import Images
-from anchorprobe_core.data.names import loose
 from anchorprobe_core.data.pixels.likeness import are_copies, traits
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.storage.hashes import hash_bytes, read_memory, short_hashes, write_memory
@@ -21,62 +20,64 @@ from anchorprobe_core.storage.hashes import hash_bytes, read_memory, short_hashe
 _SAMPLE, _SAMPLE_OF_CLASS = 64, 8
 _VERSION = b"1"
 """Raise this with any change to `likeness`, whose answers are remembered."""
-Pairing = tuple[np.ndarray, np.ndarray]
-"""Rows of one set, ascending, and the rows of their partners in another."""
 
 
 class Copies:
-    def __init__(self, evaluation: Evaluation, memory: Path) -> None:
-        self.origins: dict[Images, np.ndarray] = {}
-        """For the targets and the sources' train splits, as short hashes [N]. Equal for copies of one picture."""
-        self.copied: list[str] = []
-        """The targets with copies of another's pictures, unless their source had said so."""
-        self.namesakes: list[str] = []
-        """The targets whose files are mostly named as another's are, and yet count as other pictures."""
-        self._told, self._memory = evaluation.same_name_is_copy, memory / "copies"
-        self._names, self._traits = cache(_names), cache(lambda images, row: traits(images.open(row)))
-        leaders: dict[bytes, Images] = {}
-        for target in evaluation.targets:
-            leader = leaders.get(target.images.origins.tobytes())
-            if leader is None:
-                self._trace(target.images, list(leaders.values()), target.name)
-                leaders[target.images.origins.tobytes()] = target.images
-            else:
-                self.origins[target.images] = self.origins[leader]
-        for source in evaluation.sources:
-            for domain in source.domains:
-                train = source.manifest.parts.get((domain, "train"))
-                if train is not None and train not in self.origins:
-                    self._trace(train, list(leaders.values()), None)
+    """Within and among the `named` sets, and between those and the `others`. `told` is `same_name_is_copy`."""
 
-    def _trace(self, images: Images, earlier: list[Images], target: str | None) -> None:
-        """Give each of `images` the origin of its first copy among `earlier`."""
-        origins, traced = short_hashes(images.origins), np.zeros(len(images), bool)
+    def __init__(self, named: Mapping[str, Images], others: Iterable[Images], told: bool | None, memory: Path) -> None:
+        self.origins: dict[Images, np.ndarray] = {}
+        """For each set, short hashes [N] that are equal for copies of one picture."""
+        self.copied: list[str] = []
+        """The named sets in which copies were found that their source had not declared."""
+        self.namesakes: list[str] = []
+        """Those whose files are mostly named as an earlier set's are, and yet count as other pictures."""
+        self._told, self._memory = told, memory / "copies"
+        self._names, self._traits = cache(FileNames), cache(lambda images, row: traits(images.open(row)))
+        leaders: dict[bytes, Images] = {}
+        for name, images in named.items():
+            if (leader := leaders.get(images.origins.tobytes())) is None:
+                self._trace(images, list(leaders.values()), name)
+                leaders[images.origins.tobytes()] = images
+            else:
+                self.origins[images] = self.origins[leader]
+        for images in others:
+            if images not in self.origins:
+                self._trace(images, list(leaders.values()), None)
+
+    def _trace(self, images: Images, earlier: list[Images], name: str | None) -> None:
+        """Give each of `images` the origin of its first copy, among `earlier` or itself."""
+        origins = self.origins[images] = short_hashes(images.origins)
+        if self._told is False:
+            return
+        names, traced = self._names(images), np.zeros(len(images), bool)
+        # A train split and a test split often use the same names, so between those only the pixels count.
+        trusts_names = bool(self._told) and name is not None
+
+        def follow(other: Images, pairing: Pairing, is_trusted: bool) -> None:
+            rows, partners = (side[~traced[pairing[0]]] for side in pairing)
+            is_new = np.any(origins[rows] != self.origins[other][partners])
+            if is_new and (is_trusted or self._pixels_agree(images, other, pairing)):
+                origins[rows], traced[rows] = self.origins[other][partners], True
+
         has_namesakes = False
-        for other in earlier if self._told is not False else ():
-            by_name = self._by_name(images, other)
-            has_namesakes |= 2 * len(by_name[0]) > len(images)
-            for pairing in (by_name, *_by_order(images, other)):
-                rows, partners = (side[~traced[pairing[0]]] for side in pairing)
-                is_new = np.any(origins[rows] != self.origins[other][partners])
-                # A train split and a test split often use the same names, so for those only the pixels count.
-                is_told = self._told and target is not None and pairing is by_name
-                if is_new and (is_told or self._pixels_agree(images, other, pairing)):
-                    origins[rows], traced[rows] = self.origins[other][partners], True
+        for other in earlier:
             if traced.all():
                 break
-        self.origins[images] = origins
-        if target is not None and traced.any():
-            self.copied.append(target)
-        elif target is not None and has_namesakes and not any(np.isin(origins, self.origins[o]).any() for o in earlier):
-            self.namesakes.append(target)
-
-    def _by_name(self, images: Images, other: Images) -> Pairing:
-        _, rows, partners = np.intersect1d(self._names(images), self._names(other), return_indices=True)
-        return np.sort(rows), partners[np.argsort(rows)]
+            exact = names.same_as(self._names(other))
+            has_namesakes |= 2 * len(exact[0]) > len(images)
+            follow(other, exact, trusts_names)
+            for pairing in (*names.same_but_for_affixes(self._names(other)), *by_order(images, other)):
+                follow(other, pairing, False)
+        follow(images, names.repeated(), trusts_names)
+        if name is not None and traced.any():
+            self.copied.append(name)
+        elif name is not None and has_namesakes and not any(np.isin(origins, self.origins[o]).any() for o in earlier):
+            self.namesakes.append(name)
 
     def _pixels_agree(self, images: Images, other: Images, pairing: Pairing) -> bool:
-        rows, partners = pairing
+        once = np.sort(np.unique(pairing[1], return_index=True)[1])  # No partner twice.
+        rows, partners = pairing[0][once], pairing[1][once]
         classes = [(rows[places], partners[places]) for places in _sample(images.classes[rows])]
         if not classes:
             return False
@@ -94,31 +95,14 @@ class Copies:
         return np.stack([self._traits(images, row) for row in rows.tolist()])
 
 
-def _names(images: Images) -> np.ndarray:
-    """A number for each row's class and file name, and for which of several it is. Good in this process only."""
-    met: Counter[int] = Counter()
-    numbers = np.empty(len(images), np.int64)
-    for row, (path, label) in enumerate(zip(images.ids, images.classes, strict=True)):
-        name = hash((loose(label), path.rpartition("/")[2].rsplit(".", 1)[0]))
-        numbers[row] = hash((name, met[name]))
-        met[name] += 1
-    return numbers
-
-
-def _by_order(images: Images, other: Images) -> Iterator[Pairing]:
-    """For rows of arrays and tables, and for files such as `0001_fog.png`."""
-    if len(images) == len(other) and np.array_equal(images.classes, other.classes):
-        yield np.arange(len(images)), np.arange(len(images))
-
-
 def _sample(classes: np.ndarray) -> Iterator[list[int]]:
     """Places in `classes`: a few of each class, for a few of those that have two."""
     places = defaultdict(list)
     for place, name in enumerate(classes):
         places[name].append(place)
-    left = _SAMPLE
+    left, each = _SAMPLE, max(_SAMPLE_OF_CLASS, _SAMPLE // max(1, len(places)))
     for own in places.values():
         if len(own) > 1 and left > 0:
-            # Spread out, since neighbours may be frames of one video.
-            yield (chosen := own[:: max(1, len(own) // _SAMPLE_OF_CLASS)][:_SAMPLE_OF_CLASS])
+            chosen = own[:: max(1, len(own) // each)][:each]  # Spread out, since neighbours may be frames of one video.
+            yield chosen
             left -= len(chosen)

@@ -50,15 +50,9 @@ class Source:
     def class_sizes(self) -> Counter[str]:
         return Counter(self.train.classes)
 
-    @property
-    def has_copies(self) -> bool:
-        return len(self.train.pictures) < len(self.train)
-
-    def drawn(self, settings: ProbeSettings, draw: int) -> Images:
-        """The images that a head is fitted on."""
-        if not settings.shots:
-            return self.train
-        return self.train.take(per_class(self.train, settings.shots, settings.seed, draw, 4))
+    def drawn(self, settings: ProbeSettings, draw: int) -> np.ndarray | slice:
+        """The rows of `train` that a head is fitted on."""
+        return per_class(self.train, settings.shots, settings.seed, draw, 4) if settings.shots else slice(None)
 
     def size(self, shots: int | None) -> int:
         """How many distinct images a head is fitted on, at most."""

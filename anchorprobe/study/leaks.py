@@ -30,11 +30,17 @@ class Leaks:
 
     def __init__(self, study: Study, cards: Cards) -> None:
         self.study, self.cards = study, cards
-        self.copies = cache(lambda evaluation: Copies(evaluation, study.memory))
+        self.copies = cache(self._copies)
         self.seen = cache(self._seen)
         self._shared = cache(self._count_shared)
         self._fed = cache(self._images_in_feed)
         self._fitted = cache(self._images_in_source)
+
+    def _copies(self, evaluation: Evaluation) -> Copies:
+        """Among the targets, and between them and anything that may have been trained on."""
+        trains = [part for data in self.study.manifests for (_, split), part in data.parts.items() if split == "train"]
+        targets = {target.name: target.images for target in evaluation.targets}
+        return Copies(targets, trains, evaluation.same_name_is_copy, self.study.memory)
 
     def _seen(self, arm: Arm, evaluation: Evaluation) -> Seen:
         card = self.cards[arm]

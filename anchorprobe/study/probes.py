@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from anchorprobe.config.arms import Arm
 from anchorprobe.study.evaluations import Evaluation, Source, Target
 from anchorprobe.study.study import Run, Study, Weights
@@ -34,7 +36,14 @@ class Probe:
     def settings(self) -> ProbeSettings:
         settings = self.run.arm.probes[self.evaluation.name]
         settings = settings if self.request.views else settings.without_views()
-        return settings.for_images(self.source.size(settings.shots) if settings.needs.fitted else 0)
+        if not settings.needs.fitted:
+            return settings.for_images(0, 0)
+        return settings.for_images(self.source.size(settings.shots), len(self.source.classes))
+
+    def fitted_on(self, draw: int) -> tuple[Images, np.ndarray]:
+        """A head's training images, and which picture each of them is [N]."""
+        rows = self.source.drawn(self.settings, draw)
+        return self.source.train.take(rows), self.study.origins_in(self.evaluation, self.source)[rows]
 
     @cached_property
     def output_names(self) -> list[str]:
@@ -58,10 +67,8 @@ class Probe:
         settings = self.settings
         if len(self.classes) < len(self.output_names):
             yield "outputs of one name are added"
-        if settings.needs.is_solved and settings.C == "auto" and self.source.has_copies:
-            draws = (self.source.drawn(settings, draw) for draw in range(settings.repeats))
-            if any(len(images.pictures) < len(images) for images in draws):
-                yield "copies are held out together"
+        if settings.needs.is_solved and (settings.C == "auto" or settings.normalize == "auto"):
+            yield from self.study.groupings(self.evaluation, self.source, settings)
 
     @cached_property
     def head_files(self) -> list[Path]:
@@ -124,7 +131,8 @@ def classifier_classes(study: Study, arm: Arm, card: ModelCard) -> list[str]:
     classes = card.classes
     if arm.classes_from:
         named = list(study.manifest(arm.classes_from).names_by_id().values())
-        if classes is None or sorted(classes) != sorted(named):  # Otherwise the classifier knows its order best.
+        # A classifier with these very names knows their order best, unless they were only taken for ImageNet's.
+        if classes is None or sorted(classes) != sorted(named) or card.has_imagenet_names:
             classes = named
     if classes is None or len(classes) != card.num_classes:
         raise UserError(f"set classes_from to a data set with the classifier's {card.num_classes} classes")

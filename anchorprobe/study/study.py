@@ -8,7 +8,8 @@ import numpy as np
 
 from anchorprobe.config.arms import Arm
 from anchorprobe.config.experiment import Experiment, dataset_mentions
-from anchorprobe.study.evaluations import Evaluation, resolve_evaluation
+from anchorprobe.study.copies import Copies
+from anchorprobe.study.evaluations import Evaluation, Source, resolve_evaluation
 from anchorprobe_core.backbones.checkpoint import (
     MODEL_FILE,
     REFERENCES_FILE,
@@ -21,10 +22,11 @@ from anchorprobe_core.backbones.seen import SEEN_FILE, Feed, Seen
 from anchorprobe_core.data.load import load_manifest
 from anchorprobe_core.data.manifest import Images, Manifest
 from anchorprobe_core.errors import UserError, located, run_first, unknown
-from anchorprobe_core.storage.hashes import among, find_rows, hash_json, remembered_hashes
+from anchorprobe_core.storage.hashes import among, find_rows, hash_array, hash_json, remembered_hashes
 from feature_cache.request import Request
 from feature_cache.settings import BankSettings, ReferenceSettings
 from pretrain.training import Training
+from probe.settings import ProbeSettings
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ class Study:
         self.training_images = cache(self._training_images)
         self.training = cache(self._training)
         self.imported = cache(self.place_of_import)
+        self.origins_in = cache(self._origins_in)
+        self.groupings = cache(self._groupings)
         self.feeds = cache(self._feeds)
         self._seen_beside = cache(Seen.of)
         self._seen_in_training = cache(Seen.trained_on)
@@ -127,6 +131,21 @@ class Study:
         manifest, used = self.manifest(dataset), self.training_images(dataset, domains).pictures
         given = {name: manifest.part(name, "train").pictures for name in manifest.domains_meant(domains, "train")}
         return tuple(Feed(f'{name} of "{dataset}"', own[among(used, own)]) for name, own in given.items())
+
+    def _origins_in(self, evaluation: Evaluation, source: Source) -> np.ndarray:
+        """Which picture each of its training images is [N]. No target has a say, since a head's key covers this."""
+        parts = {domain: source.manifest.part(domain, "train") for domain in source.domains}
+        copies = Copies(parts, (), evaluation.same_name_is_copy, self.memory)
+        return np.concatenate([copies.origins[part] for part in parts.values()])
+
+    def _groupings(self, evaluation: Evaluation, source: Source, settings: ProbeSettings) -> list[str]:
+        """A hash of which rows are copies of which, for each draw that has any."""
+        origins, found = self.origins_in(evaluation, source), []
+        for draw in range(settings.repeats) if len(np.unique(origins)) < len(origins) else ():
+            _, first, inverse = np.unique(origins[source.drawn(settings, draw)], return_index=True, return_inverse=True)
+            if len(first) < len(inverse):
+                found.append(hash_array(first[inverse].astype("<i8")))
+        return found
 
     # The weights
 

@@ -51,8 +51,8 @@ def _of_model(study: Study, arm: Arm, card: ModelCard | None) -> Iterator[str]:
     for run in study.runs(arm.name) if arm.recipe else ():
         if study.has_checkpoint(run) and study.training(run).starts_misordered:
             yield (
-                f"{run} started from a classifier whose outputs were taken for its classes in text order (0, 1, 10, "
-                f"2). To train it again in the order of their ids, delete {study.training(run).folder.name}"
+                f"{run} did not start from its classifier's rows for each class, which it took in text order "
+                f"(0, 1, 10, 2). To train it again in the order of their ids, delete {study.training(run).folder.name}"
             )
 
 

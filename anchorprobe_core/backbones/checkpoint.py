@@ -36,6 +36,11 @@ class ModelCard(Settings):
     origin: dict[str, Any] = Field(default={})
     """The recipe, with its anchoring settings, or the name of the imported weights; and what `noting` adds."""
 
+    @property
+    def has_imagenet_names(self) -> bool:
+        """Whether its classes are the WordNet ids that an importer gives to a 1,000-way classifier."""
+        return "recipe" not in self.origin and self.num_classes == 1000 and (self.classes or [""])[0] == "n01440764"
+
     def noting(self, *texts: str, under: Literal["choices", "warnings"] = "choices") -> "ModelCard":
         """With more of what was decided for the user in making this model, or of what may be wrong with it."""
         return self.model_copy(update={"origin": self.origin | {under: [*self.origin.get(under, ()), *texts]}})

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from anchorprobe_core.backbones.checkpoint import REFERENCES_FILE, References, read_card
+from anchorprobe_core.backbones.checkpoint import REFERENCES_FILE, ModelCard, References, read_card
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.storage.atomic import write_file
 from anchorprobe_core.storage.formats import pack_arrays, read_arrays
-from anchorprobe_core.storage.hashes import short_hashes
+from anchorprobe_core.storage.hashes import hash_json, short_hashes
 
 SEEN_FILE = "seen.safetensors"
 
@@ -34,22 +34,27 @@ class Seen:
     @classmethod
     def of(cls, weights: Path) -> "Seen":
         """What lies beside a file of weights. Without a record, its references and its recipe tell a part."""
+        card = None
+        with suppress(UserError):  # Weights from elsewhere have no card.
+            card = read_card(weights)
         if (record := weights.with_name(SEEN_FILE)).exists():
             arrays, header = read_arrays(record, "seen")
-            feeds = (Feed(pictures=arrays[f"feed-{place}"], **feed) for place, feed in enumerate(header["feeds"]))
-            return cls(tuple(feeds), tuple((dataset, tuple(domains)) for dataset, domains in header["unrecorded"]))
+            if _training_of(card) in (None, header["training"]):
+                feeds = (Feed(pictures=arrays[f"feed-{n}"], **feed) for n, feed in enumerate(header["feeds"]))
+                return cls(tuple(feeds), tuple((name, tuple(domains)) for name, domains in header["unrecorded"]))
         seen = cls()
         if (references := weights.with_name(REFERENCES_FILE)).exists():
             seen = cls((Feed("its references", np.unique(short_hashes(References.read(references).hashes))),))
-        with suppress(UserError):  # Weights from elsewhere have no card.
-            if recipe := read_card(weights).origin.get("recipe"):
-                seen = replace(seen, unrecorded=((recipe["dataset"], tuple(recipe["domains"] or ())),))
+        if card and (recipe := card.origin.get("recipe")):
+            seen = replace(seen, unrecorded=((recipe["dataset"], tuple(recipe["domains"] or ())),))
         return seen
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, card: ModelCard) -> None:
+        """As the record of the model with `card`."""
         arrays = {f"feed-{place}": feed.pictures for place, feed in enumerate(self.feeds)}
         feeds = [{"name": feed.name, "taught_classifier": feed.taught_classifier} for feed in self.feeds]
-        write_file(folder / SEEN_FILE, pack_arrays("seen", arrays, {"feeds": feeds, "unrecorded": self.unrecorded}))
+        header = {"training": _training_of(card), "feeds": feeds, "unrecorded": self.unrecorded}
+        write_file(folder / SEEN_FILE, pack_arrays("seen", arrays, header))
 
     def trained_on(self, feeds: tuple[Feed, ...]) -> "Seen":
         """After a further pretraining, whose classifier replaces any before it."""
@@ -58,3 +63,10 @@ class Seen:
 
     def with_bank(self, feeds: tuple[Feed, ...]) -> "Seen":
         return replace(self, feeds=(*self.feeds, *feeds))
+
+
+def _training_of(card: ModelCard | None) -> str | None:
+    """Names the pretraining of ours that made the model, so that another's record is not taken for its own."""
+    if card is None or "recipe" not in card.origin:
+        return None
+    return hash_json([card.origin.get(key) for key in ("recipe", "seed", "images")])

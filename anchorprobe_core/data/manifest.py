@@ -236,19 +236,17 @@ class Manifest:
         variants = main_spellings(named)
         names = sorted(set().union(*named) - variants.keys())
         ids = {name: place for place, name in enumerate(names)}
-        if not always_sorted and _are_ids(names) and ids != (numbers := {name: int(name) for name in names}):
-            ids = numbers
+        if not always_sorted and are_misordered_numbers(names):
+            ids = {name: int(name) for name in names}
             self.choices.append("its classes are named by numbers, which are taken for their ids")
         self.class_ids = ids | {variant: ids[main] for variant, main in variants.items()}
         self.ordered_as_text = True
 
 
-def _are_ids(names: list[str]) -> bool:
-    """Numbers are padded to one width so that they sort, and then often count from 1 or have gaps."""
-    if not all(map(is_number, names)):
-        return False
-    padded = len(set(map(len, names))) == 1 and any(name != str(int(name)) for name in names)
-    return not padded and len(set(map(int, names))) == len(names)
+def are_misordered_numbers(names: list[str]) -> bool:
+    """Whether they are distinct numbers that stand in text order, as 0, 1, 10, 2 do, and so not in their own."""
+    numbers = [int(name) for name in names if is_number(name)]
+    return len(set(numbers)) == len(names) and names == sorted(names) and numbers != sorted(numbers)
 
 
 def _domain_meant(name: str, domains: list[str], dataset: str) -> str:

@@ -22,16 +22,23 @@ def is_number(name: str) -> bool:
     return name.isascii() and name.isdigit()
 
 
+def unquoted(text: str) -> str:
+    text = text.strip()
+    is_quoted = len(text) > 1 and text[0] in QUOTES and text[-1] in QUOTES
+    return text[1:-1].replace('""', '"').strip() if is_quoted else text
+
+
 @cache
 def _tidy(name: str) -> str:
     """Equal for names that nobody would use for two things, even side by side."""
-    return " ".join(name.replace("_", " ").strip().strip(QUOTES).split()) or name
+    return " ".join(re.sub(r"(?<=[^\W_])_+(?=[^\W_])", " ", unquoted(name)).split()) or name
 
 
 @cache
 def loose(name: str) -> str:
     """Also equal for names that side by side may be two things, as a and A are in handwriting."""
-    tidy = re.sub(f"[{QUOTES}]", "", _tidy(name).casefold())
+    tidy = re.sub(f"[{QUOTES}]", "", unicodedata.normalize("NFKC", _tidy(name)).casefold())
+    tidy = " ".join(tidy.replace("_", " ").split())
     if is_number(tidy):
         return tidy.lstrip("0") or "0"
     between_letters = r"(?<=[^\W\d])-(?=[^\W\d])"
@@ -88,12 +95,18 @@ def main_spellings(groups: Iterable[Collection[str]]) -> dict[str, str]:
     """From each variant to the spelling that comes first. The names of one group occur side by side."""
     known: set[str] = set()
     found: dict[str, str] = {}
+    neighbours = []
     for group in groups:
         slips = merged(group)
         names = set(group) - slips.keys()
+        neighbours += look_alikes(sorted(names))
         variants = respellings(names, known)
         known |= names - variants.keys()
         found |= variants | {slip: variants.get(main, main) for slip, main in slips.items() if slip not in known}
+    found = {variant: main for variant, main in found.items() if variant not in known}  # Some were met side by side.
+    for rivals in neighbours:
+        if len({found.get(name, name) for name in rivals}) < len(rivals):
+            raise UserError(f"{quoted(rivals)} differ in one place and match in another; spell each in one way")
     return found
 
 

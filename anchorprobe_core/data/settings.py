@@ -82,8 +82,8 @@ class FoldersSettings(DatasetSettings):
     layout: Layout | None = None
     """What the folder levels mean; inferred if unset. `flat` is unlabelled, for anomalies."""
     class_ids: Literal["auto", "sorted"] = "auto"
-    """`auto` takes folders named by plain numbers for those ids. `sorted` counts any folders in text order (0, 1, 10,
-    2), as torchvision's `ImageFolder` does."""
+    """Classes are counted in text order. Where that gives 0, 1, 10, 2, `auto` takes the numbers for the ids, and
+    `sorted` keeps it, as torchvision's `ImageFolder` does."""
 
 
 class HubSettings(DatasetSettings):
@@ -103,6 +103,8 @@ class HubSettings(DatasetSettings):
     """`domain` if unset and there is such a column."""
     id_column: str | None = None
     """`image_path` if unset and there is such a column; otherwise ids are `<split>/<row>`."""
+    class_ids: Literal["auto", "sorted"] = "auto"
+    """As for `folders`, where a class-label column has the names 0, 1, 10, 2."""
 
 
 class CifarCSettings(DatasetSettings):

@@ -47,10 +47,11 @@ def test_plenty_of_distinct_images_are_standardized_under_the_first_releases_key
     expected = LinearProbe(1.0).fit(X, y).coef_
     assert np.array_equal(LinearProbe(1.0, "auto").fit(X, y).coef_, expected)
     assert not np.allclose(LinearProbe(1.0, "auto").fit(X, y, groups=np.arange(len(y)) % 500).coef_, expected)
-    assert ProbeSettings().for_images(PLENTY_OF_IMAGES).key() == {}
-    assert ProbeSettings().for_images(PLENTY_OF_IMAGES - 1).key() == {"normalize": "auto"}
-    assert ProbeSettings(normalize="standardize").for_images(1).key() == {}
-    assert ProbeSettings(kind="knn").for_images(1).key() == {"kind": "knn"}
+    assert ProbeSettings().for_images(PLENTY_OF_IMAGES, 100).key() == {}
+    assert ProbeSettings().for_images(PLENTY_OF_IMAGES, 101).key() == {"normalize": "auto"}
+    assert ProbeSettings().for_images(PLENTY_OF_IMAGES - 1, 2).key() == {"normalize": "auto"}
+    assert ProbeSettings(normalize="standardize").for_images(2, 2).key() == {}
+    assert ProbeSettings(kind="knn").for_images(2, 2).key() == {"kind": "knn"}
 
 
 @pytest.mark.parametrize("seed", range(5))

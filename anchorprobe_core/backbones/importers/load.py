@@ -48,7 +48,7 @@ def import_checkpoint(settings: WeightsSettings, folder: Path, is_unchanged: Cal
     if references:
         references.write(folder / REFERENCES_FILE)
     if seen:
-        seen.write(folder)
+        seen.write(folder, card)
     build.save_model(folder, card, net)
 
 

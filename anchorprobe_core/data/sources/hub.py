@@ -15,6 +15,7 @@ from anchorprobe_core.data.manifest import (
     UNSPLIT,
     Images,
     Manifest,
+    are_misordered_numbers,
     chosen_domains,
     decode_unchanged,
 )
@@ -103,7 +104,9 @@ def read_hub(name: str, settings: HubSettings, memory: Path) -> Manifest:
             manifest.parts[domain, split] = images.take(domains == domain)
     kept = chosen_domains(manifest.parts, settings.domains, name)
     labels = {label for images in manifest.parts.values() for label in images.classes} - {UNLABELLED}
-    if named or all(map(is_number, labels)):
+    if are_misordered_numbers(list(named)):  # As the library makes them from folders.
+        manifest.number_classes([named], always_sorted=settings.class_ids == "sorted")
+    elif named or all(map(is_number, labels)):
         manifest.class_ids = named or {label: int(label) for label in labels}
     else:
         manifest.number_classes(images.class_names for images in manifest.parts.values())

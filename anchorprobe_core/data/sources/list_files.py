@@ -1,7 +1,7 @@
 """Finding a folder's lists by their names, and the lists that those names pass over."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from anchorprobe_core.data.manifest import UNSPLIT
@@ -27,14 +27,14 @@ def find_lists(folder: Path, pattern: re.Pattern[str], dataset: str) -> ListFile
     return files
 
 
-def find_plain_lists(folder: Path, dataset: str) -> tuple[ListFiles, list[str]]:
+def find_plain_lists(folder: Path, dataset: str, parses: Callable[[Path], bool]) -> tuple[ListFiles, list[str]]:
     """Those named `[<domain>_]<split>.txt`, and misnamed ones that fill a gap among them; and notes on the rest."""
     files, notes, ignored = find_lists(folder, _PLAIN, dataset), [], []
     domains = {domain for domain, _ in files}
     for file in other_lists(folder, files.values()):
         domain, split = _meant(file.name, dataset)
         domain = respellings([domain], domains).get(domain, domain)
-        if split and (domain in domains or not domains) and (domain, split) not in files:
+        if split and (domain in domains or not domains) and (domain, split) not in files and parses(file):
             files[domain, split] = file
             notes.append(f"{file.name} is read as the {split} list of {domain}")
         else:
@@ -50,7 +50,7 @@ def other_lists(folder: Path, taken: Collection[Path]) -> list[Path]:
 def passed_over(files: list[Path]) -> list[str]:
     names = listing(file.name for file in files)
     return (
-        [f"these files list images, but their names say no new domain and split, so they are not read: {names}"]
+        [f"these files list images, but without labels or under no new domain and split, so they are not read: {names}"]
         if files
         else []
     )

@@ -5,12 +5,13 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from anchorprobe_core.data.manifest import Images, Manifest, chosen_domains
-from anchorprobe_core.data.names import QUOTES, as_matches, canonical, main_spellings
+from anchorprobe_core.data.names import QUOTES, as_matches, canonical, main_spellings, unquoted
 from anchorprobe_core.data.settings import DomainNetSettings, ListsSettings
 from anchorprobe_core.data.sources.list_files import ListFiles, find_plain_lists
 from anchorprobe_core.errors import UserError, listing, require_path
@@ -66,7 +67,12 @@ def _one_to_one(folders: list[str], labels: list[str]) -> Pairs:
 
 
 def read_lists(name: str, settings: ListsSettings, memory: Path) -> Manifest:
-    files, notes = find_plain_lists(require_path(settings.root), name)
+    def parses(file: Path) -> bool:
+        with suppress(UserError):
+            return bool(_parse(file, settings.root).labels)
+        return False
+
+    files, notes = find_plain_lists(require_path(settings.root), name, parses)
     if not files:
         raise UserError(f'"{settings.root}" holds no list named <domain>_<split>.txt or <split>.txt')
     manifest = manifest_of_lists(name, settings, files, settings.class_names, memory)
@@ -145,11 +151,11 @@ def _parse(file: Path, root: Path) -> _List:
     for number, line in enumerate(map(str.strip, lines), 1):
         if not line:
             continue
-        quoted = _QUOTED_LABEL.fullmatch(line) if line[-1] in QUOTES else None
+        quoted = _QUOTED_LABEL.fullmatch(line) if line[-1] in QUOTES and "\t" not in line else None
         cells = quoted.groups() if quoted else line.rsplit("\t" if "\t" in line else None, 1)
         if len(cells) != 2 or "\0" in line:
             raise UserError(f'{file}, line {number}: expected "path label", got {line[:200]!r}')
-        path, label = _unquoted(cells[0]).replace("\\", "/").removeprefix("./"), _unquoted(cells[1])
+        path, label = unquoted(cells[0]).replace("\\", "/").removeprefix("./"), unquoted(cells[1])
         if not label:
             raise UserError(f"{file}, line {number}: the label is empty")
         if label not in labels:
@@ -164,11 +170,6 @@ def _parse(file: Path, root: Path) -> _List:
     if not listed.paths:
         raise UserError(f"{file} lists no images")
     return listed
-
-
-def _unquoted(cell: str) -> str:
-    cell = cell.strip()
-    return cell[1:-1].replace('""', '"').strip() if len(cell) > 1 and cell[0] in QUOTES and cell[-1] in QUOTES else cell
 
 
 def _names_its_folder(path: str, label: str) -> bool:

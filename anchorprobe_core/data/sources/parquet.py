@@ -25,7 +25,10 @@ def _files_by_split(path: Path, name: str | None) -> dict[str, list[str]]:
     folder = require_path(path / name) if name else path
     for file in [path] if path.is_file() else sorted(folder.rglob("[!.]*.parquet")):
         stem = re.sub(r"[-_.]?\d+(-of-\d+.*)?$", "", file.stem)
-        in_split_folder = stem.lower() not in SPLIT_NAMES and split_meant(file.parent.name)
+        if file.parent.name.lower() in SPLIT_NAMES:
+            in_split_folder = stem.lower() not in SPLIT_NAMES
+        else:  # A folder such as training_data may well hold every split.
+            in_split_folder = file.parent != folder and bool(split_meant(file.parent.name)) and not split_meant(stem)
         groups[file.parent.name if in_split_folder else stem].append(file)
     if not groups:
         raise UserError(f'"{path}" holds no parquet files; for folders of images use kind: folders')

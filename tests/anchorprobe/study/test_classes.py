@@ -12,7 +12,9 @@ from sklearn.linear_model import LogisticRegression
 
 import anchorprobe
 from anchorprobe.report.tables import by_evaluation, tables_of
+from anchorprobe.study.probes import classifier_classes, probes_of
 from anchorprobe_core.backbones import build
+from anchorprobe_core.storage.hashes import hash_json
 from pretrain.model import card_of, initial_model
 from tests.making import (
     FIXED,
@@ -21,6 +23,7 @@ from tests.making import (
     findings_on,
     imported_study,
     mentions,
+    study_of,
     write_checkpoint,
     write_config,
 )
@@ -103,6 +106,36 @@ def test_output_i_of_a_folded_export_is_folder_i(numbered, cli):
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(net))
     images = [transform(Image.open(numbered / "day/train" / name / "0.png")) for name in NUMBERS]
     assert net(torch.stack(images)).argmax(1).tolist() == list(range(12))
+    study = imported_study(write_config(numbered, datasets=FOLDERS, models={"m": {"pretrain": {"init": "folded"}}}))
+    training = study.training(study.run("m", 0))
+    start = initial_model(training, card_of(training)).eval()
+    assert [training.classes[row] for row in start(torch.stack(images)).argmax(1)] == NUMBERS
+
+
+def test_classes_from_overrides_names_that_were_only_taken_for_imagenets(shapes):
+    names = timm.data.ImageNetInfo().label_names()
+    card = write_checkpoint("model")[0].model_copy(update={"num_classes": 1000, "classes": names})
+    study = study_of(write_config(shapes, models={"m": {"weights": "model", "classes_from": "shapes"}}))
+    study.manifest("shapes").class_ids = {name: 999 - place for place, name in enumerate(names)}
+    assert classifier_classes(study, study.experiment.arm("m"), card) == names[::-1]
+
+
+@pytest.mark.parametrize("fault", [None, "copies", "spelling", "outputs"])
+def test_results_have_the_first_releases_names_unless_those_were_wrong(shapes, fault):
+    root = renamed(shapes, {"ring": "Ring"} if fault == "spelling" else {})
+    if fault == "copies":
+        shutil.copy(shapes / "day/train/ring/test_00.png", "renamed/day/train/ring/copy.png")
+    card, net = write_checkpoint("model", anchored=False)
+    build.save_model(Path("model"), card.model_copy(update={"classes": ["blob", "ring", "ring"]}), net)
+    given, keyed = ({"kind": "none"},) * 2 if fault == "outputs" else ({"normalize": "standardize"}, {})
+    evaluations = {"e": {"dataset": "shapes", "sources": ["day"], "targets": ["night"], "probe": given}}
+    study = imported_study(write_config(root, datasets=FOLDERS, models=FIXED, evaluations=evaluations))
+    (probe,), (target,) = probes_of(study, study.runs()[0]), study.evaluations["e"].targets
+    fitted_on = None if fault == "outputs" else probe.source.train.fingerprint
+    head = hash_json([1, probe.request.key, keyed, fitted_on, probe.output_names])
+    scoring = hash_json([target.images.fingerprint, hash_json(target.images.ids.tolist()), False])
+    first_release = Path("out/probes", head[:16], f"target-{scoring[:16]}.safetensors")
+    assert (probe.predictions_file(target) == first_release) == (fault is None)
 
 
 @pytest.mark.parametrize("names", [["blob", "ring", "train", "blob"], ["Blob", "ring", "ring", "train "]])

@@ -7,10 +7,21 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from anchorprobe.study.copies import Copies
+from anchorprobe.study.leaks import Leaks
+from anchorprobe.study.probes import probes_of
 from anchorprobe_core.data.pixels.corruptions import corrupt
 from anchorprobe_core.data.pixels.likeness import are_copies, traits
-from tests.making import column, findings_on, mentions, study_of, write_checkpoint, write_config, write_shapes
+from tests.making import (
+    FIXED,
+    column,
+    findings_on,
+    imported_study,
+    mentions,
+    study_of,
+    write_checkpoint,
+    write_config,
+    write_shapes,
+)
 
 FOLDERS = {"shapes": {"kind": "folders"}}
 
@@ -63,12 +74,13 @@ def test_copies_as_domains_give_the_interval_of_the_same_files_laid_out_as_sever
     for severity in (1, 2, 3):
         for folder in (f"levels/fog/{severity}", f"domains/fog_{severity}"):
             write_fogged(root / "night/test", folder, severity=severity)
+        write_fogged(root / "night/test", "nested", f"fog_{severity}/{{stem}}.jpg", severity)
         write_fogged(root / "night/test", f"suffixes/fog_{severity}", f"{{stem}}_{severity}.jpg", severity)
     write_checkpoint("other", anchored=False, seed=1)
 
     def found(folder, **more):
         evaluation = {"targets": ["day"], "target_datasets": ["x"], **more}
-        datasets = {"x": {"kind": "folders", "root": folder}}
+        datasets = {"x": {"kind": "folders", "root": folder, "layout": "class" if folder == "nested" else None}}
         return findings_on(root, evaluation, datasets=datasets, models={m: {"weights": m} for m in ("model", "other")})
 
     expected = mean_ood(found("levels"))["half_width"]
@@ -76,12 +88,15 @@ def test_copies_as_domains_give_the_interval_of_the_same_files_laid_out_as_sever
     for folder in ("domains", "suffixes"):
         assert mean_ood(document := found(folder))["half_width"] == pytest.approx(expected)
         assert mentions(document["choices"], "count each picture once", "x/fog_2, x/fog_3")
+    assert mean_ood(found("nested"))["half_width"] == pytest.approx(expected, rel=0.02)
+    Path("suffixes/fog_2/blob/test_03_2.jpg").unlink()
+    assert mentions(found("suffixes")["choices"], "x/fog_2, x/fog_3")
 
 
 @pytest.mark.parametrize(("told", "pictures"), [(None, 36), (True, 18)])
 def test_other_pictures_with_the_same_names_count_apart_unless_told(shapes, told, pictures):
     study = study_of(write_config(shapes, evaluations={"e": {"dataset": "shapes", "same_name_is_copy": told}}))
-    copies = Copies(study.evaluations["e"], study.memory)
+    copies = Leaks(study, {}).copies(study.evaluations["e"])
     assert len(np.unique(np.concatenate(list(copies.origins.values())))) == pictures + 72
     assert (copies.copied, copies.namesakes) == ((["night"], []) if told else ([], ["night"]))
 
@@ -95,6 +110,24 @@ def test_a_made_split_that_parts_a_picture_from_its_copy_is_a_leak():
     train, test = ({name[4:-4] for name in parts[key].ids} for key in (("day", "train"), ("fog", "test")))
     assert column(found["cells"], "n_seen") == [0, len(train & test)]
     assert mentions(found["warnings"], f"leak: {len(train & test)} test images of fog are altered copies")
+    fed_fog = {"models": {"m": {"pretrain": {"domains": ["fog"], "steps": 1}}}}
+    found = findings_on(
+        "data", {"targets": ["day"]}, datasets={"shapes": {"kind": "folders", "split_by": "content"}}, **fed_fog
+    )
+    train, test = ({name[4:-4] for name in parts[key].ids} for key in (("fog", "train"), ("day", "test")))
+    assert column(found["cells"], "n_seen") == [len(train & test)]
+
+
+def test_altered_copies_in_a_pooled_source_are_held_out_together(shapes):
+    shutil.copytree(shapes / "day", "data/day")
+    write_fogged(Path("data/day"), "data/fog")
+    write_checkpoint("model")
+    evaluations = {"e": {"dataset": "shapes", "sources": [["day", "fog"]]}}
+    study = imported_study(write_config("data", datasets=FOLDERS, models=FIXED, evaluations=evaluations))
+    (probe,) = probes_of(study, study.runs()[0])
+    origins = probe.fitted_on(0)[1].tolist()
+    assert origins[:36] == origins[36:]
+    assert len(set(origins)) == 36
 
 
 def test_repeated_training_files_choose_the_C_that_undoes_them():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from anchorprobe import UserError
-from anchorprobe.report.tables import accuracy_table, by_evaluation
+from anchorprobe.report.tables import accuracy_table, by_evaluation, verdict_table
 from tests.making import column, findings_on, mentions, picture, write_shapes
 
 OWN = {"probe": {"kind": "none"}}
@@ -68,6 +68,16 @@ def test_a_checkpoint_without_a_record_says_so_and_is_judged_by_what_it_has(shap
     bank = {"references": {"bank": {"dataset": "shapes", "domains": ["day"]}}}
     found = findings_on(shapes, models={"m": {"weights": "old"}}, features=bank)
     assert column(found["cells"], "target_seen") == [True, True]  # By the bank, and by the recipe's names.
+
+
+def test_another_checkpoints_record_is_not_believed_and_a_leak_marks_the_difference(shapes, trained, moved):
+    findings_on(shapes, models={"m": {"pretrain": {"steps": 1}}})
+    shutil.copytree(trained, "mixed")
+    shutil.copy(next(Path("out/checkpoints").glob("*/seen.*")), "mixed")
+    models = {"leaky": {"weights": str(trained)}, "clean": {"weights": "model"}, "mixed": {"weights": "mixed"}}
+    found = findings_on(shapes, models=models, **moved)
+    assert mentions(found["warnings"], "mixed comes from", "no record")
+    assert verdict_table(by_evaluation(found)["e"]).rows[1][:2] == ["mean OOD†‡", "clean"]
 
 
 @pytest.mark.parametrize("feeder", ["pretrain", "bank"])

@@ -1,11 +1,14 @@
 """Names and numbers of classes, domains, splits and lists, as people really write them."""
 
+import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from anchorprobe_core.data.manifest import Manifest
 from anchorprobe_core.data.names import respellings
 from anchorprobe_core.errors import UserError
 from tests.making import content, manifest_of, mentions, picture, write_shapes, write_tree
@@ -22,6 +25,7 @@ from tests.making import content, manifest_of, mentions, picture, write_shapes, 
         ("cup\N{NO-BREAK SPACE}", "cup"),
         ("STRASSE", "straße"),
         ("007", "7"),
+        ("ｃｕｐ", "cup"),
         ("class_1", "Class 1"),
     ],
 )
@@ -51,11 +55,23 @@ def test_a_slip_within_one_folder_is_merged_and_a_difference_in_case_is_kept():
     assert mentions(manifest.notes, '"A" and "a"', "different classes")
 
 
+def test_any_mix_of_spellings_keeps_neighbours_apart_or_is_refused():
+    rng, spellings = np.random.default_rng(0), ["a b", "a_b", "A b", "A_b", "ab", "a b'", "a b_"]
+    for _ in range(500):
+        groups = [rng.choice(spellings, rng.integers(1, 4), replace=False).tolist() for _ in range(3)]
+        with suppress(UserError):
+            (manifest := Manifest("data", {}, {})).number_classes(groups)
+            for group in groups:
+                different = {re.sub("_(?=b)", " ", name) for name in group}
+                assert len({manifest.class_ids[name] for name in group}) >= len(different), groups
+
+
 @pytest.mark.parametrize(
     ("names", "settings", "ids"),
     [
         (["0", "1", "10", "2"], {}, [0, 1, 10, 2]),
         (["0", "1", "10", "2"], {"class_ids": "sorted"}, [0, 1, 2, 3]),
+        (["1", "2", "3"], {}, [0, 1, 2]),
         (["001", "002", "010"], {}, [0, 1, 2]),
         (["1", "10", "2", "other"], {}, [0, 1, 2, 3]),
     ],
@@ -92,6 +108,30 @@ def test_tables_have_splits_and_domains_in_other_spellings():
     datasets.DatasetDict(training=table("day", "day "), testing=table("Day")).save_to_disk("saved")
     manifest = manifest_of("hub", path="saved")
     assert {key: len(part) for key, part in manifest.parts.items()} == {("day", "train"): 2, ("day", "test"): 1}
+
+
+@pytest.mark.parametrize("place", ["training_data/{}.parquet", "all/{}/part-0.parquet"])
+def test_parquet_files_with_numeric_class_labels_in_text_order(place):
+    import datasets
+
+    names = ["0", "1", "10", "2"]
+    features = datasets.Features(image=datasets.Image(), label=datasets.ClassLabel(names=names))
+    for size, split in enumerate(("training", "testing"), 3):
+        images = [picture(np.random.default_rng([size, row])) for row in range(size)]
+        datasets.Dataset.from_dict({"image": images, "label": range(size)}, features).to_parquet(place.format(split))
+    manifest = manifest_of("hub", path=place.partition("/")[0])
+    assert [len(manifest.part("data", split)) for split in ("train", "test")] == [3, 4]
+    assert manifest.class_ids == {name: int(name) for name in names}
+    assert manifest.classes_of(manifest.part("data", "test")) == names
+
+
+def test_a_label_may_end_in_a_quoted_word_and_a_list_of_paths_alone_is_passed_over():
+    root = write_tree("1.png", "2.png")
+    (root / "train.txt").write_text("1.png\tRosa 'Peace'\n2.png\tRosa 'Iceberg'\n")
+    (root / "test_images.txt").write_text("1.png\n2.png\n")
+    manifest = manifest_of("lists", root=root)
+    assert set(manifest.class_ids) == {"Rosa 'Peace'", "Rosa 'Iceberg'"}
+    assert mentions(manifest.notes, "not read: test_images.txt")
 
 
 def test_a_domain_spelt_differently_in_its_splits_is_one_domain_under_either_name():

@@ -120,19 +120,21 @@ def test_classes_from_overrides_names_that_were_only_taken_for_imagenets(shapes)
     assert classifier_classes(study, study.experiment.arm("m"), card) == names[::-1]
 
 
-@pytest.mark.parametrize("fault", [None, "copies", "spelling", "outputs"])
-def test_results_have_the_first_releases_names_unless_those_were_wrong(shapes, fault):
+@pytest.mark.parametrize("fault", [None, "few", "copies", "spelling", "outputs"])
+def test_results_have_the_first_releases_names_unless_those_were_wrong(shapes, fault, monkeypatch):
+    if fault != "few":
+        monkeypatch.setattr("probe.settings.PLENTY_OF_IMAGES", 30)
     root = renamed(shapes, {"ring": "Ring"} if fault == "spelling" else {})
     if fault == "copies":
         shutil.copy(shapes / "day/train/ring/test_00.png", "renamed/day/train/ring/copy.png")
     card, net = write_checkpoint("model", anchored=False)
     build.save_model(Path("model"), card.model_copy(update={"classes": ["blob", "ring", "ring"]}), net)
-    given, keyed = ({"kind": "none"},) * 2 if fault == "outputs" else ({"normalize": "standardize"}, {})
+    given = {"kind": "none"} if fault == "outputs" else {}
     evaluations = {"e": {"dataset": "shapes", "sources": ["day"], "targets": ["night"], "probe": given}}
     study = imported_study(write_config(root, datasets=FOLDERS, models=FIXED, evaluations=evaluations))
     (probe,), (target,) = probes_of(study, study.runs()[0]), study.evaluations["e"].targets
     fitted_on = None if fault == "outputs" else probe.source.train.fingerprint
-    head = hash_json([1, probe.request.key, keyed, fitted_on, probe.output_names])
+    head = hash_json([1, probe.request.key, given, fitted_on, probe.output_names])
     scoring = hash_json([target.images.fingerprint, hash_json(target.images.ids.tolist()), False])
     first_release = Path("out/probes", head[:16], f"target-{scoring[:16]}.safetensors")
     assert (probe.predictions_file(target) == first_release) == (fault is None)

@@ -19,19 +19,8 @@ CELL = [*ARM, "source", "target"]
 """The columns that a cell shares with the same cell at other seeds."""
 COLUMNS = [
     *(*ARM, "seed", "source", "target", "setting", "n", *METRICS, "drop", "spread", "severity", "n_unknown_class"),
-    *(
-        "passes",
-        "probe",
-        "n_train",
-        "draws",
-        "C",
-        "converged",
-        "C_at_edge",
-        "head",
-        "predictions",
-        "target_seen",
-        "n_seen",
-    ),
+    *("passes", "probe", "n_train", "draws", "C", "converged", "C_at_edge", "head", "predictions"),
+    *("target_seen", "n_seen"),
 ]
 """Of `results.csv`, in order."""
 MARKS = {"target_seen": "ood_seen", "images_seen": "images_seen", "classes_unmatched": "classes_unmatched"}

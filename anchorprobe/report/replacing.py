@@ -21,7 +21,7 @@ def retire_report(output: Path) -> None:
     if (output / RESULTS_FILE).exists():
         with _alone(output):
             if old := stored_report(output):
-                _keep(output, [*listed_files(output, old), RESULTS_FILE], "the earlier report")
+                _keep_report(output, old)
 
 
 def replace_report(output: Path, results: Row, files: Mapping[str, bytes]) -> None:
@@ -29,7 +29,7 @@ def replace_report(output: Path, results: Row, files: Mapping[str, bytes]) -> No
     with _alone(output):
         old = stored_report(output)
         if old and any(old.get(name) != results[name] for name in _NUMBERS):
-            _keep(output, [*listed_files(output, old), RESULTS_FILE], "the earlier report")
+            _keep_report(output, old)
         elif old:
             for name in [*intact_files(output, old), RESULTS_FILE]:
                 (output / name).unlink()
@@ -45,6 +45,10 @@ def replace_report(output: Path, results: Row, files: Mapping[str, bytes]) -> No
 
 def _alone(output: Path) -> AbstractContextManager[None]:
     return locked(output / "report")
+
+
+def _keep_report(output: Path, document: Row) -> None:
+    _keep(output, [*listed_files(output, document), RESULTS_FILE], "the earlier report")
 
 
 def _keep(output: Path, names: Collection[str], what: str) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from anchorprobe.config.settings import EvaluationSettings
 from anchorprobe_core.backbones.seen import Feed
 from anchorprobe_core.data.manifest import UNLABELLED, Images, Manifest
-from anchorprobe_core.data.names import respellings
+from anchorprobe_core.data.names import respellings, respelt
 from anchorprobe_core.data.sampling import per_class
 from anchorprobe_core.errors import UserError, listing, located, unknown
 from anchorprobe_core.storage.hashes import among, hash_json, short_hashes
@@ -62,6 +62,10 @@ class Source:
     def feeds(self) -> tuple[Feed, ...]:
         parts = {domain: self.manifest.part(domain, "train") for domain in self.domains}
         return tuple(Feed(f'{domain} of "{self.manifest.name}"', part.pictures) for domain, part in parts.items())
+
+    def trains_on(self, images: Images) -> np.ndarray:
+        """Flags [N] of those that are byte-identical to one of `train`."""
+        return among(self.train.pictures, short_hashes(images.hashes))
 
     def owns(self, images: Images) -> np.ndarray:
         """Flags [N] of those that are in any split of its domains."""
@@ -183,7 +187,7 @@ def _target(name: str, data: Manifest, domain: str, images: Images) -> Target:
 
 def _restricted(targets: list[Target], wanted: list[str]) -> list[Target]:
     names = [name for target in targets for name in (target.name, target.dataset)]
-    meant = [respellings([name], names).get(name, name) for name in wanted]
+    meant = [respelt(name, names) for name in wanted]
     for name in meant:
         if name not in names:
             raise UserError(unknown("target", name, names))

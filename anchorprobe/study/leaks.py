@@ -88,8 +88,7 @@ class Leaks:
     def _images_in_source(self, evaluation: Evaluation, source: Source, target: Target) -> np.ndarray:
         origins = self.copies(evaluation).origins
         trained = np.concatenate([origins[source.manifest.part(domain, "train")] for domain in source.domains])
-        is_identical = among(source.train.pictures, short_hashes(target.images.hashes))
-        return is_identical | np.isin(origins[target.images], trained)
+        return source.trains_on(target.images) | np.isin(origins[target.images], trained)
 
     # A classifier that is scored as it is
 
@@ -149,7 +148,7 @@ class Leaks:
 
     def _of_source(self, evaluation: Evaluation, source: Source) -> Iterator[str]:
         for target in filter(self._is_own_data, evaluation.targets):
-            identical = among(source.train.pictures, short_hashes(target.images.hashes))
+            identical = source.trains_on(target.images)
             altered = self._fitted(evaluation, source, target) & ~identical
             for leaked, relation in ((identical, "byte-identical to"), (altered, "altered copies of")):
                 if leaked.any():

@@ -12,7 +12,7 @@ from anchorprobe.study.probes import classifier_classes
 from anchorprobe.study.study import Study
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.data.manifest import Manifest
-from anchorprobe_core.data.names import as_matches, is_number, quoted, respellings
+from anchorprobe_core.data.names import as_matches, is_number, quoted, respellings, seems_renumbered
 from anchorprobe_core.errors import listing
 
 _FEW_IMAGES = 100
@@ -105,13 +105,12 @@ def _of_spellings(owner: str, classes: list[str], targets: list[Target]) -> Iter
 
 
 def _of_numbers(owner: str, classes: list[str], targets: list[Target]) -> Iterator[str]:
-    """A subset of the classes would hardly be exactly the first few, unless it had been numbered afresh."""
     known = {int(name) for name in classes if is_number(name)}
     suspects = []
     for target in targets:
         if known and all(map(is_number, target.images.class_names)):
             own = set(map(int, target.images.class_names))
-            if own != known and min(own) <= 1 and len(own) == max(own) - min(own) + 1:
+            if seems_renumbered(own, known):
                 suspects.append(f"{target.name} ({min(own)} to {max(own)})")
     if suspects:
         yield (

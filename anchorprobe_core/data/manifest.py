@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from anchorprobe_core.data.names import canonical, is_number, main_spellings, respellings, same_domains
+from anchorprobe_core.data.names import canonical, is_number, main_spellings, respellings, respelt, same_domains
 from anchorprobe_core.data.pixels.decoding import decode
 from anchorprobe_core.errors import UserError, first_line, located, unknown
 from anchorprobe_core.storage.hashes import HASH, hash_bytes, hash_json, remembered_hashes, short_hashes
@@ -250,7 +250,7 @@ def are_misordered_numbers(names: list[str]) -> bool:
 
 
 def _domain_meant(name: str, domains: list[str], dataset: str) -> str:
-    domain = respellings([name], domains).get(name, name)
+    domain = respelt(name, domains)
     if domain not in domains:
         raise UserError(unknown("domain", name, domains, f'dataset "{dataset}"'))
     return domain

@@ -22,6 +22,11 @@ def is_number(name: str) -> bool:
     return name.isascii() and name.isdigit()
 
 
+def seems_renumbered(own: set[int], every: set[int]) -> bool:
+    """A subset of the classes would hardly be exactly the first few, unless it had been numbered afresh."""
+    return own != every and min(own) <= 1 and len(own) == max(own) - min(own) + 1
+
+
 def unquoted(text: str) -> str:
     text = text.strip()
     is_quoted = len(text) > 1 and text[0] in QUOTES and text[-1] in QUOTES
@@ -89,6 +94,11 @@ def respellings(names: Collection[str], known: Collection[str]) -> dict[str, str
         if len({found[name] for name in rivals}) < len(set(map(_tidy, rivals))):
             raise UserError(f'any of {quoted(rivals)} could be "{found[rivals[0]]}"; spell the right one that way')
     return found
+
+
+def respelt(name: str, known: Collection[str]) -> str:
+    """As it is spelt in `known`, or unchanged if it is none of them."""
+    return respellings([name], known).get(name, name)
 
 
 def main_spellings(groups: Iterable[Collection[str]]) -> dict[str, str]:

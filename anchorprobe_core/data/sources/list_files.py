@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from anchorprobe_core.data.manifest import UNSPLIT
-from anchorprobe_core.data.names import SPLIT_NAMES, canonical, mentions_split, respellings, split_meant
+from anchorprobe_core.data.names import SPLIT_NAMES, canonical, mentions_split, respelt, split_meant
 from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES
 from anchorprobe_core.errors import UserError, listing
 
@@ -33,7 +33,7 @@ def find_plain_lists(folder: Path, dataset: str, parses: Callable[[Path], bool])
     domains = {domain for domain, _ in files}
     for file in other_lists(folder, files.values()):
         domain, split = _meant(file.name, dataset)
-        domain = respellings([domain], domains).get(domain, domain)
+        domain = respelt(domain, domains)
         if split and (domain in domains or not domains) and (domain, split) not in files and parses(file):
             files[domain, split] = file
             notes.append(f"{file.name} is read as the {split} list of {domain}")

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from anchorprobe_core.data.manifest import Images, Manifest, chosen_domains
-from anchorprobe_core.data.names import QUOTES, as_matches, canonical, main_spellings, unquoted
+from anchorprobe_core.data.names import QUOTES, as_matches, canonical, main_spellings, seems_renumbered, unquoted
 from anchorprobe_core.data.settings import DomainNetSettings, ListsSettings
 from anchorprobe_core.data.sources.list_files import ListFiles, find_plain_lists
 from anchorprobe_core.errors import UserError, listing, require_path
@@ -130,12 +130,11 @@ def _inferred_classes(lists: list[_List], manifest: Manifest) -> list[list[str]]
 
 
 def _own_numberings(lists: list[_List]) -> Iterator[str]:
-    """A subset of the classes would hardly be exactly the first few, unless it had been numbered afresh."""
     numbers = [{int(label) for label in set(listed.labels) if label.isdigit()} for listed in lists]
     every = set().union(*numbers)
     for listed, own in zip(lists, numbers, strict=True):
         unchecked = not listed.pairs or not any(other.pairs & listed.pairs for other in lists if other is not listed)
-        if unchecked and own != every and min(own) <= 1 and len(own) == max(own) - min(own) + 1:
+        if unchecked and seems_renumbered(own, every):
             yield (
                 f"{listed.file.name} has only the labels {min(own)} to {max(own)}, where the lists have "
                 f"{min(every)} to {max(every)}. It is matched by number, which is wrong if it has its own numbering"

@@ -49,7 +49,7 @@ class ProbeSettings(Settings):
     """`knn`: a vote weighs exp(cosine / temperature)."""
     shots: PositiveInt | None = None
     """Fit on this many images of each class."""
-    draws: PositiveInt = 5
+    draws: Annotated[int, Field(ge=1, le=10_000)] = 5
     """With `shots`: how many draws, which all models share."""
     seed: Seed = 0
     """Seed of the hold-out and of the draws."""

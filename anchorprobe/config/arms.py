@@ -41,12 +41,21 @@ class Arm:
         return self.recipe.start() if self.recipe else self.weights
 
 
-def arms_of(model: str, settings: ExperimentSettings) -> Iterator[Arm]:
+def arms_of(settings: ExperimentSettings) -> Iterator[Arm]:
+    """They are counted before any is made."""
+    count = 0
+    for model, given in settings.models.items():
+        check_partial(ModelSettings, f"models.{model}", given)
+        count += math.prod(map(len, given.get("sweep", {}).values()))
+        if count > MAX_ARMS:
+            raise UserError(f"models.{model}: with it, the models expand past the limit of {MAX_ARMS} arms")
+    for model in settings.models:
+        yield from _expanded(model, settings)
+
+
+def _expanded(model: str, settings: ExperimentSettings) -> Iterator[Arm]:
     place, given = f"models.{model}", settings.models[model]
-    check_partial(ModelSettings, place, given)
     sweep = {str(key): values for key, values in given.get("sweep", {}).items()}
-    if math.prod(map(len, sweep.values())) > MAX_ARMS:
-        raise UserError(f"{place}.sweep: it expands past the limit of {MAX_ARMS} arms")
     labels = _short_labels(list(sweep))
     for values in itertools.product(*sweep.values()):
         variant = given

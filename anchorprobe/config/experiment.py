@@ -75,10 +75,9 @@ def load_experiment(path: Path, overrides: Iterable[str] = ()) -> Experiment:
         check_partial(PretrainSettings, "pretrain", settings.pretrain)
         datasets = {name: _dataset(name, given) for name, given in settings.datasets.items()}
         arms: dict[str, Arm] = {}
-        for model in settings.models:
-            for arm in arms_of(model, settings):
-                if arms.setdefault(arm.name, arm) is not arm:
-                    raise UserError(f'models: two arms are both named "{arm.name}"')
+        for arm in arms_of(settings):
+            if arms.setdefault(arm.name, arm) is not arm:
+                raise UserError(f'models: two arms are both named "{arm.name}"')
         experiment = Experiment(path, path.read_bytes(), overrides, settings, datasets, arms)
         _check_links(experiment)
     return experiment

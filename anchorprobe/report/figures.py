@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 
 from anchorprobe.report.tables import Row, distinct, marks, select
 from anchorprobe_core.errors import listing
+from anchorprobe_core.runtime.terminal import printable
 
 _STYLE = {
     "text.parse_math": False,  # A dollar sign in a name is a dollar sign.
@@ -49,7 +50,7 @@ def _panels(titles: list[str], width: float, height: float, across: int) -> tupl
     figure = Figure((width * columns, height * rows), layout="constrained")
     panels = [figure.add_subplot(rows, columns, place + 1) for place in range(len(titles))]
     for panel, title in zip(panels, titles, strict=True):
-        spaced = re.sub(r"(?=\()|(?<=,)", " ", title)  # So that a sweep's name breaks between its parts.
+        spaced = re.sub(r"(?=\()|(?<=,)", " ", printable(title))  # So that a sweep's name breaks between its parts.
         panel.set_title(textwrap.fill(spaced, int(12 * width), break_on_hyphens=False))
     return figure, panels
 
@@ -58,7 +59,7 @@ def _legend(panel: Axes, lines: dict[str, object]) -> None:
     # Set afterwards, since matplotlib drops a label that starts with an underscore.
     legend = panel.legend(list(lines.values()), ["x"] * len(lines), frameon=False, fontsize=8)  # type: ignore[arg-type]
     for text, label in zip(legend.get_texts(), lines, strict=True):
-        text.set_text(label)
+        text.set_text(printable(label))
 
 
 def differences(rows: list[Row]) -> Figure:
@@ -70,11 +71,11 @@ def differences(rows: list[Row]) -> Figure:
             place, colour = (100 * row["difference"], models.index(row["model"])), _VERDICTS[row["verdict"]]
             panel.errorbar(*place, xerr=100 * row["corrected_half_width"], fmt="o", color=colour, elinewidth=2)
             panel.annotate(marks(row), place, xytext=(4, 3), textcoords="offset points")
-        panel.set_yticks(range(len(models)), models if panel is panels[0] else [""] * len(models))
+        panel.set_yticks(range(len(models)), map(printable, models) if panel is panels[0] else [""] * len(models))
         panel.set(ylim=(len(models) - 0.5, -0.5), xlabel="points against the baseline")
     if single := distinct(select(rows, holds_for="these runs only"), "model"):
         who = "" if single == models else f" of {listing(single, 3)}"
-        figure.supxlabel(f"With one seed, the verdicts{who} hold for these runs only.", size=8)
+        figure.supxlabel(f"With one seed, the verdicts{printable(who)} hold for these runs only.", size=8)
     return figure
 
 
@@ -90,8 +91,8 @@ def heat_maps(cells: list[Row]) -> Figure:
             panel.text(
                 x, y, f"{value:.1f}{marks(row)}", ha="center", va="center", size=8, color="w" if value > 60 else "k"
             )
-        panel.set_xticks(range(len(targets)), targets, rotation=40, ha="right")
-        panel.set_yticks(range(len(sources)), sources)
+        panel.set_xticks(range(len(targets)), map(printable, targets), rotation=40, ha="right")
+        panel.set_yticks(range(len(sources)), map(printable, sources))
     return figure
 
 
@@ -126,8 +127,8 @@ def sweep(rows: list[Row], swept: dict[str, Row]) -> Figure:
         lines: dict[str, object] = {
             label: panel.errorbar(*np.transpose(points), marker="o", capsize=2)[0] for label, points in series.items()
         }
-        panel.set_xticks(range(len(ticks)), ticks)
-        panel.set(xlabel=key, ylabel="accuracy, %")
+        panel.set_xticks(range(len(ticks)), map(printable, ticks))
+        panel.set(xlabel=printable(key), ylabel="accuracy, %")
         if others:
             _legend(panel, lines)
     return figure

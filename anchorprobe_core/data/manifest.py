@@ -1,6 +1,5 @@
 """The one kind of data set that the stages see."""
 
-import io
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -40,7 +39,7 @@ def require_hash(expected: bytes, found: str) -> None:
 
 def decode_unchanged(content: bytes, expected: bytes) -> Image.Image:
     require_hash(expected, hash_bytes(content))
-    return decode(io.BytesIO(content))
+    return decode(content)
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 """Reading a state dict from a user's file, without running any code that it holds."""
 
 import argparse
+import re
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
@@ -33,9 +35,14 @@ def read_state_file(file: Path) -> StateFile:
         if file.suffix == ".safetensors":
             state = safetensors.torch.load_file(file)
         else:
-            with torch.serialization.safe_globals([argparse.Namespace]):
+            with torch.serialization.safe_globals(_plain_data()):
                 state = torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:  # Zip, pickle and safetensors errors share no base class.
+        if refused := re.search(r"GLOBAL (\S+)", str(error)):
+            raise UserError(
+                f"{file} holds more than tensors: opening its {refused[1]} could run code. "
+                "If you trust the file, load it yourself and save the state dict alone"
+            ) from error
         raise UserError(
             f"{file} is truncated, damaged, or holds more than tensors ({first_line(error).split('. ')[0]})"
         ) from error
@@ -48,6 +55,14 @@ def read_state_file(file: Path) -> StateFile:
     while prefix := next((p for p in _WRAPPERS if all(key.startswith(p) for key in state)), None):
         state = {key.removeprefix(prefix): value for key, value in state.items()}
     return StateFile(state, [_part_taken(file, nests)] if nests else [], _statistics(whole))
+
+
+def _plain_data() -> list[Any]:
+    """What training scripts save beside their tensors: arguments, and NumPy's numbers and text, but not its objects."""
+    kinds = {type(np.dtype(code)) for code in np.typecodes["All"] if code not in "OV"}
+    makers: list[Any] = [np.float64().__reduce__()[0], np.empty(0).__reduce__()[0]]
+    in_numpy_1 = [(make, f"numpy.core.multiarray.{make.__name__}") for make in makers]
+    return [argparse.Namespace, np.dtype, np.ndarray, *kinds, *makers, *in_numpy_1]
 
 
 def _part_taken(file: Path, nests: list[str]) -> str:

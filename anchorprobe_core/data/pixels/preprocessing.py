@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.data.pixels.decoding import MAX_PIXELS
 from anchorprobe_core.settings import Settings
 
 
@@ -25,10 +26,16 @@ class Preprocessing(Settings):
         width = height = side
         if self.crop_mode == "center":
             width, height = (int(side * length / min(image.size)) for length in image.size)
+        left, top = (round((length - self.image_size) / 2) for length in (width, height))
+        kept = (left, top, left + self.image_size, top + self.image_size)
+        resampling = Image.Resampling[self.interpolation.upper()]
+        if width * height > MAX_PIXELS:  # A thin strip. Enlarging only what is kept may round a pixel differently.
+            x, y = image.width / width, image.height / height
+            box = (kept[0] * x, kept[1] * y, kept[2] * x, kept[3] * y)
+            return image.resize((self.image_size, self.image_size), resampling, box)
         if (width, height) != image.size:
-            image = image.resize((width, height), Image.Resampling[self.interpolation.upper()])
-        left, top = (round((length - self.image_size) / 2) for length in image.size)
-        return image.crop((left, top, left + self.image_size, top + self.image_size))
+            image = image.resize((width, height), resampling)
+        return image.crop(kept)
 
     def pixels(self, images: Images, rows: Iterable[int]) -> np.ndarray:
         """The given rows as uint8 [N, H, W, 3]."""

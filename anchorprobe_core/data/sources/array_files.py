@@ -1,6 +1,7 @@
 """Images kept as one array in one file, for `cifar_c` and `idx`."""
 
 import gzip
+import zlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from anchorprobe_core.data.manifest import Images, require_hash
+from anchorprobe_core.data.pixels.decoding import require_size
 from anchorprobe_core.errors import UserError, first_line, require_path
 from anchorprobe_core.storage.hashes import HASH, file_stamp, hash_array, read_memory, write_memory
 
@@ -27,10 +29,11 @@ class ArrayFile:
             content = gzip.decompress(self.path.read_bytes())
             shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
             return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape)
-        except (OSError, ValueError, EOFError) as error:
+        except (OSError, ValueError, EOFError, IndexError, zlib.error) as error:
             raise UserError(f"cannot read {self.path}: {first_line(error)}") from error
 
     def __call__(self, row: int, expected: bytes) -> Image.Image:
+        require_size(*self.array.shape[2:0:-1])
         pixels = np.array(self.array[row])
         require_hash(expected, hash_array(pixels))
         return Image.fromarray(pixels).convert("RGB")

@@ -108,6 +108,14 @@ def test_a_sweep_expands_and_the_model_has_the_last_word(shapes):
     assert (arm.features["e"].references.protocol, arm.features["e"].references.count) == ("diverse", 2)
 
 
+def test_the_limit_on_arms_is_for_all_models_and_comes_before_any_is_made(shapes, monkeypatch):
+    models = {name: {"weights": "w", "sweep": {"probe.seed": list(range(250))}} for name in "ab"}
+    assert len(load_experiment(write_config(shapes, models=models)).arms) == 500
+    monkeypatch.setattr("anchorprobe.config.arms._arm", None)
+    with pytest.raises(UserError, match=r"models.c: .* limit of 500 arms"):
+        load_experiment(write_config(shapes, models=models | {"c": {"weights": "w"}}))
+
+
 def test_a_sweep_can_be_set_by_its_dotted_key(shapes):
     config = write_config(shapes, models={"sweep": {"pretrain": {}, "sweep": {"probe.C": [1]}}})
     overrides = [

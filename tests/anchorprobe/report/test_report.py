@@ -84,3 +84,14 @@ def test_names_that_are_not_utf_8_or_look_like_missing_values_stay_apart(cli):
     document = json.loads(Path("out/results.json").read_text())
     assert [row["target"] for row in document["summary"]] == [None, None, "NA", "None", "NA", "None"]
     assert set(document["per_class"][0]["accuracy"]) == set(classes)
+
+
+def test_a_domain_and_a_model_that_are_not_utf_8_reach_every_figure(cli):
+    (write_shapes(Path("data"), train=2, test=2) / "night").rename(os.fsdecode(b"data/caf\xe9"))
+    models = {
+        "base": {"pretrain": {"steps": 1, "batch_size": 4}},
+        "caf\x01": {"weights": "model", "sweep": {"probe.C": [1, 2]}},
+    }
+    evaluate(cli, "data", {}, datasets={"shapes": {"kind": "folders"}}, models=models)
+    assert {row["target"] for row in results()} == {"day", r"caf\udce9"}
+    assert len(list(Path("out/figures").iterdir())) == 5

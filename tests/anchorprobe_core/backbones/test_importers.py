@@ -1,8 +1,10 @@
 import argparse
+import io
 import json
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torchvision
@@ -10,9 +12,10 @@ from safetensors.torch import save_file
 from torchvision.models.swin_transformer import PatchMergingV2, SwinTransformerBlockV2
 
 from anchorprobe_core.backbones.importers.load import import_model
+from anchorprobe_core.backbones.importers.state_files import read_state_file
 from anchorprobe_core.backbones.settings import WeightsSettings
 from anchorprobe_core.errors import UserError
-from tests.making import ROOT, VIT, randomised, timm_model, write_config
+from tests.making import ROOT, VIT, largest_gap, randomised, timm_model, write_config
 
 
 def load(weights, **settings):
@@ -99,6 +102,22 @@ class MakesAFolder:
 
 def test_code_in_a_torch_file_is_not_run():
     torch.save({"model": MakesAFolder()}, "code.pth")
-    with pytest.raises(UserError, match="holds more than tensors"):
+    with pytest.raises(UserError, match=r"holds more than tensors: opening its \w+.mkdir could run code"):
+        load("code.pth")
+    assert not Path("made").exists()
+
+
+@pytest.mark.parametrize("module", [b"numpy._core.multiarray", b"numpy.core.multiarray"])
+def test_numpy_numbers_beside_the_weights_are_no_obstacle(module):
+    state = timm_model(VIT).state_dict()
+    extras = {"lr": np.float64(0.1), "best": np.float32(1), "epoch": np.int64(9), "rng": np.random.get_state()}
+    torch.save({"model": state, **extras}, file := io.BytesIO(), _use_new_zipfile_serialization=False)
+    Path("theirs.pth").write_bytes(file.getvalue().replace(b"numpy._core.multiarray", module))
+    assert largest_gap(read_state_file(Path("theirs.pth")).state, state) == 0
+
+
+def test_code_in_a_numpy_array_is_not_run():
+    torch.save({"model": timm_model(VIT).state_dict(), "extra": np.array([MakesAFolder()])}, "code.pth")
+    with pytest.raises(UserError, match="more than tensors"):
         load("code.pth")
     assert not Path("made").exists()

@@ -1,7 +1,6 @@
 import io
 import shutil
 import struct
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -11,18 +10,22 @@ import torch
 from PIL import Image
 
 from anchorprobe_core.backbones.build import Normalise
+from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.data.pixels import preprocessing
 from anchorprobe_core.data.pixels.corruptions import corrupt
 from anchorprobe_core.data.pixels.decoding import decode
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
 from anchorprobe_core.data.settings import CorruptionSettings
-from tests.making import picture, results, write_checkpoint, write_config, write_shapes
+from anchorprobe_core.errors import UserError
+from tests.anchorprobe_core.data.test_metadata import chunk
+from tests.making import manifest_of, picture, results, write_checkpoint, write_config, write_shapes, write_tree
 
 GREY = np.array([[0, 64, 128], [192, 255, 32]], np.uint8)
 
 
 def round_trip(image, kind, **options):
     image.save(file := io.BytesIO(), kind, **options)
-    return np.asarray(decode(file))
+    return np.asarray(decode(file.getvalue()))
 
 
 def turned(image):
@@ -48,12 +51,28 @@ def test_black_strokes_on_a_transparent_ground_come_out_on_white():
     assert round_trip(Image.fromarray(GREY).convert("P"), "PNG", transparency=0)[0, 0].tolist() == [255] * 3
 
 
-def test_an_oversized_image_is_refused_from_its_header():
-    Image.new("L", (1, 1)).save(file := io.BytesIO(), "PNG")
-    png = file.getvalue()
-    header = b"IHDR" + struct.pack(">II", 9000, 9000) + png[24:29]
-    with pytest.raises(ValueError, match="over the limit"):
-        decode(io.BytesIO(png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:]))
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side", [9000, 10_000, 50_000])
+@pytest.mark.parametrize("name", ["scan.png", "scan"])
+def test_an_oversized_image_is_named_from_its_header_or_skipped(side, name):
+    root = write_tree("a/0.png", "b/0.png")
+    png = (root / "a/0.png").read_bytes()
+    (root / "a" / name).write_bytes(png[:8] + chunk(b"IHDR", struct.pack(">II", side, side) + png[24:29]) + png[33:])
+    images = Images.join(list(manifest_of("folders", root=root).parts.values()))
+    with pytest.raises(UserError, match=f"a/{name}: .*over the limit of 80,000,000 pixels"):
+        images.open(images.ids.tolist().index(f"a/{name}"))
+    assert manifest_of("folders", root=root, on_unreadable="skip").skipped == [str((root / "a" / name).resolve())]
+
+
+@pytest.mark.parametrize("size", [(2, 300), (301, 3)])
+def test_a_strip_is_enlarged_only_where_it_is_kept(size, monkeypatch):
+    strip = picture(np.random.default_rng(0), side=301).crop((0, 0, *size))
+    resize, asked = Image.Image.resize, []
+    whole = np.asarray(Preprocessing(image_size=24).resize(strip), int)
+    monkeypatch.setattr(preprocessing, "MAX_PIXELS", 10_000)
+    monkeypatch.setattr(Image.Image, "resize", lambda *given: asked.append(given[1]) or resize(*given))
+    assert np.abs(np.asarray(Preprocessing(image_size=24).resize(strip)) - whole).max() <= 1
+    assert asked == [(24, 24)]
 
 
 @pytest.mark.parametrize("crop_mode", ["center", "squash"])

@@ -11,6 +11,7 @@ from anchorprobe.config.experiment import load_experiment
 from anchorprobe.stages.banks import keep_banks
 from anchorprobe.stages.importing import import_missing
 from anchorprobe.stages.runner import perform
+from anchorprobe.stages.team import together
 from anchorprobe.study.study import Study
 from anchorprobe_core.errors import UserError, listing, located, unknown
 from feature_cache.missing import missing_work
@@ -77,7 +78,8 @@ def features(
         if missing_work({request: [images]}):
             from feature_cache.extract import extract
 
-            extract({request: [images]}, str(one))
+            with together():
+                extract({request: [images]}, str(one))
     columns = request.store.read(images.hashes, "mean", "spread")
     labels = np.array([manifest.class_ids.get(name, -1) for name in images.classes])
     return Features(columns["mean"], labels, images.ids.astype(str), manifest.names_by_id(), columns.get("spread"))

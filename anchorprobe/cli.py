@@ -6,14 +6,14 @@ import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from anchorprobe.stages.launcher import TERMINATED, exit_with_launcher, hand_to_launcher, leave_ranks
+from anchorprobe.stages.launcher import TERMINATED, exit_with_launcher, leave_ranks, tell
 from anchorprobe_core.errors import Terminated, UserError
-from anchorprobe_core.runtime.terminal import printable, say
+from anchorprobe_core.runtime.terminal import say
 
 if TYPE_CHECKING:
     from anchorprobe.study.study import Study
@@ -224,11 +224,20 @@ def rank(
     rank(_study(config, overrides), stage, model, seed, store or [], everything)
 
 
-def _exit(kind: str, message: object, status: int) -> NoReturn:
-    if not hand_to_launcher(str(message)):
-        for line in str(message).split("\n"):
-            print(f"{kind}: {printable(line)}", file=sys.stderr)
-    sys.exit(status)
+def _status() -> int:
+    try:
+        app(prog_name="anchorprobe")
+    except (UserError, OSError) as error:
+        if "--debug" in sys.argv:
+            raise
+        tell("error", str(error))
+        return 2
+    except Terminated as stop:
+        tell("stopped", str(stop))
+        return TERMINATED
+    except SystemExit as end:
+        return int(end.code or 0)
+    return 0
 
 
 def main() -> None:
@@ -236,15 +245,6 @@ def main() -> None:
     atexit.register(gc.freeze)  # Or the interpreter spends seconds of its exit on collecting torch's modules.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every locale has a ± or a †.
-    try:
-        app(prog_name="anchorprobe")
-    except (UserError, OSError) as error:
-        if "--debug" in sys.argv:
-            raise
-        _exit("error", error, 2)
-    except Terminated as stop:
-        _exit("stopped", stop, TERMINATED)
-    except SystemExit as end:
-        if not end.code:  # After a failure the other ranks may be anywhere, and are not waited for.
-            leave_ranks()
-        raise
+    status = _status()
+    leave_ranks(status)
+    sys.exit(status)

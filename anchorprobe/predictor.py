@@ -13,7 +13,7 @@ from anchorprobe_core.backbones.build import load_model
 from anchorprobe_core.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE, References
 from anchorprobe_core.data.manifest import UNLABELLED, Files, Images
 from anchorprobe_core.errors import require_path
-from anchorprobe_core.runtime.processes import chosen_device
+from anchorprobe_core.runtime.devices import chosen_device
 from anchorprobe_core.storage.formats import read_document
 from anchorprobe_core.storage.hashes import hash_file
 from feature_cache.bank import Bank

@@ -15,8 +15,9 @@ from anchorprobe.stages.importing import import_missing
 from anchorprobe_core.backbones import build
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
+from anchorprobe_core.runtime.devices import autocast
 from anchorprobe_core.runtime.loading import default_workers
-from anchorprobe_core.runtime.processes import autocast, join
+from anchorprobe_core.runtime.processes import join
 from benchmarks.measure import ON_GPU, seconds, side_by_side, study_in, write_jpegs
 from feature_cache.extract import fill, make_extractor
 from feature_cache.missing import Work

@@ -10,8 +10,9 @@ import timm
 import torch
 import torch.nn.functional as F
 
+from anchorprobe_core.runtime.devices import autocast
 from anchorprobe_core.runtime.loading import default_workers, load_batches
-from anchorprobe_core.runtime.processes import autocast, join
+from anchorprobe_core.runtime.processes import join
 from benchmarks.measure import ON_GPU, side_by_side, study_in, write_jpegs
 from pretrain.batches import Batches
 from pretrain.learner import Learner

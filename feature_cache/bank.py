@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from anchorprobe_core.backbones.checkpoint import References
+from anchorprobe_core.runtime.terminal import say_remade
+from anchorprobe_core.storage.damage import is_sound
 from anchorprobe_core.storage.formats import read_document, write_document
 from feature_cache.settings import TRANSDUCTIVE_CANDIDATES, ReferenceSettings
 
@@ -62,7 +64,7 @@ class Bank:
             return self._permutation[: settings.count] if settings.protocol == "random" else np.zeros(1, int)
         # Kept, because k-means may round differently on another machine that shares this cache.
         kept = self._file(f"diverse-{settings.count}-{settings.seed}.json")
-        if kept and kept.exists():
+        if kept and is_sound(kept, read_document, "cache"):
             return np.array(read_document(kept, "cache")["rows"])
         from feature_cache.index import kmeans_centres
 
@@ -71,6 +73,7 @@ class Bank:
         for nearest in self._images.search(centres, settings.count)[1].tolist():
             rows.append(next(row for row in nearest if row not in rows))
         if kept:
+            say_remade(kept)
             write_document(kept, "cache", {"rows": rows})
         return np.array(rows)
 

@@ -11,8 +11,9 @@ from anchorprobe_core.backbones.build import load_model
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.runtime.loading import load_batches
-from anchorprobe_core.runtime.processes import join, locked_together
-from anchorprobe_core.runtime.terminal import progress, say
+from anchorprobe_core.runtime.pace import on_the_clock
+from anchorprobe_core.runtime.processes import join, locked_together, wait_for_the_others
+from anchorprobe_core.runtime.terminal import progress, say_remade
 from feature_cache.bank import Bank
 from feature_cache.extractor import Columns, Extractor, joined
 from feature_cache.missing import Wanted, Work, missing_work
@@ -23,20 +24,28 @@ def extract(family: Wanted, label: str) -> None:
     """Compute what the stores of one family lack. Every process calls this."""
     accelerator = join()
     lead = max(family, key=lambda request: request.passes)
-    with locked_together(accelerator, *(request.store.folder for request in family)):
+    with locked_together(*(request.store.folder for request in family)):
         if accelerator.is_main_process:
             for request in family:
-                for shard in request.store.damaged():
-                    say(f"{shard} is damaged, and will be computed again")
-                    shard.unlink()
-        accelerator.wait_for_everyone()
+                _clear_damage(request, label)
+        wait_for_the_others()
         works = missing_work(family)
-        with accelerator.main_process_first():  # The main process settles the bank's choices for all.
-            extractor = make_extractor(lead, accelerator.device) if works else None
-        accelerator.wait_for_everyone()  # No one writes until everyone has seen the same stores.
+        if not accelerator.is_main_process:  # The main process settles the bank's choices for all.
+            wait_for_the_others()
+        extractor = make_extractor(lead, accelerator.device) if works else None
+        if accelerator.is_main_process:  # And no one writes until everyone has seen the same stores.
+            wait_for_the_others()
         for work in works:
             assert extractor is not None
             fill(work, extractor, accelerator, label)
+
+
+def _clear_damage(request: Request, label: str) -> None:
+    for file in request.store.damaged():
+        say_remade(file)
+        file.unlink()
+    if request.store.shards() and not request.store.has_header():
+        request.store.create(request.key, label)
 
 
 def make_extractor(request: Request, device: torch.device) -> Extractor:
@@ -60,13 +69,16 @@ def fill(work: Work, extractor: Extractor, accelerator: Accelerator, label: str)
     make = partial(work.requests[0].card.preprocessing.pixels, images)
     provenance = {"device": extractor.device.type, "batch_size": settings.batch_size, "torch": torch.__version__}
     with (
+        on_the_clock(),
         load_batches(make, keys, extractor.device, settings.workers) as batches,
         progress(f"extract {label}", sum(map(len, shards))) as advance,
     ):
         for shard in shards:
             parts, cuts = [], _cut(shard, settings.batch_size)
             for rows, pixels in zip(cuts, islice(batches, len(cuts)), strict=True):
-                parts.append(extractor(pixels, images.hashes[rows.start : rows.stop], counts, work.views))
+                compiles = settings.compile and rows == keys[0]
+                with on_the_clock(not compiles):
+                    parts.append(extractor(pixels, images.hashes[rows.start : rows.stop], counts, work.views))
                 advance(len(rows))
             done = images.take(slice(shard.start, shard.stop))
             arrays = {r: _stored(r, joined([part[r.passes] for part in parts]), done) for r in work.requests}

@@ -11,7 +11,8 @@ from anchoring.method.wrapper import anchor
 from anchorprobe_core.backbones.build import Normalise
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.errors import UserError
-from anchorprobe_core.runtime.processes import autocast, without_tf32
+from anchorprobe_core.runtime.devices import autocast, without_tf32
+from anchorprobe_core.runtime.pace import note_step
 from anchorprobe_core.runtime.terminal import say
 from feature_cache.bank import Bank
 from feature_cache.pooling import Pooled
@@ -95,6 +96,7 @@ class Extractor:
             x = torch.cat([x, x[:1].expand(self.rows - size, -1, -1, -1)])
         with autocast(self.device, self.settings.precision):
             features = self.model(x.contiguous(memory_format=torch.channels_last))
+        note_step()
         # A copy, since a class token is a view that would keep every token of the batch alive.
         return features[:size].to(torch.float32, copy=True)
 

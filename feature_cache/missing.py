@@ -41,7 +41,7 @@ def families(wanted: Wanted) -> list[Wanted]:
 
 
 def is_extracted(family: Wanted) -> bool:
-    """Whether its stores hold all that is wanted, and no damaged shard."""
+    """Whether its stores hold all that is wanted, and no damaged file."""
     return not any(request.store.damaged() for request in family) and not missing_work(family)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from anchorprobe_core.errors import UserError, run_first
 from anchorprobe_core.storage.atomic import is_intact, write_sealed
+from anchorprobe_core.storage.damage import is_damaged, is_sound
 from anchorprobe_core.storage.formats import open_arrays, pack_arrays, read_document, write_document
 from anchorprobe_core.storage.hashes import HASH, file_stamp
 
@@ -32,11 +33,16 @@ class Store:
     def header(self) -> dict[str, Any]:
         return read_document(self.folder / _HEADER, "cache")
 
+    def has_header(self) -> bool:
+        return is_sound(self.folder / _HEADER, read_document, "cache")
+
     def shards(self) -> list[Path]:
         return sorted(self.folder.glob("shard-*.safetensors"))
 
     def damaged(self) -> list[Path]:
-        return [shard for shard in self.shards() if not _is_intact(shard)]
+        """Its shards, and its header, that are not as they were written."""
+        header = [self.folder / _HEADER] if is_damaged(self.folder / _HEADER, read_document, "cache") else []
+        return [*header, *(shard for shard in self.shards() if not _is_intact(shard))]
 
     def hashes(self) -> np.ndarray:
         """The images in the intact shards."""

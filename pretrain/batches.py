@@ -57,6 +57,12 @@ class Batches:
                 pixels += [self._reference(row) for row in drawn[own]]
         return Batch(torch.from_numpy(np.stack(pixels)), torch.from_numpy(self.labels[rows[own]]), masked[own])
 
+    def of_process(self, process: int, count: int) -> Batch:
+        """The batch that follows `count` others in that process."""
+        accumulate = self.training.recipe.accumulate
+        step, part = divmod(count, accumulate)
+        return self(step * self.shares + process * accumulate + part)
+
     def rows(self, step: int) -> np.ndarray:
         """The training rows of a step's global batch."""
         epoch, place = divmod(step, self.training.steps_per_epoch)

@@ -16,7 +16,8 @@ from anchoring.method.masking import masked_loss
 from anchoring.method.wrapper import Anchored
 from anchorprobe_core.backbones.build import Normalise
 from anchorprobe_core.backbones.checkpoint import ModelCard
-from anchorprobe_core.runtime.processes import autocast
+from anchorprobe_core.runtime.devices import autocast, chosen_precision
+from anchorprobe_core.runtime.pace import on_the_clock
 from pretrain.batches import Batch
 from pretrain.model import initial_model
 from pretrain.streams import Stream, seed_globals
@@ -27,9 +28,7 @@ class Learner:
     def __init__(self, training: Training, card: ModelCard, accelerator: Accelerator) -> None:
         self.training, self.accelerator, self.device = training, accelerator, accelerator.device
         recipe, on_gpu = training.recipe, self.device.type == "cuda"
-        self.precision = recipe.precision
-        if self.precision == "auto":
-            self.precision = "bf16" if on_gpu and torch.cuda.is_bf16_supported(False) else "fp32"
+        self.precision = chosen_precision(recipe.precision, self.device)
         self.normalise = Normalise(card.preprocessing).to(self.device)
         self.net = initial_model(training, card).to(self.device)
         if on_gpu:
@@ -46,7 +45,8 @@ class Learner:
             **({"betas": (recipe.momentum, 0.999)} if recipe.optimizer == "adamw" else {}),
         )
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == "fp16")
-        self.model = accelerator.prepare_model(Anchored(self.net) if card.anchored else self.net)
+        with on_the_clock():
+            self.model = accelerator.prepare_model(Anchored(self.net) if card.anchored else self.net)
         if accelerator.num_processes > 2 and not on_gpu:
             self.model.register_comm_hook(None, _mean_in_rank_order)
         self.forward = torch.compile(self.model) if recipe.compile else self.model

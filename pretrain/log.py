@@ -11,9 +11,27 @@ _FILE = "log.jsonl"
 
 
 def read_log(folder: Path) -> list[dict[str, Any]]:
+    """Its sound records. No result hangs on the log, so a damaged line is only counted."""
+    return [record for record in map(_record, _lines(folder)) if record]
+
+
+def damaged_lines(folder: Path) -> int:
+    return len(_lines(folder)) - len(read_log(folder))
+
+
+def _lines(folder: Path) -> list[bytes]:
     path = folder / _FILE
     # Whatever follows the last newline is a record that a kill cut short.
-    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+    return path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+
+
+def _record(line: bytes) -> dict[str, Any] | None:
+    try:
+        record = json.loads(line.decode())
+    except ValueError:
+        return None
+    is_record = isinstance(record, dict) and "step" in record
+    return record if is_record and all(isinstance(value, int | float) for value in record.values()) else None
 
 
 def rewind_log(folder: Path, step: int) -> None:

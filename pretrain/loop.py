@@ -1,24 +1,35 @@
 """The training loop: resume, step, log, validate, save."""
 
 import time
-from importlib.util import find_spec
+from functools import partial
 
 import torch
 from accelerate import Accelerator
 
 from anchorprobe_core.backbones.build import save_model
-from anchorprobe_core.backbones.checkpoint import REFERENCES_FILE, ModelCard, References
+from anchorprobe_core.backbones.checkpoint import (
+    MODEL_FILE,
+    REFERENCES_FILE,
+    SEEN_FILE,
+    ModelCard,
+    References,
+    damaged_beside,
+    read_card,
+)
 from anchorprobe_core.backbones.seen import Seen
-from anchorprobe_core.errors import SharedError, Terminated, UserError
+from anchorprobe_core.errors import SharedError, Terminated
+from anchorprobe_core.runtime.devices import described
 from anchorprobe_core.runtime.loading import load_batches
-from anchorprobe_core.runtime.processes import decided_by_main, join, locked_together
-from anchorprobe_core.runtime.terminal import progress, say
-from anchorprobe_core.runtime.termination import deferred_termination
+from anchorprobe_core.runtime.pace import on_the_clock
+from anchorprobe_core.runtime.processes import decided_by_main, join, locked_together, wait_for_the_others
+from anchorprobe_core.runtime.terminal import progress, say, say_remade
+from anchorprobe_core.runtime.termination import asked_to_stop, deferred_termination
 from pretrain.batches import Batches
 from pretrain.learner import Learner
 from pretrain.log import append_log, rewind_log
 from pretrain.model import card_of
 from pretrain.state import latest_state, load_state, save_state, saved_states
+from pretrain.trackers import Tracker, tracking
 from pretrain.training import Training
 from pretrain.validation import validate
 
@@ -26,70 +37,89 @@ _POLL_STEPS = 10
 """Steps between the processes' votes on stopping; a vote waits for the device."""
 
 
-def check_trackers(training: Training) -> None:
-    for tracker in training.recipe.trackers:
-        if find_spec(tracker) is None:
-            raise UserError(f"trackers: {tracker} is not installed; pip install {tracker}")
-
-
 def train(training: Training, label: str) -> None:
     """Bring `training` to its end, from its last saved state if it has one. Every process calls this."""
-    accelerator = join(log_with=list(training.recipe.trackers) or None, project_dir=training.folder)
+    accelerator = join()
     training.check(accelerator.num_processes)
-    with locked_together(accelerator, training.folder):
+    with locked_together(training.folder):
         if decided_by_main(lambda: training.finished):
-            return
-        loop = _Loop(training, card_of(training), accelerator)
-        accelerator.init_trackers("anchorprobe", init_kwargs=_tracker_names(training))
-        try:
-            loop.train(label)
-        finally:
-            for tracker in accelerator.trackers:
-                tracker.finish()
+            decided_by_main(partial(_mend, training))
+        else:
+            _Loop(training, card_of(training), accelerator).train(label)
 
 
-def _tracker_names(training: Training) -> dict[str, dict[str, object]]:
-    return {
-        "wandb": {"id": training.folder.name, "name": training.folder.name, "resume": "allow", "dir": training.folder}
-    }
+def _mend(training: Training) -> None:
+    """What lies beside the weights comes from the training images, which the folder's name vouches for."""
+    file = training.folder / MODEL_FILE
+    card = read_card(file)
+    for damaged in damaged_beside(file):
+        say_remade(damaged)
+        if damaged.name == SEEN_FILE:
+            _write_seen(training, card)
+        elif references := _references(training, card):
+            references.write(damaged)
+
+
+def _references(training: Training, card: ModelCard) -> References | None:
+    if anchoring := training.recipe.anchoring:
+        return References.sample(training.reference_set, card.preprocessing, anchoring.bank_size, training.seed)
+    return None
+
+
+def _write_seen(training: Training, card: ModelCard) -> None:
+    inherited = Seen.of(training.init) if training.init else Seen()
+    inherited.trained_on(training.feeds).write(training.folder, card)
 
 
 class _Loop:
     def __init__(self, training: Training, card: ModelCard, accelerator: Accelerator) -> None:
         self.training, self.card, self.accelerator = training, card, accelerator
         self.learner = Learner(training, card, accelerator)
-        self.references = None
-        if anchoring := training.recipe.anchoring:
-            self.references = References.sample(
-                training.reference_set, card.preprocessing, anchoring.bank_size, training.seed
-            )
+        self.references = _references(training, card)
         self.logged_at = time.monotonic()
 
     def train(self, label: str) -> None:
-        training, recipe, accelerator = self.training, self.training.recipe, self.accelerator
         start = self._resume(label)
-        shares = accelerator.num_processes * recipe.accumulate
-        first = accelerator.process_index * recipe.accumulate
-        keys = [step * shares + first + i for step in range(start, training.steps) for i in range(recipe.accumulate)]
-        make = Batches(training, self.card.preprocessing, shares)
+        with deferred_termination():
+            with tracking(self.training, label, start) as trackers:
+                done = self._steps(start, label, trackers)
+            if done < self.training.steps or self._anywhere(asked_to_stop()):
+                raise Terminated(f"{label}: saved at step {done}; the same command resumes")
+
+    def _steps(self, start: int, label: str, trackers: list[Tracker]) -> int:
+        """Returns the step that was saved last."""
+        training, recipe, accelerator = self.training, self.training.recipe, self.accelerator
+        source = Batches(training, self.card.preprocessing, accelerator.num_processes * recipe.accumulate)
+        make = partial(source.of_process, accelerator.process_index)
+        keys = range(start * recipe.accumulate, training.steps * recipe.accumulate)
         with (
-            deferred_termination() as terminated,
+            on_the_clock(),
             load_batches(make, keys, accelerator.device, recipe.workers) as batches,
             progress(f"pretrain {label}", training.steps, start) as advance,
         ):
             for done in range(start + 1, training.steps + 1):
-                self.learner.step(done - 1, batches)
+                compiles = recipe.compile and done == start + 1
+                with on_the_clock(not compiles):
+                    self.learner.step(done - 1, batches)
                 advance(1)
-                last, stop = done == training.steps, self._all_stop(done, terminated())
-                saves = last or stop or done % recipe.checkpoint_every == 0
-                period = recipe.validate_every * training.steps_per_epoch
-                validates = period > 0 and (last or done % period == 0)
-                if saves or validates or done % recipe.log_every == 0:
-                    self._log(done, validates)
-                if saves:
-                    self._save(done)
-                if stop or (last and self._all_stop(done, terminated())):
-                    raise Terminated(f"{label}: saved at step {done}; the same command resumes")
+                if self._close_step(done, trackers):
+                    return done
+        return training.steps
+
+    def _close_step(self, done: int, trackers: list[Tracker]) -> bool:
+        """Validate, log and save, as far as each is due. True if the processes have agreed to stop."""
+        recipe, last = self.training.recipe, done == self.training.steps
+        period = recipe.validate_every * self.training.steps_per_epoch
+        validates = period > 0 and (last or done % period == 0)
+        scores = self._validation() if validates else {}
+        votes = self.accelerator.num_processes == 1 or last or validates or done % _POLL_STEPS == 0
+        stop = votes and self._anywhere(asked_to_stop())
+        saves = last or stop or done % recipe.checkpoint_every == 0
+        if saves or validates or done % recipe.log_every == 0:
+            self._log(done, scores, trackers)
+        if saves:
+            self._save(done)
+        return stop
 
     def _resume(self, label: str) -> int:
         step = 0
@@ -102,17 +132,17 @@ class _Loop:
             rewind_log(self.training.folder, step)
         return step
 
-    def _all_stop(self, done: int, terminated: bool) -> bool:
-        if self.accelerator.num_processes == 1:
-            return terminated
-        if done % _POLL_STEPS and done != self.training.steps:
-            return False
-        return self._anywhere(terminated)
-
     def _anywhere(self, flag: bool) -> bool:
-        return bool(self.accelerator.reduce(torch.tensor(float(flag), device=self.accelerator.device), "sum"))
+        if self.accelerator.num_processes == 1:
+            return flag
+        with on_the_clock():
+            return bool(self.accelerator.reduce(torch.tensor(float(flag), device=self.accelerator.device), "sum"))
 
-    def _log(self, done: int, validates: bool) -> None:
+    def _validation(self) -> dict[str, float]:
+        images = self.training.validation
+        return {} if images is None else validate(self.learner, images, self.card.preprocessing, self.references)
+
+    def _log(self, done: int, scores: dict[str, float], trackers: list[Tracker]) -> None:
         totals = self.accelerator.reduce(self.learner.totals, "sum").cpu()
         self.learner.totals.zero_()
         if not totals.isfinite().all():
@@ -125,28 +155,35 @@ class _Loop:
         for kind, (loss, count) in zip(("unmasked", "masked"), totals.tolist(), strict=True):
             if count:
                 record |= {f"loss_{kind}": loss / count, f"samples_{kind}": int(count)}
-        if validates and self.training.validation is not None:
-            record |= validate(self.learner, self.training.validation, self.card.preprocessing, self.references)
+        record |= scores
         record["seconds"], self.logged_at = time.monotonic() - self.logged_at, time.monotonic()
         if self.accelerator.is_main_process:
             append_log(self.training.folder, record)
-            self.accelerator.log(record, step=done)
+        for tracker in trackers:
+            tracker.log(record)
 
     def _save(self, done: int) -> None:
         finite = torch.stack([tensor.isfinite().all() for tensor in self.learner.net.state_dict().values()])
         if self._anywhere(not finite.all()):
             raise self._diverged("the weights are", done)
-        if self.accelerator.is_main_process and done < self.training.steps:
-            save_state(self.training.folder, done, self.learner.state_dict())
-        elif self.accelerator.is_main_process:
-            if self.references:
-                self.references.write(self.training.folder / REFERENCES_FILE)
-            inherited = Seen.of(self.training.init) if self.training.init else Seen()
-            inherited.trained_on(self.training.feeds).write(self.training.folder, self.card)
-            save_model(self.training.folder, self.card, self.learner.result)  # Last: it marks the run as finished.
-            for state in saved_states(self.training.folder):
-                state.unlink()
-        self.accelerator.wait_for_everyone()
+        if self.accelerator.is_main_process:
+            with on_the_clock(False):
+                self._write(done)
+        wait_for_the_others()
+
+    def _write(self, done: int) -> None:
+        folder = self.training.folder
+        if done < self.training.steps:
+            save_state(folder, done, self.learner.state_dict())
+            return
+        if self.references:
+            self.references.write(folder / REFERENCES_FILE)
+        _write_seen(self.training, self.card)
+        trained_on = f"{described(self.accelerator.num_processes)}, in {self.learner.precision}"
+        card = self.card.model_copy(update={"origin": self.card.origin | {"trained_on": trained_on}})
+        save_model(folder, card, self.learner.result)  # Last: it marks the run as finished.
+        for state in saved_states(folder):
+            state.unlink()
 
     def _diverged(self, what: str, done: int) -> SharedError:
         return SharedError(

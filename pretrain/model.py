@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from anchorprobe_core.backbones import build
 from anchorprobe_core.backbones.checkpoint import ModelCard, read_card
@@ -45,6 +46,18 @@ def card_of(training: Training, init: ModelCard | None = None) -> ModelCard:
         order = "" if start.classes else ", taking its outputs for the classes in the order of their ids"
         card = card.noting(f"training goes on with the classifier of {recipe.init}{order}")
     return card.noting(*start.origin.get("warnings", ()), under="warnings")
+
+
+def check_batch_norm(training: Training, card: ModelCard, processes: int) -> None:
+    """Its statistics are those of one pass in one process."""
+    recipe = training.recipe
+    if recipe.batch_size // (processes * recipe.accumulate) > 1:
+        return
+    if any(isinstance(layer, _BatchNorm) for layer in build.create(card).modules()):
+        raise UserError(
+            f"{card.backbone} has batch norm, which needs two or more images in a pass, but batch_size "
+            f"{recipe.batch_size} leaves one for each of {processes} process(es) x accumulate {recipe.accumulate}"
+        )
 
 
 def initial_model(training: Training, card: ModelCard) -> Any:

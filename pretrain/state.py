@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from anchorprobe_core.errors import UserError
 from anchorprobe_core.runtime.terminal import say
 from anchorprobe_core.storage.atomic import is_intact, write_sealed
 from anchorprobe_core.storage.formats import stamped, unstamped
@@ -32,10 +31,8 @@ def latest_state(folder: Path) -> Path | None:
     """The newest intact state. Damaged ones that are newer are set aside."""
     states = saved_states(folder)
     good = next((path for path in reversed(states) if is_intact(path)), None)
-    if states and good is None:
-        raise UserError(f"{states[-1]} is truncated or damaged, with no good state before it; delete it to start over")
-    for path in states[states.index(good) + 1 :] if good else ():
-        say(f"{path} is truncated or damaged; using the state before it")
+    for path in states[states.index(good) + 1 :] if good else states:
+        say(f"{path} is truncated or damaged; {'using the state before it' if good else 'starting over'}")
         path.replace(path.with_suffix(".damaged"))
     return good
 

@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from anchorprobe_core.backbones.checkpoint import MODEL_FILE, ModelCard, read_card, weights_hash
+from anchorprobe_core.backbones.checkpoint import (
+    MODEL_FILE,
+    ModelCard,
+    damaged_beside,
+    is_whole,
+    read_card,
+    weights_hash,
+)
 from anchorprobe_core.backbones.seen import Feed
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.sampling import stratified
@@ -44,7 +51,7 @@ class Training:
 
     @property
     def awaits_init(self) -> bool:
-        return self.init is not None and not self.init.exists()
+        return self.init is not None and not is_whole(self.init, self.memory)
 
     @cached_property
     def folder(self) -> Path:
@@ -92,6 +99,11 @@ class Training:
     @property
     def finished(self) -> bool:
         return not self.awaits_init and (self.folder / MODEL_FILE).exists()
+
+    @property
+    def is_done(self) -> bool:
+        """Finished, with nothing beside its weights that must be made again."""
+        return self.finished and not damaged_beside(self.folder / MODEL_FILE)
 
     @property
     def steps_per_epoch(self) -> int:

@@ -9,8 +9,9 @@ from anchoring.method.wrapper import anchor
 from anchorprobe_core.backbones.checkpoint import References
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
+from anchorprobe_core.runtime.devices import autocast
 from anchorprobe_core.runtime.loading import load_batches
-from anchorprobe_core.runtime.processes import autocast
+from anchorprobe_core.runtime.termination import asked_to_stop
 from pretrain.learner import Learner
 
 
@@ -18,23 +19,28 @@ from pretrain.learner import Learner
 def validate(
     learner: Learner, images: Images, preprocessing: Preprocessing, references: References | None
 ) -> dict[str, float]:
-    """Image i always meets reference i modulo the sample's size, so epochs are comparable."""
+    """Image i always meets reference i modulo the sample's size, so epochs are comparable. SIGTERM cuts it short."""
     accelerator, recipe, device = learner.accelerator, learner.training.recipe, learner.device
     size = recipe.batch_size // (accelerator.num_processes * recipe.accumulate)
     chunks = [range(len(images))[start : start + size] for start in range(0, len(images), size)]
     chunks = chunks[accelerator.process_index :: accelerator.num_processes]
     labels = torch.from_numpy(images.labels(learner.training.classes)).to(device)
-    totals = torch.zeros(2, device=device)
+    totals = torch.zeros(3, device=device)
     net = learner.result.eval()
     with load_batches(partial(preprocessing.pixels, images), chunks, device, recipe.workers) as batches:
         for rows, pixels in zip(chunks, batches, strict=True):
+            if asked_to_stop():
+                totals[2] = 1
+                break
             x, truth = learner.normalise(pixels), labels[rows.start : rows.stop]
             if references:
                 x = anchor(x, learner.normalise(torch.from_numpy(references.pixels.take(rows, 0, mode="wrap"))))
             with autocast(device, learner.precision):
                 logits = net(x).float()
             loss = F.cross_entropy(logits, truth, ignore_index=-1, reduction="sum")
-            totals += torch.stack([loss, (logits.argmax(1) == truth).sum()])
+            totals[:2] += torch.stack([loss, (logits.argmax(1) == truth).sum()])
     learner.net.train()
-    loss, correct = accelerator.reduce(totals, "sum").tolist()
+    loss, correct, cut_short = accelerator.reduce(totals, "sum").tolist()
+    if cut_short:
+        return {}
     return {"val_loss": loss / max(1, int((labels >= 0).sum())), "val_accuracy": correct / len(images)}

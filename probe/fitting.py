@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils.class_weight import compute_sample_weight
 
 from anchorprobe_core.errors import UserError
-from anchorprobe_core.runtime.processes import chosen_device
+from anchorprobe_core.runtime.devices import chosen_device
 from probe.heads import Head, LinearHead, NeighbourHead
 from probe.settings import ProbeSettings
 from probe.tuning import fit_linear

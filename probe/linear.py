@@ -16,7 +16,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from anchorprobe_core.runtime.processes import chosen_device, without_tf32
+from anchorprobe_core.runtime.devices import chosen_device, without_tf32
 from probe.objective import Targets
 from probe.paths import Linear, NativePath, basis_for
 from probe.settings import ProbeSettings

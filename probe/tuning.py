@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from sklearn.preprocessing import normalize
 
-from anchorprobe_core.runtime.processes import without_tf32
+from anchorprobe_core.runtime.devices import without_tf32
 from probe.basis import Basis
 from probe.objective import Targets
 from probe.paths import Linear, NativePath, Path, SklearnPath, basis_for

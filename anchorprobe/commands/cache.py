@@ -2,6 +2,7 @@
 
 import io
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,9 @@ from anchorprobe.stages.importing import import_missing
 from anchorprobe.study.plan import plan_imports
 from anchorprobe.study.study import Study
 from anchorprobe_core.errors import UserError, listing, require_path
+from anchorprobe_core.runtime.locks import locked
 from anchorprobe_core.runtime.terminal import say
-from anchorprobe_core.storage.atomic import locked, write_file
+from anchorprobe_core.storage.atomic import write_file
 from feature_cache.store import Store, stores_in
 
 
@@ -27,12 +29,18 @@ def _stores(config_or_folder: Path) -> list[Store]:
 def _table(title: str, stores: list[Store]) -> Table:
     rows = []
     for store in stores:
-        header, size = store.header(), sum(shard.stat().st_size for shard in store.shards())
-        key = header["key"]
-        references = f"{key['protocol']} x{key['count']}{' +views' * key['views']}" if "bank" in key else "none"
-        facts = [references, key["pooling"], key["precision"], f"{len(store.hashes()):,}", f"{size / 1e6:,.1f}"]
-        rows.append([store.folder.name[:12], header["model"], *facts])
+        size = sum(shard.stat().st_size for shard in store.shards())
+        rows.append([store.folder.name[:12], *_described(store), f"{len(store.hashes()):,}", f"{size / 1e6:,.1f}"])
     return Table("stores", title, ["store", "model", "references", "pooling", "precision", "images", "MB"], rows, 5)
+
+
+def _described(store: Store) -> list[str]:
+    if not store.has_header():
+        return ["(damaged header)", "", "", ""]
+    header = store.header()
+    key = header["key"]
+    references = f"{key['protocol']} x{key['count']}{' +views' * key['views']}" if "bank" in key else "none"
+    return [header["model"], references, key["pooling"], key["precision"]]
 
 
 def list_stores(config_or_folder: Path) -> None:
@@ -41,8 +49,8 @@ def list_stores(config_or_folder: Path) -> None:
 
 def verify(config_or_folder: Path) -> None:
     stores = _stores(config_or_folder)
-    if damaged := [shard for store in stores for shard in store.damaged()]:
-        raise UserError(f"{len(damaged)} damaged shard(s), which the next extraction replaces: {listing(damaged)}")
+    if damaged := [file for store in stores for file in store.damaged()]:
+        raise UserError(f"{len(damaged)} damaged file(s), which `anchorprobe extract` replaces: {listing(damaged)}")
     say(f"all {sum(len(store.shards()) for store in stores):,} shards of {len(stores)} store(s) are intact")
 
 
@@ -78,6 +86,15 @@ def write_npz(features: Features, file: Path) -> None:
     arrays |= {"class_ids": np.array(list(features.classes)), "class_names": np.array(list(features.classes.values()))}
     if features.spread is not None:
         arrays["spread"] = features.spread
+    if file.exists() and not _is_export(file):
+        raise UserError(f'"{file}" exists, and is not an earlier export; choose another name')
     np.savez(buffer := io.BytesIO(), allow_pickle=False, **arrays)
     write_file(file, buffer.getbuffer())
     say(f"wrote {file}")
+
+
+def _is_export(file: Path) -> bool:
+    if not zipfile.is_zipfile(file):
+        return False
+    with np.load(file) as arrays:
+        return set(arrays) - {"spread"} == {"values", "labels", "ids", "class_ids", "class_names"}

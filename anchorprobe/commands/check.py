@@ -9,6 +9,8 @@ from anchorprobe.report.tables import Table
 from anchorprobe.report.terminal import print_table
 from anchorprobe.stages.costs import Cost, cost_of
 from anchorprobe.stages.dry_run import Previews, dry_run
+from anchorprobe.stages.hardware import announce, computes
+from anchorprobe.stages.team import Team
 from anchorprobe.study.choices import choices_made
 from anchorprobe.study.leaks import Leaks
 from anchorprobe.study.plan import Unit, make_plan
@@ -39,6 +41,8 @@ def check(study: Study, *, decode: bool, by_class: bool) -> None:
     for warning in data_warnings(study, leaks):
         say(f"warning: {warning}")
     if plan:
+        if computes(plan):
+            announce("here, it would run", plan, Team(study, None, debug=False).size())
         print_table(_work_left(study, plan, previews))
     else:
         say("Nothing is left to do.")

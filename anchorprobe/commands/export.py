@@ -39,8 +39,8 @@ def export(study: Study, run: Run, evaluation: str | None, source: str | None, f
     import_missing(study, [run])
     with located(run):
         probe = Probe(study, run, chosen, fitted_on, study.request(run, chosen.name))
-        if not probe.head_files[0].exists():
-            raise UserError(f"its head is not fitted yet; {run_first('run')}")
+        if not probe.has(probe.head_files[0]):
+            raise UserError(f"its head is not fitted yet, or is damaged; {run_first('run')}")
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise UserError(f'"{folder}" is not empty; export to a new folder')
     folder.parent.mkdir(parents=True, exist_ok=True)

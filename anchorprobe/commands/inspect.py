@@ -17,7 +17,7 @@ from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.settings import FoldersSettings
 from anchorprobe_core.data.sources.folders import read_folders
 from anchorprobe_core.errors import listing
-from anchorprobe_core.runtime.processes import chosen_device
+from anchorprobe_core.runtime.devices import chosen_device
 from feature_cache.bank import Bank
 from feature_cache.extractor import Extractor
 from feature_cache.settings import FeatureSettings, ReferenceSettings

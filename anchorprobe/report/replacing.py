@@ -8,8 +8,9 @@ from pathlib import Path
 
 from anchorprobe.study.report_files import RESULTS_FILE, intact_files, listed_files, stored_report
 from anchorprobe.study.report_inputs import Row
+from anchorprobe_core.runtime.locks import locked
 from anchorprobe_core.runtime.terminal import say
-from anchorprobe_core.storage.atomic import locked, write_file
+from anchorprobe_core.storage.atomic import write_file
 from anchorprobe_core.storage.formats import write_document
 from anchorprobe_core.storage.hashes import hash_bytes
 

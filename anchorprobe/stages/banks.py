@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 
 from anchorprobe.study.study import Study
+from anchorprobe_core.backbones.checkpoint import References
+from anchorprobe_core.runtime.terminal import say_remade
+from anchorprobe_core.storage.damage import is_sound
 from feature_cache.request import Request
 
 
@@ -12,5 +15,6 @@ def keep_banks(study: Study, requests: Iterable[Request]) -> None:
         chosen = request.settings.references
         if request.references and chosen.bank:
             file = study.bank_file(request.card, chosen.bank, chosen.seed)
-            if not file.exists():
+            if not is_sound(file, References.read):
+                say_remade(file)
                 request.references.write(file)

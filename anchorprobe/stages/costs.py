@@ -38,6 +38,8 @@ def _steps_left(study: Study, unit: Unit) -> int:
     from pretrain.state import saved_step
 
     training = study.training(unit.runs[0])
+    if training.finished:
+        return 0
     return training.steps - (0 if training.awaits_init else saved_step(training.folder))
 
 

@@ -34,7 +34,7 @@ class Previews:
 
 def dry_run(study: Study, runs: list[Run], plan: list[Unit], processes: Callable[[], int]) -> Previews:
     """Try the models that `plan` will train or take in, and check every classifier that is to be scored."""
-    previews, untried = Previews(), _runs_to_try(plan)
+    previews, untried = Previews(), _runs_to_try(study, plan)
     looked_at: Imports = {}
     card: ModelCard | None
     finished = {run.arm: run for run in runs if study.has_checkpoint(run)}
@@ -52,13 +52,14 @@ def dry_run(study: Study, runs: list[Run], plan: list[Unit], processes: Callable
     return previews
 
 
-def _runs_to_try(plan: list[Unit]) -> dict[Arm, Run]:
+def _runs_to_try(study: Study, plan: list[Unit]) -> dict[Arm, Run]:
     """One run of each arm that is to be trained, or whose fixed weights are to be imported or used."""
     return {
         run.arm: run
         for unit in plan
         for run in unit.runs
         if unit.stage in (("pretrain",) if run.arm.recipe else ("import", "extract"))
+        if not (run.arm.recipe and study.has_checkpoint(run))  # Only a file beside its weights is made again.
     }
 
 
@@ -78,7 +79,7 @@ def _imported(study: Study, arm: Arm, looked_at: Imports) -> Weights | None:
     assert arm.imports is not None
     file = study.imported(arm)
     if file not in looked_at:
-        looked_at[file] = study.weights_in(file) if file.exists() else _read_in_memory(arm.imports, file)
+        looked_at[file] = study.weights_in(file) if study.is_imported(arm) else _read_in_memory(arm.imports, file)
     return looked_at[file]
 
 
@@ -93,8 +94,8 @@ def _read_in_memory(settings: WeightsSettings, file: Path) -> Weights | None:
 
 
 def _to_be_trained(study: Study, run: Run, processes: int, looked_at: Imports) -> Weights | None:
-    from pretrain.loop import check_trackers
-    from pretrain.model import card_of
+    from pretrain.model import card_of, check_batch_norm
+    from pretrain.trackers import check_trackers
 
     training = study.training(run)
     training.check(processes)
@@ -103,6 +104,7 @@ def _to_be_trained(study: Study, run: Run, processes: int, looked_at: Imports) -
     if training.init and init is None:
         return None
     card, references = card_of(training, init.card if init else None), None
+    check_batch_norm(training, card, processes)
     if anchoring := training.recipe.anchoring:
         size = min(anchoring.bank_size, len(training.reference_set.distinct()))
         references = References(np.empty(0), np.zeros(size, HASH), card.preprocessing.geometry())

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from anchorprobe.study.plan import Unit, plan_imports
 from anchorprobe.study.study import Run, Study
-from anchorprobe_core.backbones.checkpoint import read_card
+from anchorprobe_core.backbones.checkpoint import damaged_beside, read_card
 from anchorprobe_core.errors import located
-from anchorprobe_core.runtime.terminal import say
-from anchorprobe_core.storage.atomic import locked
+from anchorprobe_core.runtime.locks import locked
+from anchorprobe_core.runtime.terminal import say, say_remade
 
 
 def import_weights(study: Study, unit: Unit) -> None:
@@ -18,7 +18,9 @@ def import_weights(study: Study, unit: Unit) -> None:
     assert arm.imports is not None
     file = study.imported(arm)
     with located(study.experiment.path), located(f"models.{arm.name}"), locked(file.parent):
-        if not file.exists():
+        if not study.is_imported(arm):
+            for damaged in damaged_beside(file) or [file]:
+                say_remade(damaged)
             import_checkpoint(arm.imports, file.parent, lambda: study.place_of_import(arm) == file)
     say(f"imported {unit.subject}")
     origin = read_card(file).origin

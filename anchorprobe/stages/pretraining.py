@@ -9,7 +9,7 @@ from anchorprobe.study.study import Study
 def pretrain(study: Study, unit: Unit, team: Team, failures: Failures) -> bool:
     """False if it turns out to be finished."""
     with failures.attempt(*unit.runs, together=True):
-        if agreed(lambda: study.has_checkpoint(unit.runs[0])):
+        if agreed(lambda: study.training(unit.runs[0]).is_done):
             return False
         if team.must_launch():
             team.launch(unit)

@@ -12,7 +12,7 @@ from anchorprobe.study.probes import Probe, awaited_files, probes_of
 from anchorprobe.study.study import Study
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.errors import located
-from anchorprobe_core.runtime.terminal import progress
+from anchorprobe_core.runtime.terminal import progress, say_remade
 from anchorprobe_core.storage.atomic import write_file
 from anchorprobe_core.storage.formats import pack_arrays
 from probe.heads import Head, LinearHead, load_head, save_head
@@ -36,19 +36,22 @@ def probe(study: Study, unit: Unit, failures: Failures) -> bool:
 
 
 def _complete(probe: Probe) -> None:
-    """Fit and score whatever is not on disk yet."""
+    """Fit and score whatever is missing or damaged."""
     heads = [_head(probe, draw, file) for draw, file in enumerate(probe.head_files)]
     for target in probe.evaluation.targets:
-        if not (file := probe.predictions_file(target)).exists():
+        if not probe.has(file := probe.predictions_file(target)):
+            say_remade(file)
             write_file(file, _predictions(probe, heads, target))
     for anomalies in probe.anomalies.values():
-        if not (file := probe.anomalies_file(anomalies)).exists():
+        if not probe.has(file := probe.anomalies_file(anomalies)):
+            say_remade(file)
             write_file(file, _anomaly_scores(probe, heads, anomalies))
 
 
 def _head(probe: Probe, draw: int, file: Path) -> Head:
-    if file.exists():
+    if probe.has(file):
         return load_head(file)
+    say_remade(file)
     head = _fitted(probe, draw) if probe.settings.needs.fitted else _own_classifier(probe)
     save_head(file, head)
     return head

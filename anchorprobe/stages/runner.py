@@ -7,12 +7,13 @@ from anchorprobe.report.replacing import retire_report
 from anchorprobe.stages import extraction, pretraining, probing, reporting
 from anchorprobe.stages.dry_run import dry_run
 from anchorprobe.stages.failures import Failures
+from anchorprobe.stages.hardware import announce, computes
 from anchorprobe.stages.importing import import_weights
-from anchorprobe.stages.team import Team, agreed
+from anchorprobe.stages.team import Team, agreed, others_waiting, together
 from anchorprobe.study.plan import STAGES, Stage, Unit, make_plan
 from anchorprobe.study.study import Run, Study
 from anchorprobe_core.errors import listing
-from anchorprobe_core.runtime.ranks import is_main
+from anchorprobe_core.runtime.ranks import is_main, world_size
 from anchorprobe_core.runtime.terminal import say
 
 _DONE = {"pretrain": "pretrained", "extract": "extracted", "probe": "probed"}
@@ -28,23 +29,45 @@ def perform(
 ) -> None:
     """Do what is left of `stages`, then raise if any run has failed. With `debug`, the first failure is raised."""
     team, failures = Team(study, processes, debug), Failures(study.experiment.output, debug)
-    with reporting.disowning_old_report(study.experiment.output):
+    with reporting.disowning_old_report(study.experiment.output), together():
         study.open_data()
         plan = _shared_plan(study, runs, stages)
         planned = {unit.stage for unit in plan}
+        if computes(plan):
+            announce("running", plan, team.size())
         for unit in plan:
             if unit.stage == "import":
                 import_weights(study, unit)
         dry_run(study, runs, plan, team.size)
-        if is_main() and "report" in planned and not planned.isdisjoint(_DONE):
+        if is_main() and "report" in planned and computes(plan):
             retire_report(study.experiment.output)
-        for unit in plan:
-            if unit.stage in _DONE and (healthy := failures.healthy(unit.runs)):
-                _perform(study, replace(unit, runs=healthy), team, failures)
-        # The others return even after a failure, or the launcher would stop the main process short of its report.
-        if is_main():
-            _conclude(study, runs, stages, planned, failures)
-            failures.raise_any()
+        _perform_all(study, plan, ["pretrain", "extract"], team, failures)
+        with others_waiting():
+            if is_main():
+                _perform_all(study, plan, ["probe"], team, failures)
+                _conclude(study, runs, stages, planned, failures)
+                failures.raise_any()
+
+
+def perform_unit(study: Study, unit: Unit) -> None:
+    """One unit of a plan that was made and tried elsewhere."""
+    team, failures = Team(study, world_size(), debug=False), Failures(study.experiment.output, debug=False)
+    with together():
+        study.open_data()
+        if unit.stage == "report":
+            reporting.report(study, list(unit.runs), failures)
+        else:
+            announce("running", [unit], team.size())
+            _perform(study, unit, team, failures)
+        with others_waiting():
+            if is_main():
+                failures.raise_any()
+
+
+def _perform_all(study: Study, plan: list[Unit], stages: Collection[Stage], team: Team, failures: Failures) -> None:
+    for unit in plan:
+        if unit.stage in stages and (healthy := failures.healthy(unit.runs)):
+            _perform(study, replace(unit, runs=healthy), team, failures)
 
 
 def _conclude(
@@ -79,7 +102,7 @@ def _perform(study: Study, unit: Unit, team: Team, failures: Failures) -> None:
         case "extract":
             worked = extraction.extract(study, unit, team, failures)
         case _:
-            worked = is_main() and probing.probe(study, unit, failures)
+            worked = probing.probe(study, unit, failures)
     if healthy := failures.healthy(unit.runs):
         subject = replace(unit, runs=healthy).subject
         say(f"{_DONE[unit.stage]} {subject}" if worked else f"{unit.stage} {subject}: found done")

@@ -1,13 +1,15 @@
 """Who shares a pretraining or an extraction: this process alone, ranks that it starts, or a launcher's ranks."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
-from anchorprobe.stages.launcher import launch
+from anchorprobe.stages.launcher import give_up, launch
 from anchorprobe.study.plan import Unit
 from anchorprobe.study.study import Study
 from anchorprobe_core.errors import UserError
+from anchorprobe_core.runtime.pace import timeout
 from anchorprobe_core.runtime.ranks import is_rank, world_size
 
 T = TypeVar("T")
@@ -27,7 +29,7 @@ class Team:
             return world_size()
         import torch
 
-        from anchorprobe_core.runtime.processes import uses_gpu
+        from anchorprobe_core.runtime.devices import uses_gpu
 
         gpus = torch.cuda.device_count() if uses_gpu() else 0
         if self._asked and 0 < gpus < self._asked:
@@ -56,3 +58,29 @@ def agreed(decide: Callable[[], T]) -> T:
     from anchorprobe_core.runtime.processes import decided_by_main
 
     return decided_by_main(decide)
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """Around all that the ranks of a launch do: they join first, and end with a reason if they come to a standstill."""
+    timeout()  # A bad value is refused before any work.
+    if world_size() == 1:
+        yield
+        return
+    from anchorprobe_core.runtime.processes import join
+    from anchorprobe_core.runtime.watchdog import watched
+
+    with watched(give_up):
+        join()
+        yield
+
+
+@contextmanager
+def others_waiting() -> Iterator[None]:
+    """Around the main process's own work, even if it fails: torchrun ends 300 s after one node's ranks have left."""
+    try:
+        yield
+    except Exception:
+        agreed(lambda: None)
+        raise
+    agreed(lambda: None)

@@ -66,8 +66,8 @@ def make_plan(study: Study, runs: list[Run], stages: Collection[Stage] = STAGES)
 
 
 def plan_imports(study: Study, runs: Iterable[Run]) -> list[Unit]:
-    """A unit for each set of weights that `runs` are, or start from, and that we have no copy of."""
-    waiting = [run for run in runs if run.arm.imports and not study.imported(run.arm).exists()]
+    """A unit for each set of weights that `runs` are, or start from, and that we have no sound copy of."""
+    waiting = [run for run in runs if run.arm.imports and not study.is_imported(run.arm)]
     return [Unit("import", users) for users in _grouped(study, waiting, lambda run: study.imported(run.arm))]
 
 
@@ -91,7 +91,7 @@ def _chain(study: Study, runs: tuple[Run, ...], stages: Collection[Stage], first
     """The units of one checkpoint's runs. Each waits for the one before it, and the earliest for `first`."""
     everything = "probe" not in stages  # With no probe to pull them, the features themselves were asked for.
     lacks: dict[Stage, Callable[[Run], bool]] = {
-        "pretrain": lambda run: run.arm.recipe is not None and not study.has_checkpoint(run),
+        "pretrain": lambda run: run.arm.recipe is not None and not study.training(run).is_done,
         "extract": lambda run: _is_left(_has_features, study, run, everything),
         "probe": lambda run: _is_left(is_probed, study, run),
     }

@@ -13,6 +13,8 @@ from anchorprobe.study.study import Run, Study, Weights
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.errors import UserError
+from anchorprobe_core.storage.damage import is_sound
+from anchorprobe_core.storage.formats import read_arrays
 from anchorprobe_core.storage.hashes import hash_json
 from feature_cache.missing import Wanted, families
 from feature_cache.request import Request
@@ -96,6 +98,10 @@ class Probe:
             outputs[self.anomalies_file(anomalies)] = [self.source.test, anomalies]
         return outputs
 
+    def has(self, file: Path) -> bool:
+        """Whether one of its outputs is on disk, and sound."""
+        return is_sound(file, read_arrays, "head" if file in self.head_files else "predictions")
+
 
 def probes_of(study: Study, run: Run, stand_in: Weights | None = None) -> list[Probe]:
     return [
@@ -106,8 +112,8 @@ def probes_of(study: Study, run: Run, stand_in: Weights | None = None) -> list[P
 
 
 def awaited_files(probes: Iterable[Probe], *, everything: bool = False) -> set[Path]:
-    """The outputs that are not on disk yet, or else `everything`."""
-    return {file for probe in probes for file in probe.outputs if everything or not file.exists()}
+    """The outputs that are missing or damaged, or else `everything`."""
+    return {file for probe in probes for file in probe.outputs if everything or not probe.has(file)}
 
 
 def is_probed(study: Study, run: Run) -> bool:

@@ -24,7 +24,7 @@ from anchorprobe.study.study import Run, Study
 from anchorprobe.study.warnings import data_warnings
 from anchorprobe_core.storage.formats import read_metadata
 from anchorprobe_core.storage.hashes import hash_array, hash_bytes
-from pretrain.log import read_log
+from pretrain.log import damaged_lines, read_log
 
 _PACKAGES = ("anchorprobe", "torch", "torchvision", "timm", "accelerate", "numpy", "scikit-learn", "pillow")
 Row = dict[str, Any]
@@ -89,7 +89,7 @@ def report_inputs(study: Study, runs: list[Run], failures: Sequence[str] = ()) -
     context = {
         "note": study.experiment.settings.note,
         "failures": list(failures),
-        "warnings": data_warnings(study, leaks),
+        "warnings": [*data_warnings(study, leaks), *_log_warnings(study, runs)],
         "choices": choices_made(study, leaks),
         "models": {arm.name: {"model": arm.model, "swept": arm.swept} for arm in cards},
         "training": _logs(study, runs),
@@ -134,6 +134,12 @@ def _logs(study: Study, runs: list[Run]) -> list[Row]:
     return [{"model": run.arm.name, "seed": run.seed, "log": read_log(folder)} for folder, run in first.items()]
 
 
+def _log_warnings(study: Study, runs: list[Run]) -> Iterator[str]:
+    for run in runs:
+        if run.arm.recipe and (count := damaged_lines(study.training(run).folder)):
+            yield f"{run}: its training curve leaves out {count:,} damaged line(s) of log.jsonl"
+
+
 def _provenance(study: Study, runs: list[Run]) -> Row:
     return {
         "versions": {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}},
@@ -146,6 +152,7 @@ def _provenance(study: Study, runs: list[Run]) -> Row:
             str(run): {
                 "checkpoint": study.checkpoint(run).parent.name,
                 "weights": study.weights(run).hash,
+                "trained_on": study.weights(run).card.origin.get("trained_on"),
                 "features": {name: study.request(run, name).store.folder.name for name in study.evaluations},
             }
             for run in runs

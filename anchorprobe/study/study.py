@@ -13,15 +13,19 @@ from anchorprobe.study.evaluations import Evaluation, Source, resolve_evaluation
 from anchorprobe_core.backbones.checkpoint import (
     MODEL_FILE,
     REFERENCES_FILE,
+    SEEN_FILE,
     ModelCard,
     References,
+    damaged_beside,
+    is_whole,
     read_card,
     weights_hash,
 )
-from anchorprobe_core.backbones.seen import SEEN_FILE, Feed, Seen
+from anchorprobe_core.backbones.seen import Feed, Seen
 from anchorprobe_core.data.load import load_manifest
 from anchorprobe_core.data.manifest import Images, Manifest
 from anchorprobe_core.errors import UserError, located, run_first, unknown
+from anchorprobe_core.storage.damage import is_sound
 from anchorprobe_core.storage.hashes import among, find_rows, hash_array, hash_json, remembered_hashes
 from feature_cache.request import Request
 from feature_cache.settings import BankSettings, ReferenceSettings
@@ -158,6 +162,9 @@ class Study:
             identity["weights"] = remembered_hashes(names, self.memory / "imports").astype(str).tolist()
         return self.experiment.checkpoint_dir / f"imported-{hash_json(identity)[:12]}" / MODEL_FILE
 
+    def is_imported(self, arm: Arm) -> bool:
+        return is_whole(self.imported(arm), self.memory)
+
     def _training(self, run: Run) -> Training:
         recipe = run.arm.recipe
         assert recipe is not None
@@ -179,7 +186,7 @@ class Study:
         """By the arm's weights, whether they exist yet or not. It is the same at every seed."""
         start = None
         if arm.imports:
-            start = self.imported(arm) if self.imported(arm).exists() else arm.imports.local_file()
+            start = self.imported(arm) if self.is_imported(arm) else arm.imports.local_file()
         seen = self._seen_beside(start) if start else Seen()
         if arm.recipe:
             return self._seen_in_training(seen, self.feeds(arm.recipe.dataset, tuple(arm.recipe.domains or ())))
@@ -190,7 +197,7 @@ class Study:
         return self.seen_by(arm).with_bank(self.feeds(bank.dataset, tuple(bank.domains or ())) if bank else ())
 
     def has_checkpoint(self, run: Run) -> bool:
-        return self.training(run).finished if run.arm.recipe else self.imported(run.arm).exists()
+        return self.training(run).finished if run.arm.recipe else self.is_imported(run.arm)
 
     def checkpoint(self, run: Run) -> Path:
         if not self.has_checkpoint(run):
@@ -199,7 +206,12 @@ class Study:
         return self.training(run).folder / MODEL_FILE if run.arm.recipe else self.imported(run.arm)
 
     def weights(self, run: Run) -> Weights:
-        return self.weights_in(self.checkpoint(run))
+        file = self.checkpoint(run)
+        if run.arm.recipe and not is_sound(file, weights_hash, self.memory):
+            raise UserError(f"{file} is damaged; restore it from a backup, or delete it to train again")
+        if run.arm.recipe and (damaged := damaged_beside(file)):
+            raise UserError(f"{damaged[0]} is damaged; {run_first('pretrain')}")
+        return self.weights_in(file)
 
     def _weights_in(self, file: Path) -> Weights:
         card, beside = read_card(file), file.with_name(REFERENCES_FILE)
@@ -224,7 +236,7 @@ class Study:
             images, preprocessing = self._bank_images(settings.bank), weights.card.preprocessing
             self._banks[file] = (
                 References.read(file)
-                if file.exists()
+                if is_sound(file, References.read)
                 else References.sample(images, preprocessing, settings.bank.size, settings.seed)
             )
         return self._banks[file]

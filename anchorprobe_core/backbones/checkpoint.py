@@ -15,11 +15,13 @@ from anchorprobe_core.data.sampling import stratified
 from anchorprobe_core.errors import require_path
 from anchorprobe_core.settings import Settings
 from anchorprobe_core.storage.atomic import write_file
+from anchorprobe_core.storage.damage import is_damaged, is_sound
 from anchorprobe_core.storage.formats import pack_arrays, read_arrays, read_metadata
 from anchorprobe_core.storage.hashes import HASH, hash_array, hash_json, remembered_hashes
 
 MODEL_FILE = "model.safetensors"
 REFERENCES_FILE = "references.safetensors"
+SEEN_FILE = "seen.safetensors"
 
 
 class ModelCard(Settings):
@@ -63,6 +65,16 @@ def _hash(file: str) -> str:
     arrays, header = read_arrays(Path(file), "checkpoint")
     tensors = {name: hash_array(array) for name, array in arrays.items()}
     return hash_json([tensors, ModelCard(**header).identity("origin", "classes", "preprocessing")])
+
+
+def is_whole(file: Path, memory: Path) -> bool:
+    """Whether the weights are there, and neither they nor a file that travels with them is damaged."""
+    return is_sound(file, weights_hash, memory) and not damaged_beside(file)
+
+
+def damaged_beside(file: Path) -> list[Path]:
+    kinds = {file.with_name(REFERENCES_FILE): "references", file.with_name(SEEN_FILE): "seen"}
+    return [path for path, kind in kinds.items() if is_damaged(path, read_arrays, kind)]
 
 
 @dataclass(frozen=True)

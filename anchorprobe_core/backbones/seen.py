@@ -6,13 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from anchorprobe_core.backbones.checkpoint import REFERENCES_FILE, ModelCard, References, read_card
+from anchorprobe_core.backbones.checkpoint import REFERENCES_FILE, SEEN_FILE, ModelCard, References, read_card
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.storage.atomic import write_file
 from anchorprobe_core.storage.formats import pack_arrays, read_arrays
 from anchorprobe_core.storage.hashes import hash_json, short_hashes
-
-SEEN_FILE = "seen.safetensors"
 
 
 @dataclass(frozen=True, eq=False)

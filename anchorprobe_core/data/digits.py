@@ -9,7 +9,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from sklearn.datasets import load_digits
 
-from anchorprobe_core.storage.atomic import locked, write_file
+from anchorprobe_core.runtime.locks import locked
+from anchorprobe_core.storage.atomic import write_file
 
 _SIDE, _CANVAS, _PER_CLASS = 16, 64, 100
 _FONTS = (

@@ -1,20 +1,77 @@
-"""Making batches in worker processes, in order."""
+"""Making batches in worker processes, in order, whatever becomes of the workers."""
 
-import os
 import signal
-from collections.abc import Callable, Generator, Sequence
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, Dataset
+from torch.utils.data._utils.signal_handling import _remove_worker_pids
 
 from anchorprobe_core.errors import UserError
-from anchorprobe_core.runtime.ranks import cores
+from anchorprobe_core.runtime.pace import note_step, timeout
+from anchorprobe_core.runtime.ranks import own_cores
+from anchorprobe_core.runtime.terminal import say
+from anchorprobe_core.runtime.termination import asked_to_stop
+
+_TICK = 0.25
+_PATIENCE_WHEN_STOPPING = 4.0
+"""Seconds. A scheduler often kills 30 s after its SIGTERM."""
+Make = Callable[[Any], Any]
+
+
+def default_workers(device: torch.device, launching: int = 1) -> int:
+    share = own_cores(launching)
+    return min(16, share - 1) if device.type == "cuda" else min(4, share // 4)
+
+
+def load_batches(
+    make: Make, keys: Sequence[Any], device: torch.device, workers: int | None
+) -> closing[Generator[Any, None, None]]:
+    """A context that yields `make(key)` for each key, pinned for `device`, and stops its workers on exit.
+
+    `make` must depend on its key alone: a batch that is overdue is made again.
+    """
+    count = min(default_workers(device), len(keys) // 2) if workers is None else workers
+
+    def batches() -> Generator[Any, None, None]:
+        if not count:
+            yield from map(_checked, _loader(make, keys, device, 0))
+            return
+        done, slowest = 0, 0.0
+        while done < len(keys):
+            with closing(_Workers(_loader(make, keys[done:], device, count), 4 * slowest)) as team:
+                for batch in team.batches():
+                    yield _checked(batch)
+                    done += 1
+            if done < len(keys):
+                say(f"a loader worker gave no batch for {team.waited:.0f} s, so new ones are started", any_rank=True)
+                # Made here, so that work goes on even if it is the batch that is slow, and not the worker.
+                start, batch = time.monotonic(), next(_loader(make, [keys[done]], device, 0))
+                slowest = max(slowest, time.monotonic() - start)
+                yield _checked(batch)
+                done += 1
+
+    return closing(batches())
+
+
+def _checked(batch: Any) -> Any:
+    if isinstance(batch, UserError):
+        raise batch
+    note_step()
+    return batch
+
+
+def _loader(make: Make, keys: Sequence[Any], device: torch.device, workers: int) -> Iterator[Any]:
+    options: dict[str, Any] = {"pin_memory": device.type == "cuda", "worker_init_fn": _start_worker}
+    return iter(DataLoader(_Batches(make), batch_size=None, sampler=keys, num_workers=workers, **options))
 
 
 class _Batches(Dataset):
-    def __init__(self, make: Callable[[Any], Any]) -> None:
+    def __init__(self, make: Make) -> None:
         self.make = make
 
     def __getitem__(self, key: Any) -> Any:
@@ -30,43 +87,76 @@ def _start_worker(_: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
-def _stop_workers(running: Any) -> None:
-    # Left alone, a worker that is stuck would be sent SIGTERM at exit, ignore it, and be awaited for ever.
-    if workers := getattr(running, "_workers", None):
+class _Workers:
+    """A running loader, and a thread that kills its workers once a batch is overdue or one of them has died.
+
+    The loader's own `timeout` would not do: taking a tensor from a frozen worker blocks outside of it.
+    """
+
+    def __init__(self, running: Any, least_patience: float) -> None:
+        self.waited = 0.0
+        self._running, self._processes = running, list(running._workers)
+        self._patience, self._least_patience = timeout() / 4, least_patience
+        self._waiting = self._overdue = False
+        self._death: int | None = None
+        # Or torch would raise a worker's death from a signal handler, at whatever line is running.
+        _remove_worker_pids(id(running))
+        running._worker_pids_set = False
+        self._closed = threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def batches(self) -> Iterator[Any]:
+        """Ends early if one is overdue."""
+        while not self._overdue:
+            self.waited, self._waiting = 0.0, True
+            try:
+                batch = next(self._running)
+            except StopIteration:
+                return
+            except Exception as error:
+                if not self._overdue:
+                    time.sleep(2 * _TICK)  # For `_watch` to see a death.
+                # The SIGTERM itself may have caught a worker that was just starting.
+                if self._overdue or (self._death and asked_to_stop()):
+                    return
+                if self._death:
+                    raise UserError(_obituary(self._death)) from error
+                raise
+            finally:
+                self._waiting = False
+            yield batch
+
+    def close(self) -> None:
+        last_resort = threading.Timer(1.0, self._kill)
+        last_resort.start()
         try:
-            running._shutdown_workers()  # Raises if a worker dies meanwhile.
+            self._running._shutdown_workers()
         finally:
-            for worker in workers:
-                worker.kill()
+            last_resort.cancel()
+            self._closed.set()
+            self._kill()
+
+    def _watch(self) -> None:
+        """It counts ticks and not the clock's time, so that a job that was suspended whole goes on."""
+        while not self._closed.wait(_TICK):
+            self.waited += _TICK if self._waiting else 0
+            patience = min(self._patience, _PATIENCE_WHEN_STOPPING) if asked_to_stop() else self._patience
+            self._death = next(filter(None, (process.exitcode for process in self._processes)), None)
+            self._overdue = not self._death and self._waiting and self.waited > max(patience, self._least_patience)
+            if self._death or self._overdue:
+                return self._kill()
+        return None
+
+    def _kill(self) -> None:
+        for process in self._processes:
+            process.kill()
 
 
-def default_workers(device: torch.device) -> int:
-    share = cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    return max(0, min(16, share - 1)) if device.type == "cuda" else min(4, share // 4)
-
-
-def load_batches(
-    make: Callable[[Any], Any], keys: Sequence[Any], device: torch.device, workers: int | None
-) -> closing[Generator[Any, None, None]]:
-    """A context that yields `make(key)` for each key, pinned for `device`, and stops its workers on exit."""
-    count = min(default_workers(device), len(keys) // 2) if workers is None else workers
-
-    def batches() -> Generator[Any, None, None]:
-        loader = DataLoader(
-            _Batches(make),
-            batch_size=None,
-            sampler=keys,
-            num_workers=count,
-            pin_memory=device.type == "cuda",
-            worker_init_fn=_start_worker,
-        )
-        running = iter(loader)
-        try:
-            for batch in running:
-                if isinstance(batch, UserError):
-                    raise batch
-                yield batch
-        finally:
-            _stop_workers(running)
-
-    return closing(batches())
+def _obituary(status: int) -> str:
+    if status > 0:
+        return f"a loader worker ended with status {status}"
+    name = signal.Signals(-status).name
+    lacks = {"SIGKILL": "memory", "SIGBUS": "shared memory"}.get(name)
+    return f"a loader worker was killed by {name}" + (
+        f", as when {lacks} runs out; try fewer `workers`" if lacks else ""
+    )

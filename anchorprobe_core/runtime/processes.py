@@ -1,7 +1,7 @@
 """Joining the processes of a launch, and the little that they say to each other."""
 
 import gc
-import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
@@ -10,32 +10,28 @@ from typing import TypeVar, cast
 
 import torch
 import torch.distributed as dist
-from accelerate import Accelerator, InitProcessGroupKwargs
+import torch.distributed.nn.functional  # Imported after joining, its default arguments would keep the group alive.
+from accelerate import Accelerator, InitProcessGroupKwargs, PartialState
 from accelerate.utils import broadcast_object_list
 
 from anchorprobe_core.errors import SharedError, UserError
+from anchorprobe_core.runtime.devices import uses_gpu
+from anchorprobe_core.runtime.locks import locked
+from anchorprobe_core.runtime.pace import on_the_clock
 from anchorprobe_core.runtime.ranks import is_main, world_size
-from anchorprobe_core.storage.atomic import locked
 
 T = TypeVar("T")
-_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_LONGEST_WAIT = timedelta(days=14)
+"""A backend cannot tell a hang from a wait for another job's pretraining, so timing out is left to the watchdog."""
 
 
-def uses_gpu() -> bool:
-    return os.environ.get("ACCELERATE_USE_CPU", "").lower() not in ("1", "true") and torch.cuda.is_available()
-
-
-def chosen_device(name: str = "auto") -> torch.device:
-    return torch.device(("cuda" if uses_gpu() else "cpu") if name == "auto" else name)
-
-
-def join(**options: object) -> Accelerator:
+def join() -> Accelerator:
     """An accelerator that spans every process of this launch."""
-    # Without `cpu=True`, ranks that torchrun starts on a CPU would each work alone.
-    # The long timeout is for ranks that wait while the main one waits for another job's lock.
-    group = InitProcessGroupKwargs(backend="nccl" if uses_gpu() else "gloo", timeout=timedelta(hours=24))
+    group = InitProcessGroupKwargs(backend="nccl" if uses_gpu() else "gloo", timeout=_LONGEST_WAIT)
     handlers = [group] if world_size() > 1 else []
-    accelerator = Accelerator(cpu=not uses_gpu(), mixed_precision="no", kwargs_handlers=handlers, **options)
+    with on_the_clock():
+        # Without `cpu=True`, ranks that torchrun starts on a CPU would each work alone.
+        accelerator = Accelerator(cpu=not uses_gpu(), mixed_precision="no", kwargs_handlers=handlers)
     if accelerator.num_processes != world_size():
         raise UserError(
             f"WORLD_SIZE is {world_size()}, but {accelerator.num_processes} process(es) joined; "
@@ -45,51 +41,46 @@ def join(**options: object) -> Accelerator:
 
 
 def leave() -> None:
-    """Stop gloo's threads. One that is still letting go of a tensor when Python shuts down aborts the process."""
-    if dist.is_initialized() and dist.get_backend() == "gloo":
+    """Stop the backend's threads. One that still holds a tensor when Python shuts down aborts the process."""
+    if dist.is_initialized():
         gc.collect()  # A wrapped model that awaits collection would keep the group alive.
         dist.destroy_process_group()
 
 
+def wait_for_the_others() -> None:
+    """A barrier that sleeps. NCCL's own keeps a core busy, which the main process may need for hours."""
+    if world_size() == 1:
+        return
+    if not dist.is_initialized():
+        join()
+    with on_the_clock():
+        arrival, pause = dist.all_reduce(torch.zeros(1, device=PartialState().device), async_op=True), 0.001
+        while not arrival.is_completed():
+            time.sleep(pause := min(1.5 * pause, 0.1))
+        arrival.wait()
+
+
 def decided_by_main(decide: Callable[[], T]) -> T:
     """Run `decide` in the main process, and give every process its answer, or its `UserError`."""
-    if world_size() > 1 and not dist.is_initialized():
-        join()
     answer, refusal = None, None
     try:
         answer = decide() if is_main() else None
     except UserError as error:
         refusal = error
-    answer, message = broadcast_object_list([answer, refusal and str(refusal)])
+    wait_for_the_others()
+    with on_the_clock():
+        answer, message = broadcast_object_list([answer, refusal and str(refusal)])
     if message is not None:
         raise SharedError(message) from refusal
     return cast(T, answer)
 
 
 @contextmanager
-def locked_together(accelerator: Accelerator, *folders: Path) -> Iterator[None]:
+def locked_together(*folders: Path) -> Iterator[None]:
     """Hold the locks on `folders` on behalf of all processes, until all have left."""
     with ExitStack() as locks:
-        for folder in sorted(folders) if accelerator.is_main_process else ():  # One order, so no deadlock.
+        for folder in sorted(folders) if is_main() else ():  # One order, so no deadlock.
             locks.enter_context(locked(folder))
-        accelerator.wait_for_everyone()
+        wait_for_the_others()
         yield
-        accelerator.wait_for_everyone()
-
-
-def autocast(device: torch.device, precision: str) -> torch.autocast:
-    """Mixed precision for one block. Accelerate's own is fixed for the life of a process; arms may differ."""
-    return torch.autocast(device.type, _DTYPES.get(precision), enabled=precision in _DTYPES)
-
-
-@contextmanager
-def without_tf32() -> Iterator[None]:
-    """Full fp32 on a GPU. cuDNN allows TF32 by default, whose rounding is far above the 1e-5 that we promise."""
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    # cuDNN's older flag, because torch.compile reads it and raises if only the newer one has been set.
-    before = matmul.fp32_precision, cudnn.allow_tf32
-    matmul.fp32_precision, cudnn.allow_tf32 = "ieee", False
-    try:
-        yield
-    finally:
-        matmul.fp32_precision, cudnn.allow_tf32 = before
+        wait_for_the_others()

@@ -8,8 +8,12 @@ def is_rank() -> bool:
     return "WORLD_SIZE" in os.environ and "RANK" in os.environ
 
 
+def rank() -> int:
+    return int(os.environ.get("RANK", 0))
+
+
 def is_main() -> bool:
-    return int(os.environ.get("RANK", 0)) == 0
+    return rank() == 0
 
 
 def world_size() -> int:
@@ -18,3 +22,14 @@ def world_size() -> int:
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def own_cores(launching: int = 1) -> int:
+    """One process's share, among the ranks on this machine or those that it is `launching`.
+
+    `srun` may have bound it to its share already, so what is divided is the job's part of the machine.
+    """
+    sharers = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if is_rank() else launching
+    bound_by_srun = is_rank() and os.environ.get("SLURM_STEP_NUM_TASKS") == str(world_size())
+    pool = int(os.environ.get("SLURM_CPUS_ON_NODE", cores())) if bound_by_srun else cores()
+    return max(1, min(cores(), pool // sharers))

@@ -4,11 +4,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from anchorprobe_core.runtime.ranks import is_main
+from anchorprobe_core.runtime.ranks import is_main, rank
 
 console = Console(markup=False, highlight=False, emoji=False)
 _LOG_INTERVAL = 30.0
@@ -19,10 +20,16 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def say(message: str) -> None:
-    """Print one line, from the main process only."""
-    if is_main():
-        console.print(printable(message), soft_wrap=True)
+def say(message: str, *, any_rank: bool = False) -> None:
+    """Print one line, from the main process only, unless it is about something that `any_rank` may meet alone."""
+    if is_main() or any_rank:
+        console.print(printable(message if is_main() else f"rank {rank()}: {message}"), soft_wrap=True)
+
+
+def say_remade(path: Path) -> None:
+    """Before writing a file that was found wanting. One that is merely missing needs no word."""
+    if path.exists():
+        say(f"{path} is damaged, and is made again")
 
 
 @contextmanager

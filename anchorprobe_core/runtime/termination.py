@@ -2,28 +2,38 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from anchorprobe_core.runtime.ranks import is_rank
 
+_received = False
+
+
+def asked_to_stop() -> bool:
+    """Whether SIGTERM has come inside `deferred_termination`."""
+    return _received
+
+
+def _note(*_: object) -> None:
+    # No lock, so no threading.Event: a rank is signalled by both the scheduler and its launcher,
+    # and the second handler may run inside the first.
+    global _received
+    _received = True
+
 
 @contextmanager
-def deferred_termination() -> Iterator[Callable[[], bool]]:
-    """Yield a function that says whether SIGTERM has come. Off the main thread, it never does."""
-    received = False
-
-    def note(*_: object) -> None:
-        # No lock, so no threading.Event: a rank is signalled by both the scheduler and its launcher,
-        # and the second handler may run inside the first.
-        nonlocal received
-        received = True
-
-    in_main = threading.current_thread() is threading.main_thread()
-    previous = signal.signal(signal.SIGTERM, note) if in_main else None
+def deferred_termination() -> Iterator[None]:
+    """Inside, SIGTERM is only noted. Off the main thread, this does nothing."""
+    global _received
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, _note)
     try:
-        yield lambda: received
+        yield
     finally:
         # A rank that is already leaving must outlast its second signal, to say where it saved.
-        if in_main and not (received and is_rank()):
+        if not (_received and is_rank()):
             signal.signal(signal.SIGTERM, previous)
+            _received = False

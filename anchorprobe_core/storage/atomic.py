@@ -1,13 +1,11 @@
-"""Writes that a kill or a full disk cannot leave half done, and locks between jobs."""
+"""Writes that a kill or a full disk cannot leave half done."""
 
 import os
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import xxhash
-from filelock import FileLock
 
 from anchorprobe_core.errors import UserError
 
@@ -47,13 +45,7 @@ def is_intact(path: Path) -> bool:
     return path.stem.endswith(checksum.hexdigest())
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Be the only writer in `folder`, waiting for any other job, and sweep up after killed writers."""
-    # Beside the folder, so that the holder may delete the folder.
-    lock = folder.parent / ".locks" / folder.name
-    lock.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(lock):
-        for leftover in folder.glob(f".*{_PARTIAL}"):
-            leftover.unlink()
-        yield
+def sweep_up(folder: Path) -> None:
+    """Delete what killed writers have left half written. For the holder of the folder's lock."""
+    for leftover in folder.glob(f".*{_PARTIAL}"):
+        leftover.unlink()

@@ -158,7 +158,7 @@ def test_only_damaged_and_missing_shards_are_computed_again(shapes, cli, forward
     lost.unlink()
     for index in Path("out").rglob("*.faiss"):
         os.truncate(index, 50)
-    assert "2 damaged shard(s)" in cli("cache", "verify", config, status=2).err
+    assert "2 damaged file(s)" in cli("cache", "verify", config, status=2).err
     forward_rows.clear()
     assert_close(features_of(config).values, clean.values)
     assert sum(forward_rows) == 18 * passes

@@ -15,10 +15,10 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from anchorprobe_core.backbones import build
-from anchorprobe_core.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE, ModelCard, References
+from anchorprobe_core.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE, SEEN_FILE, ModelCard, References
 from anchorprobe_core.backbones.importers import from_timm, from_torchvision, from_transformers
 from anchorprobe_core.backbones.importers.state_files import Found, read_state_file
-from anchorprobe_core.backbones.seen import SEEN_FILE, Seen
+from anchorprobe_core.backbones.seen import Seen
 from anchorprobe_core.backbones.settings import WeightsSettings
 from anchorprobe_core.errors import UserError, first_line, located, require_path, unknown
 from anchorprobe_core.storage.formats import METADATA_KEY, ChecksumError

@@ -1,14 +1,18 @@
 """A parquet file, or a folder of them, as a table for each split. `hub` makes the manifest."""
 
 import re
+import shutil
 from collections import defaultdict
 from pathlib import Path
 
 import datasets
+import numpy as np
 
 from anchorprobe_core.data.names import SPLIT_NAMES, split_meant
 from anchorprobe_core.errors import UserError, listing, require_path
-from anchorprobe_core.storage.hashes import file_stamp, hash_json
+from anchorprobe_core.runtime.locks import locked
+from anchorprobe_core.runtime.terminal import say_remade
+from anchorprobe_core.storage.hashes import file_stamp, hash_json, read_memory, remembered_hashes, write_memory
 
 
 def open_parquet(path: Path, name: str | None, copies: Path) -> dict[str, datasets.Dataset]:
@@ -16,7 +20,23 @@ def open_parquet(path: Path, name: str | None, copies: Path) -> dict[str, datase
     files = _files_by_split(path, name)
     # The library's own key for its Arrow copy can miss an edit.
     copy = copies / hash_json([file_stamp(file) for group in files.values() for file in group])
-    return {split: datasets.Dataset.from_parquet(group, cache_dir=str(copy)) for split, group in files.items()}
+    record = copy / "checksums"
+    with locked(copy):
+        # The library checks nothing, and a flipped label would pass. A copy without a record is unfinished.
+        if record.exists() and read_memory(record).tolist() != _checksums(copy):
+            say_remade(copy)
+            record.unlink()
+        if copy.exists() and not record.exists():
+            shutil.rmtree(copy)
+        tables = {split: datasets.Dataset.from_parquet(group, cache_dir=str(copy)) for split, group in files.items()}
+        if not record.exists():
+            write_memory(record, np.array(_checksums(copy)))
+    return tables
+
+
+def _checksums(copy: Path) -> list[bytes]:
+    made = sorted(str(file.resolve()) for file in copy.rglob("*") if file.suffix in (".arrow", ".json"))
+    return remembered_hashes(made, copy / "hashes").tolist()
 
 
 def _files_by_split(path: Path, name: str | None) -> dict[str, list[str]]:

@@ -50,7 +50,7 @@ def test_a_damaged_checkpoint_is_not_evaluated(shapes, cli):
     cli("pretrain", config := write_config(shapes, models={"m": {"pretrain": {}}}))
     (file,) = Path("out").rglob("model.safetensors")
     file.write_bytes(file.read_bytes()[:-500] + bytes(500))
-    assert "does not match its checksum" in cli("run", config, status=2).err
+    assert "is damaged; restore it from a backup" in cli("run", config, status=2).err
 
 
 def test_an_overflow_fails_only_the_arm_that_stores_float16(shapes, cli):

@@ -76,7 +76,7 @@ def test_weights_that_change_before_they_are_read_are_not_kept_under_the_old_nam
 def test_a_config_without_evaluations_says_what_was_and_was_not_done(shapes, cli):
     config = write_config(shapes, models={"m": {"pretrain": {"steps": 1}}}, evaluations={})
     first, again = (cli("run", config).out for _ in range(2))
-    assert first == "pretrained m, seed 0\n" + again
+    assert first.partition("\n")[2] == "pretrained m, seed 0\n" + again
     assert "checkpoint: out/checkpoints/standard-seed0-" in again
     assert "no `evaluations`, so nothing was extracted, probed or reported" in again
     assert cli("pretrain", config).out == "nothing was left to pretrain\n"

@@ -11,13 +11,13 @@ from tests.making import (
 
 SIGNALLED_INSIDE_ITS_HANDLER = """
 import signal, sys
-from anchorprobe_core.runtime.termination import deferred_termination
-with deferred_termination() as terminated:
-    print(terminated())
+from anchorprobe_core.runtime.termination import asked_to_stop, deferred_termination
+with deferred_termination():
+    print(asked_to_stop())
     sys.setprofile(lambda *_: signal.raise_signal(signal.SIGTERM))  # Again at every call and return.
     signal.getsignal(signal.SIGTERM)(signal.SIGTERM, None)
     sys.setprofile(None)
-    print(terminated(), flush=True)
+    print(asked_to_stop(), flush=True)
 signal.raise_signal(signal.SIGTERM)
 """
 WORKER_DIES_DURING_SHUTDOWN = """

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint gpu
+.PHONY: install demo test cluster lint gpu
 install: .venv/installed
 
 .venv/installed: pyproject.toml
@@ -13,7 +13,10 @@ demo: install
 	$(BIN)/anchorprobe demo
 
 test: install
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not cluster"
+
+cluster: install
+	$(BIN)/pytest -q -rs -m cluster
 
 lint: install
 	$(BIN)/ruff check .

@@ -78,6 +78,29 @@ _stage_command("report", "Write the results, tables, figures and page.")
 
 
 @app.command()
+def submit(
+    config: Config,
+    overrides: Overrides = None,
+    partition: Annotated[str | None, Option(help="The cluster's default if unset.")] = None,
+    gpus: Annotated[
+        str | None, Option(help="For each pretraining, in all: 8, or a100:8. By default one a node, if it has any.")
+    ] = None,
+    nodes: Annotated[int, Option(min=1, help="For each pretraining.")] = 1,
+    cpus: Annotated[
+        int | None, Option(min=1, help="Cores for each process; by default a GPU's share of a node.")
+    ] = None,
+    time: Annotated[str | None, Option(help="Of each job, which is then requeued: 4:00:00, or 2-00.")] = None,
+    sbatch: Annotated[list[str] | None, Option(help="Another option of sbatch, such as account=lab.")] = None,
+) -> None:
+    """Hand what is missing to SLURM, as jobs that survive pre-emption and time limits."""
+    study = _study(config, overrides)
+    from anchorprobe.cluster.resources import resources_for
+    from anchorprobe.commands.submit import submit
+
+    submit(study, resources_for(partition, gpus, nodes, cpus, time, sbatch or ()))
+
+
+@app.command()
 def check(
     config: Config,
     overrides: Overrides = None,
@@ -222,6 +245,20 @@ def rank(
     from anchorprobe.commands.rank import rank
 
     rank(_study(config, overrides), stage, model, seed, store or [], everything)
+
+
+@app.command(hidden=True)
+def unit(
+    stage: str,
+    config: Config,
+    model: Annotated[list[str], Option()],
+    seed: Annotated[list[int], Option()],
+    overrides: Overrides = None,
+) -> None:
+    """Private: what `submit` runs in each process of a job."""
+    from anchorprobe.commands.unit import unit
+
+    unit(_study(config, overrides), stage, model, seed)
 
 
 def _status() -> int:

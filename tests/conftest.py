@@ -2,6 +2,7 @@ import os
 
 # Before torch loads. One thread makes runs comparable to the bit, and nothing may be downloaded.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo", COLUMNS="200")
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 if "ANCHORPROBE_PACS" not in os.environ:
     os.environ["HF_HUB_OFFLINE"] = "1"
 if "ANCHORPROBE_GPU" not in os.environ:

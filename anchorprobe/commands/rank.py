@@ -3,14 +3,14 @@
 from anchorprobe.stages.extraction import extract_here
 from anchorprobe.stages.failures import explained
 from anchorprobe.stages.pretraining import pretrain_here
-from anchorprobe.stages.team import together
+from anchorprobe.stages.team import runs_named, together
 from anchorprobe.study.plan import Unit
-from anchorprobe.study.study import Run, Study
+from anchorprobe.study.study import Study
 from anchorprobe_core.errors import UserError
 
 
 def rank(study: Study, stage: str, arms: list[str], seeds: list[int], stores: list[str], everything: bool) -> None:
-    runs = tuple(Run(study.experiment.arm(name), seed) for name, seed in zip(arms, seeds, strict=True))
+    runs = runs_named(study, arms, seeds)
     try:
         with together():
             if stage == "pretrain":

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from anchorprobe.stages.launcher import give_up, launch
 from anchorprobe.study.plan import Unit
-from anchorprobe.study.study import Study
+from anchorprobe.study.study import Run, Study
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.runtime.pace import timeout
 from anchorprobe_core.runtime.ranks import is_rank, world_size
@@ -42,13 +42,21 @@ class Team:
     def launch(self, unit: Unit, *options: str) -> None:
         """Have new processes do `unit`, through the command `rank`."""
         experiment = self._study.experiment
-        runs = [word for run in unit.runs for word in (f"--model={run.arm.name}", f"--seed={run.seed}")]
         flags = [flag for flag, given in (("--everything", unit.everything), ("--debug", self._debug)) if given]
-        arguments = ["rank", unit.stage, *runs, *flags, *options]
+        arguments = ["rank", unit.stage, *run_options(unit), *flags, *options]
         with tempfile.NamedTemporaryFile(suffix=".yaml") as copy:  # The file may have been edited since.
             copy.write(experiment.text)
             copy.flush()
             launch([*arguments, "--", copy.name, *experiment.overrides], self.size())
+
+
+def run_options(unit: Unit) -> list[str]:
+    """For another process, which reads them with `runs_named`."""
+    return [word for run in unit.runs for word in (f"--model={run.arm.name}", f"--seed={run.seed}")]
+
+
+def runs_named(study: Study, arms: list[str], seeds: list[int]) -> tuple[Run, ...]:
+    return tuple(Run(study.experiment.arm(name), seed) for name, seed in zip(arms, seeds, strict=True))
 
 
 def agreed(decide: Callable[[], T]) -> T:

@@ -1,0 +1,1 @@
+"""Handing the plan to SLURM."""

@@ -1,0 +1,120 @@
+"""A job for each unit of the plan that has none yet, waiting for the jobs of the units before it."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import submitit
+from submitit.core.utils import FailedJobError
+
+from anchorprobe.cluster import slurm
+from anchorprobe.cluster.resources import Options, Resources
+from anchorprobe.cluster.task import run_task
+from anchorprobe.stages.launcher import PYTHON
+from anchorprobe.stages.team import run_options
+from anchorprobe.study.plan import Unit
+from anchorprobe.study.study import Study
+from anchorprobe_core.errors import UserError
+from anchorprobe_core.runtime.locks import locked
+from anchorprobe_core.runtime.terminal import say
+from anchorprobe_core.storage.atomic import write_file
+from anchorprobe_core.storage.hashes import hash_bytes, hash_json
+
+_DEFAULTS: Options = {"requeue": True, "kill-on-invalid-dep": "yes", "signal": "TERM@90"}
+"""With SIGTERM in place of submitit's signal, a time limit and a pre-emption look alike, and kill no loader worker."""
+_SITE_DEFAULTS = ("account", "qos", "reservation", "constraint")
+
+
+def log_folder(study: Study) -> Path:
+    folder = study.experiment.output.resolve() / "slurm"
+    if not str(folder).isprintable() or set(str(folder)) & set("%\\"):
+        raise UserError(
+            f'SLURM reads "%", "\\" and control characters in "{folder}" as patterns; choose another output'
+        )
+    return folder
+
+
+def submit_plan(study: Study, plan: list[Unit], resources: Resources) -> int:
+    """Returns how many jobs are new. Nothing records them: a job's name says which unit it does."""
+    jobs, new = dict[Unit, str](), set[Unit]()
+    with locked(log_folder(study)):
+        queued = slurm.queued_jobs()
+        for unit in plan:
+            name = _name(study, unit)
+            old = queued.get(name)
+            if old and new.isdisjoint(unit.after):
+                jobs[unit], note = old.id, f"queued already, {old.state}"
+            else:
+                if old:  # It would start before the new job that it needs.
+                    slurm.cancel(old.id)
+                own: Options = {"job-name": name} | _dependency(unit, jobs)
+                jobs[unit] = _submit(study, unit, _DEFAULTS | resources.options(unit.stage) | own)
+                note = resources.described(unit.stage) + (f", in place of job {old.id}" if old else "")
+                new.add(unit)
+            say(f"job {jobs[unit]}: {unit.stage} {unit.subject} ({note})")
+    return len(new)
+
+
+def _name(study: Study, unit: Unit) -> str:
+    """A pretraining is the same job for every config that shares its checkpoint."""
+    experiment, run = study.experiment, unit.runs[0]
+    weights = study.training(run).identity if run.arm.recipe else str(study.imported(run.arm))
+    decided_by: list[object] = [str(experiment.checkpoint_dir.resolve()), weights]
+    if unit.stage != "pretrain":
+        decided_by += [str(experiment.output.resolve()), experiment.resolved()]
+    return f"{unit.stage}-{hash_json(decided_by)[:12]}"
+
+
+def _dependency(unit: Unit, jobs: dict[Unit, str]) -> Options:
+    """Only a failed pretraining cancels what follows it. As in `run`, the other arms and the report go on."""
+    before = list(unit.after)
+    if unit.stage == "probe":
+        before += [earlier for one in unit.after for earlier in one.after]
+    conditions = [
+        f"{'afterok' if one.stage == 'pretrain' and unit.stage != 'report' else 'afterany'}:{jobs[one]}"
+        for one in before
+    ]
+    return {"dependency": ",".join(conditions)} if conditions else {}
+
+
+def _submit(study: Study, unit: Unit, options: Options) -> str:
+    experiment, folder = study.experiment, log_folder(study)
+    config = folder / f"config-{hash_bytes(experiment.text)[:12]}.yaml"  # The file may be edited while the job waits.
+    write_file(config, experiment.text)
+    arguments = ["unit", unit.stage, *run_options(unit), "--", str(config), *experiment.overrides]
+    stores = [experiment.checkpoint_dir, experiment.cache_dir / "features", experiment.output / "probes"]
+    executor = submitit.SlurmExecutor(folder, python=shlex.join(PYTHON))
+    # Some versions of srun do not take the cores from sbatch.
+    srun = ["--kill-on-bad-exit", f"--cpus-per-task={options['cpus-per-task']}"]
+    executor.update_parameters(
+        time=None, wckey=None, stderr_to_stdout=True, srun_args=srun, additional_parameters=_with_underscores(options)
+    )
+    try:
+        with _outside_any_job(options):
+            return executor.submit(run_task, arguments, stores).job_id
+    except FailedJobError as error:
+        raise UserError(
+            f"SLURM refused to {unit.stage} {unit.subject}: {' '.join(str(error).split())}. "
+            "Any jobs above stay queued, and submitting again adds only the rest"
+        ) from error
+
+
+def _with_underscores(options: Options) -> Options:
+    """So that they replace submitit's own."""
+    return {name.replace("-", "_"): value for name, value in options.items()}
+
+
+@contextmanager
+def _outside_any_job(options: Options) -> Iterator[None]:
+    """Without the variables of a job that we may be running in, and without those that would overrule `options`."""
+    names = [
+        "SLURM_CONF",
+        "SLURM_CONF_SERVER",
+        *(f"SBATCH_{name.upper()}" for name in _SITE_DEFAULTS if name not in options),
+    ]
+    kept = {name: os.environ[name] for name in names if name in os.environ}
+    with submitit.helpers.clean_env():
+        os.environ.update(kept)
+        yield

@@ -1,0 +1,38 @@
+"""`anchorprobe submit`: what needs the network or can be checked is done here, and the rest by SLURM."""
+
+from importlib.util import find_spec
+
+from anchorprobe.cluster.resources import Resources
+from anchorprobe.report.replacing import retire_report
+from anchorprobe.stages.dry_run import dry_run
+from anchorprobe.stages.hardware import computes
+from anchorprobe.stages.importing import import_missing
+from anchorprobe.study.plan import make_plan
+from anchorprobe.study.study import Study
+from anchorprobe_core.errors import UserError
+from anchorprobe_core.runtime.terminal import say
+
+
+def submit(study: Study, resources: Resources) -> None:
+    if find_spec("submitit") is None:
+        raise UserError("submit needs the extra `slurm`; pip install submitit")
+    from anchorprobe.cluster.submission import log_folder, submit_plan
+
+    logs, runs, output = log_folder(study), study.runs(), study.experiment.output
+    study.open_data()
+    import_missing(study, runs)
+    plan = make_plan(study, runs)
+    if not plan:
+        say("nothing is left to do" + (f"; the report is {output / 'report.html'}" if study.evaluations else ""))
+        return
+    dry_run(study, runs, plan, lambda: resources.processes("pretrain"))
+    if study.evaluations and computes(plan):
+        retire_report(output)
+    partition = f"partition {resources.partition}" if resources.partition else "the default partition"
+    say(
+        f"on {partition}, with " + (f"a time limit of {resources.time}" if resources.time else "its default time limit")
+    )
+    count = submit_plan(study, plan, resources)
+    say(f"submitted {count} job(s); their logs are in {logs}")
+    if study.evaluations:
+        say(f"the report will be {output / 'report.html'}")

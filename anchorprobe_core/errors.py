@@ -35,6 +35,10 @@ def listing(names: Iterable[object], limit: int = 8) -> str:
     return ", ".join(texts[:limit]) + rest
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
 def unknown(kind: str, name: object, choices: Iterable[object], within: str = "") -> str:
     """Say that there is no such `name`, with the nearest valid choice."""
     options = {str(choice).lower(): str(choice) for choice in choices}

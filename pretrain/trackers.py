@@ -17,6 +17,7 @@ from anchorprobe_core.runtime.ranks import is_main
 from anchorprobe_core.runtime.terminal import say
 from anchorprobe_core.runtime.termination import asked_to_stop
 from anchorprobe_core.storage.atomic import write_file
+from pretrain.log import read_log
 from pretrain.training import Training
 
 _PATIENCE, _PATIENCE_WHEN_STOPPING = 120.0, 5.0
@@ -74,6 +75,8 @@ class Tracker:
             tracker.start()
             config = {"model": self._label, "seed": self._training.seed}
             tracker.store_init_configuration(config | _flat(self._training.recipe.model_dump(mode="json")))
+            if self._name == "wandb":
+                self._catch_up(tracker)
             self.started.set()
             while record := self._records.get():
                 tracker.log(record, step=record["step"])
@@ -85,6 +88,13 @@ class Tracker:
         finally:
             self.started.set()
             self._ended.set()
+
+    def _catch_up(self, wandb: Any) -> None:
+        """The SIGTERM that stopped the run also killed W&B's own process, which may not have sent its last records."""
+        first = wandb.run.step
+        for record in read_log(self._training.folder):
+            if first <= record["step"] <= self._start:
+                wandb.log(record, step=record["step"])
 
     def _warn(self, what: str) -> None:
         say(f"warning: {self._label}: {self._name} {what}; the run does not need it, and log.jsonl has every record")

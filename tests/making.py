@@ -135,9 +135,9 @@ def start(*arguments, command=COMMAND, **options):
     return subprocess.Popen([*command, *map(str, arguments)], **pipes, **options)
 
 
-def finish(process, status=0):
+def finish(process, status=0, seconds=240):
     try:
-        output = process.communicate(timeout=240)[0]
+        output = process.communicate(timeout=seconds)[0]
     finally:
         process.kill()
     assert process.returncode == status, output

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from anchorprobe.cluster import slurm
 from anchorprobe.study.plan import Stage
-from anchorprobe_core.errors import UserError
+from anchorprobe_core.errors import UserError, counted
 
 _MOST_CORES = 17
 """For a GPU by default: its process and 16 loader workers."""
@@ -57,7 +57,9 @@ class Resources:
 
     def described(self, stage: Stage) -> str:
         nodes, gpus = self.shape(stage)
-        return f"{nodes} node(s), {nodes * gpus} GPU(s), {self.processes(stage) * self.cores} core(s)"
+        return ", ".join(
+            map(counted, (nodes, nodes * gpus, self.processes(stage) * self.cores), ("node", "GPU", "core"))
+        )
 
 
 def resources_for(
@@ -94,7 +96,7 @@ def _option(text: str) -> tuple[str, str | bool]:
     name, equals, value = text.lstrip("-").partition("=")
     name = name.replace("_", "-")
     if not re.fullmatch(r"[a-z][a-z-]+", name) or not value.isprintable():
-        raise UserError(f'--sbatch is "{text}"; expected one of sbatch\'s long options, such as account=lab')
+        raise UserError(f"--sbatch is {text!r}; expected one of sbatch's long options, such as account=lab")
     if name in _OURS:
         raise UserError(f"submit sets sbatch's {name} itself" + (f"; use {_OURS[name]}" if _OURS[name] else ""))
     return name, value if equals else True

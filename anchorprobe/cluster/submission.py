@@ -1,9 +1,10 @@
 """A job for each unit of the plan that has none yet, waiting for the jobs of the units before it."""
 
+import io
 import os
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 
 import submitit
@@ -92,7 +93,7 @@ def _submit(study: Study, unit: Unit, options: Options) -> str:
         time=None, wckey=None, stderr_to_stdout=True, srun_args=srun, additional_parameters=_with_underscores(options)
     )
     try:
-        with _outside_any_job(options):
+        with _outside_any_job(options), redirect_stderr(io.StringIO()):  # The error repeats what it prints.
             return executor.submit(run_task, arguments, stores).job_id
     except FailedJobError as error:
         raise UserError(

@@ -9,7 +9,7 @@ from anchorprobe.stages.hardware import computes
 from anchorprobe.stages.importing import import_missing
 from anchorprobe.study.plan import make_plan
 from anchorprobe.study.study import Study
-from anchorprobe_core.errors import UserError
+from anchorprobe_core.errors import UserError, counted
 from anchorprobe_core.runtime.terminal import say
 
 
@@ -33,6 +33,6 @@ def submit(study: Study, resources: Resources) -> None:
         f"on {partition}, with " + (f"a time limit of {resources.time}" if resources.time else "its default time limit")
     )
     count = submit_plan(study, plan, resources)
-    say(f"submitted {count} job(s); their logs are in {logs}")
+    say(f"submitted {counted(count, 'job')}; their logs are in {logs}")
     if study.evaluations:
         say(f"the report will be {output / 'report.html'}")

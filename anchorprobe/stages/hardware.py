@@ -1,10 +1,10 @@
 """Saying what the work will run on."""
 
-from collections.abc import Iterable
-
 from anchorprobe.study.plan import Unit
-from anchorprobe_core.errors import listing
+from anchorprobe_core.errors import counted
 from anchorprobe_core.runtime.terminal import say
+from feature_cache.settings import FeatureSettings
+from pretrain.settings import PretrainSettings
 
 
 def computes(plan: list[Unit]) -> bool:
@@ -14,27 +14,28 @@ def computes(plan: list[Unit]) -> bool:
 
 def announce(opening: str, plan: list[Unit], processes: int) -> None:
     """One line with the devices, processes, precisions and workers; and a warning if a GPU is left unused."""
-    from anchorprobe_core.runtime.devices import chosen_device, chosen_precision, described, why_no_gpu
-    from anchorprobe_core.runtime.loading import default_workers
+    from anchorprobe_core.runtime.devices import described, why_no_gpu
 
-    def uses(name: str, choices: Iterable[tuple[str, int | None]]) -> list[str]:
-        chosen = [(chosen_precision(precision, device), usual if own is None else own) for precision, own in choices]
-        if not chosen:
-            return []
-        precisions, workers = (
-            listing(sorted(set(column))).replace(", ", " or ") for column in zip(*chosen, strict=True)
-        )
-        return [f"{name} in {precisions}, with {workers} loader workers{' each' if processes > 1 else ''}"]
-
-    device = chosen_device()
-    usual = default_workers(device, processes)
-    recipes = [run.arm.recipe for unit in plan if unit.stage == "pretrain" for run in unit.runs if run.arm.recipe]
+    trained = [run.arm for unit in plan if unit.stage == "pretrain" for run in unit.runs]
     extracted = [run.arm for unit in plan if unit.stage == "extract" for run in unit.runs]
-    features = [arm.features[evaluation] for arm in extracted for evaluation in arm.probes]
-    parts = [
-        *uses("pretraining", ((recipe.precision, recipe.workers) for recipe in recipes)),
-        *uses("extraction", ((settings.precision, settings.workers) for settings in features)),
-    ]
+    stages: dict[str, list[PretrainSettings | FeatureSettings]] = {
+        "pretraining": [arm.recipe for arm in trained if arm.recipe],
+        "extraction": [arm.features[evaluation] for arm in extracted for evaluation in arm.probes],
+    }
+    parts = [f"{name} {_manner(settings, processes)}" for name, settings in stages.items() if settings]
     say("; ".join([f"{opening} on {described(processes if parts else 1)}", *parts]))
     if cause := why_no_gpu():
         say(f"warning: a GPU is left unused: {cause}", any_rank=True)
+
+
+def _manner(settings: list[PretrainSettings | FeatureSettings], processes: int) -> str:
+    from anchorprobe_core.runtime.devices import chosen_device, chosen_precision
+    from anchorprobe_core.runtime.loading import default_workers
+
+    device = chosen_device()
+    precisions = sorted({chosen_precision(one.precision, device) for one in settings})
+    *fewer, most = sorted(
+        {default_workers(device, processes) if one.workers is None else one.workers for one in settings}
+    )
+    workers = " or ".join([*map(str, fewer), counted(most, "loader worker")])
+    return f"in {' or '.join(precisions)}, with {workers}" + (" each" if processes > 1 else "")

@@ -8,7 +8,7 @@ from functools import cache
 
 import torch
 
-from anchorprobe_core.errors import first_line
+from anchorprobe_core.errors import counted, first_line
 from anchorprobe_core.runtime.ranks import cores
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -30,10 +30,8 @@ def chosen_precision(name: str, device: torch.device) -> str:
 
 def described(processes: int) -> str:
     """What that many processes run on. Other machines are taken to be like this one."""
-    team = "1 process" if processes == 1 else f"{processes} processes"
-    if uses_gpu():
-        return f"{processes} x {torch.cuda.get_device_name()}, in {team}"
-    return f"the CPU ({cores()} cores), in {team}"
+    device = f"{processes} x {torch.cuda.get_device_name()}" if uses_gpu() else f"the CPU ({counted(cores(), 'core')})"
+    return f"{device}, in {counted(processes, 'process')}"
 
 
 def why_no_gpu() -> str | None:

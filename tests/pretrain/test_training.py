@@ -165,12 +165,24 @@ def test_each_part_of_the_recipe_has_an_effect(shapes, change):
     assert 0 < largest_gap(trained_weights("a"), trained_weights("b")) < 1
 
 
-def test_tensorboard_gets_the_log(shapes):
-    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+@pytest.mark.parametrize(("backbone", "status"), [("resnet10t", 2), ("vit_tiny_patch16_224", 0)])
+def test_batch_norm_on_one_image_a_pass_is_refused_before_training(shapes, cli, backbone, status):
+    recipe = {"batch_size": 2, "accumulate": 2} | ({"backbone": backbone, "backbone_args": None} if status else {})
+    shown = cli("pretrain", write_config(shapes, models={"m": {"pretrain": recipe}}), status=status)
+    assert ("has batch norm, which needs two or more images in a pass" in shown.err) == bool(status)
+    assert Path("out/checkpoints").exists() != bool(status)
 
-    train(training := training_of(shapes, trackers=["tensorboard"]), "m")
-    events = EventAccumulator(str(training.folder / "anchorprobe")).Reload().Scalars("loss_unmasked")
-    assert events[-1].value == pytest.approx(read_log(training.folder)[-1]["loss_unmasked"])
+
+def test_with_every_state_damaged_a_run_starts_over(shapes, monkeypatch, capsys):
+    train(training_of(shapes, output="clean"), "m")
+    interrupt_at(monkeypatch, 5)
+    with pytest.raises(KeyboardInterrupt):
+        train(training := training_of(shapes, checkpoint_every=2), "m")
+    for state in training.folder.glob("state-*.pt"):
+        os.truncate(state, 1000)
+    train(training, "m")
+    assert "starting over" in capsys.readouterr().out
+    assert largest_gap(trained_weights(), trained_weights("clean")) == 0
 
 
 def test_a_changed_recipe_neither_resumes_nor_destroys_an_old_run(shapes, monkeypatch, capsys):

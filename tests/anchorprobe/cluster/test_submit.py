@@ -54,7 +54,7 @@ def test_a_preempted_study_ends_with_the_numbers_of_a_local_run(shapes, cli):
     jobs = submitted(cli("submit", config, "--gpus=0", "--cpus=1", "--time=1:00:00"))
     assert len(jobs) == 3 * 4 + 1
     again = cli("submit", config, "--gpus=0")
-    assert (submitted(again), "submitted 0 job(s)" in again.out) == (jobs, True)
+    assert (submitted(again), "submitted 0 jobs" in again.out) == (jobs, True)
     config.write_text("edited while the jobs wait")
 
     until(lambda: read_log(folder))

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 
@@ -18,6 +19,17 @@ def test_prune_shows_first_and_export_writes_what_is_cached(shapes, cli):
     with np.load("f.npz") as saved:
         assert np.array_equal(saved["values"], used.values)
         assert saved["ids"].tolist() == used.ids.tolist()
+
+
+def test_export_replaces_an_earlier_export_and_nothing_else(shapes, cli):
+    export = ["cache", "export", configure(shapes), "--model=m", "--dataset=shapes", "--domain=day", "--to=f.npz"]
+    np.savez("f.npz", values=[1])
+    assert "is not an earlier export" in cli(*export, "--split=test", status=2).err
+    assert np.load("f.npz")["values"].tolist() == [1]
+    Path("f.npz").unlink()
+    for split, rows in (("train", 36), ("test", 18)):
+        cli(*export, f"--split={split}")
+        assert len(np.load("f.npz")["values"]) == rows
 
 
 def test_prune_spares_the_stores_of_weights_that_an_experiment_has_yet_to_import(shapes, cli):

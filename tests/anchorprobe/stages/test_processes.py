@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import anchorprobe
-from pretrain import loop
+from pretrain import loop, validation
 from pretrain.log import read_log
 from pretrain.state import saved_step
 from tests.making import (
@@ -34,7 +34,8 @@ SGD = {"anchoring": {"mask_probability": 0.3}, "optimizer": "sgd", "learning_rat
 LISTS_THREADS_AT_EXIT = """
 import atexit, os, pathlib
 names = lambda: "".join(file.read_text() for file in pathlib.Path("/proc/self/task").glob("*/comm"))
-atexit.register(lambda: pathlib.Path("threads-" + os.environ["RANK"]).write_text(names()))
+if "RANK" in os.environ:
+    atexit.register(lambda: pathlib.Path("threads-" + os.environ["RANK"]).write_text(names()))
 """
 DIES_WHILE_SAVING = """
 import os, signal
@@ -84,6 +85,7 @@ def test_two_processes_match_one_beside_the_users_own_files(shapes, cli):
     assert two["val_loss"] == pytest.approx(one["val_loss"], abs=1e-4)
 
 
+@pytest.mark.cluster
 def test_two_launcher_nodes_complete_a_run(shapes, cli):
     config = write_config(shapes, models={"m": {"pretrain": SGD}})
     with socket.socket() as free:
@@ -130,6 +132,7 @@ def test_ranks_die_with_their_launcher_and_the_run_resumes_on_another_count(shap
 
 @pytest.mark.parametrize("processes", [1, 2])
 def test_sigterm_to_the_whole_job_saves_and_exits(shapes, cli, monkeypatch, processes):
+    run_at_start_of_processes(LISTS_THREADS_AT_EXIT if processes > 1 else "", monkeypatch)
     recipe = {"steps": 100_000, "checkpoint_every": 100_000, "log_every": 1, "workers": 1}
     config = write_config(shapes, models={"m": {"pretrain": recipe}})
     process = start("pretrain", config, "--processes", processes, start_new_session=True)
@@ -137,6 +140,7 @@ def test_sigterm_to_the_whole_job_saves_and_exits(shapes, cli, monkeypatch, proc
     os.killpg(process.pid, signal.SIGTERM)
     assert finish(process, 143).count(f"saved at step {saved()};") == 1
     assert saved() > 0
+    assert ["gloo" in file.read_text() for file in Path().glob("threads-*")] == ([False] * 2 if processes > 1 else [])
     interrupt_at(monkeypatch, saved() + 1)
     assert f"resumed at step {saved()}\n" in cli("pretrain", config, "pretrain.workers=0", status=130).out
 
@@ -203,28 +207,31 @@ def test_killed_and_simultaneous_extractions_end_as_a_clean_one(shapes, cli):
     assert np.array_equal(ours.values, clean.values)
 
 
-def test_a_killed_loader_worker_ends_the_run_though_another_is_stuck(shapes):
-    """Torch reports the death from a signal handler, and Python drops what is raised in a fork hook or a finaliser.
-
-    So the kill comes once the run is waiting, and no validation forks workers of its own.
-    """
-
-    def stalled():
-        before = logged()
-        time.sleep(1)
-        return logged() == before
-
-    recipe = {"steps": 100_000, "log_every": 1, "workers": 2, "validate_every": 0}
+def test_sigterm_saves_and_stops_though_a_loader_worker_is_frozen(shapes):
+    recipe = {"steps": 10**9, "checkpoint_every": 10**9, "log_every": 1, "workers": 1, "validate_every": 0}
     process = start("pretrain", write_config(shapes, models={"m": {"pretrain": recipe}}))
     wait_for(logged, process)
-    stuck, killed = psutil.Process(process.pid).children()
-    stuck.suspend()
-    wait_for(stalled, process)
-    killed.kill()
-    assert "worker" in finish(process, 2)
-    assert_all_end([stuck])
+    (frozen,) = psutil.Process(process.pid).children()
+    frozen.suspend()
+    time.sleep(0.5)
+    process.terminate()
+    shown = finish(process, 143, seconds=100)  # Without the signal, it would wait for 150.
+    assert f"saved at step {saved()};" in shown
+    assert_all_end([frozen])
 
 
+def test_sigterm_cuts_a_validation_short(shapes, cli, monkeypatch):
+    passes, anchor = [], validation.anchor
+    monkeypatch.setattr(
+        validation, "anchor", lambda *parts: passes.append(signal.raise_signal(signal.SIGTERM)) or anchor(*parts)
+    )
+    config = write_config(shapes, models={"m": {"pretrain": {"anchoring": {}, "steps": 9}}})
+    assert "saved at step 4" in cli("pretrain", config, status=143).err
+    assert len(passes) == 1
+    assert "val_accuracy" not in read_log(next(Path("out").glob("checkpoints/*-seed*")))[-1]
+
+
+@pytest.mark.cluster
 def test_three_processes_resume_to_the_bit_and_end_with_no_thread_that_could_abort_them(shapes, cli, monkeypatch):
     """With more than two, the order in which gradients are summed matters."""
     recipe = {"anchoring": {}, "steps": 40, "batch_size": 6, "checkpoint_every": 3, "validate_every": 0}

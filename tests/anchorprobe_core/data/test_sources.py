@@ -67,6 +67,18 @@ def test_every_kind_gives_the_same_features(shapes):
         assert np.array_equal(other.labels, first.labels)
 
 
+@pytest.mark.parametrize("harm", [lambda arrow: arrow[:-99], lambda arrow: arrow.replace(b"IDAT", b"IDAX", 1)])
+def test_a_damaged_arrow_copy_is_made_again(shapes, harm):
+    write_table(shapes)
+    before = content(manifest_of("hub", path="parquet"))
+    copy = next(Path("memory").rglob("*.arrow"))
+    written = copy.stat().st_mtime_ns
+    manifest_of("hub", path="parquet")
+    assert copy.stat().st_mtime_ns == written
+    copy.write_bytes(harm(copy.read_bytes()))
+    assert content(manifest_of("hub", path="parquet")) == before
+
+
 @pytest.mark.parametrize("paths_only", [False, True])
 def test_an_edit_behind_a_table_is_noticed(paths_only):
     root = write_shapes(Path("data").resolve())

@@ -1,0 +1,79 @@
+import multiprocessing
+import os
+import signal
+import time
+
+import pytest
+import torch
+
+from anchorprobe_core.errors import UserError
+from anchorprobe_core.runtime import loading, ranks
+from anchorprobe_core.runtime.loading import default_workers, load_batches
+
+CPU = torch.device("cpu")
+SRUN = {"RANK": 3, "WORLD_SIZE": 16, "LOCAL_WORLD_SIZE": 8, "SLURM_CPUS_ON_NODE": 96, "SLURM_STEP_NUM_TASKS": 16}
+
+
+@pytest.mark.parametrize(
+    ("cores", "environment", "launching", "workers"),
+    [
+        (12, SRUN, 1, 11),  # srun has bound the rank to its share.
+        (128, SRUN, 1, 11),  # It has not.
+        (96, SRUN | {"SLURM_STEP_NUM_TASKS": 2}, 1, 11),  # It has started a torchrun on each node.
+        (48, {"RANK": 0, "WORLD_SIZE": 8, "LOCAL_WORLD_SIZE": 8}, 1, 5),
+        (48, {}, 8, 5),
+        (4, {}, 8, 0),
+        (64, {}, 1, 16),
+    ],
+)
+def test_a_gpu_process_gets_workers_for_its_share_of_the_cores(monkeypatch, cores, environment, launching, workers):
+    monkeypatch.setattr(ranks, "cores", lambda: cores)
+    for name, value in environment.items():
+        monkeypatch.setenv(name, str(value))
+    assert default_workers(torch.device("cuda"), launching) == workers
+
+
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    monkeypatch.setattr(loading, "timeout", lambda: 4)
+
+
+def numbered(key):
+    return torch.full((3,), key)
+
+
+def test_a_frozen_worker_is_replaced_and_every_batch_comes_once(capsys):
+    found = []
+    with load_batches(numbered, range(30), CPU, workers=2) as batches:
+        for batch in batches:
+            found.append(int(batch[0]))
+            if len(found) == 5:
+                frozen = multiprocessing.active_children()[0]
+                os.kill(frozen.pid, signal.SIGSTOP)
+    assert found == list(range(30))
+    assert "a loader worker gave no batch" in capsys.readouterr().out
+    assert frozen.exitcode == -signal.SIGKILL
+
+
+def test_a_batch_that_is_merely_slow_is_still_made():
+    with load_batches(lambda key: time.sleep(1.5 * (key == 0)) or numbered(key), range(4), CPU, workers=1) as batches:
+        assert [int(batch[0]) for batch in batches] == [0, 1, 2, 3]
+
+
+def test_a_killed_worker_is_named_though_another_is_frozen_and_none_is_left(monkeypatch):
+    monkeypatch.setattr(loading, "timeout", lambda: 600)
+    with load_batches(numbered, range(99), CPU, workers=2) as batches:
+        next(batches)
+        frozen, killed = workers = multiprocessing.active_children()
+        os.kill(frozen.pid, signal.SIGSTOP)
+        killed.kill()
+        with pytest.raises(UserError, match="killed by SIGKILL, as when memory runs out"):
+            list(batches)
+    assert not any(worker.is_alive() for worker in workers)
+
+
+def test_leaving_early_stops_workers_that_are_stuck():
+    with load_batches(time.sleep, [0, 0, 600, 600], CPU, workers=2) as batches:
+        next(batches), next(batches)
+        workers = multiprocessing.active_children()
+    assert [worker.is_alive() for worker in workers] == [False, False]

@@ -11,7 +11,7 @@ from anchorprobe_core.backbones.build import load_model
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.runtime.loading import load_batches
-from anchorprobe_core.runtime.pace import on_the_clock
+from anchorprobe_core.runtime.pace import compiling, on_the_clock
 from anchorprobe_core.runtime.processes import join, locked_together, wait_for_the_others
 from anchorprobe_core.runtime.terminal import progress, say_remade
 from feature_cache.bank import Bank
@@ -76,8 +76,7 @@ def fill(work: Work, extractor: Extractor, accelerator: Accelerator, label: str)
         for shard in shards:
             parts, cuts = [], _cut(shard, settings.batch_size)
             for rows, pixels in zip(cuts, islice(batches, len(cuts)), strict=True):
-                compiles = settings.compile and rows == keys[0]
-                with on_the_clock(not compiles):
+                with compiling(settings.compile and rows == keys[0]):
                     parts.append(extractor(pixels, images.hashes[rows.start : rows.stop], counts, work.views))
                 advance(len(rows))
             done = images.take(slice(shard.start, shard.stop))

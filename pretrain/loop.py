@@ -19,8 +19,8 @@ from anchorprobe_core.backbones.checkpoint import (
 from anchorprobe_core.backbones.seen import Seen
 from anchorprobe_core.errors import SharedError, Terminated
 from anchorprobe_core.runtime.devices import described
-from anchorprobe_core.runtime.loading import load_batches
-from anchorprobe_core.runtime.pace import on_the_clock
+from anchorprobe_core.runtime.loading import StalledError, load_batches
+from anchorprobe_core.runtime.pace import compiling, on_the_clock
 from anchorprobe_core.runtime.processes import decided_by_main, join, locked_together, wait_for_the_others
 from anchorprobe_core.runtime.terminal import progress, say, say_remade
 from anchorprobe_core.runtime.termination import asked_to_stop, deferred_termination
@@ -77,18 +77,25 @@ class _Loop:
         self.learner = Learner(training, card, accelerator)
         self.references = _references(training, card)
         self.logged_at = time.monotonic()
+        self.done, self.owes_validation = 0, False
+        """The steps taken, and whether the last one's validation was cut short."""
 
     def train(self, label: str) -> None:
-        start = self._resume(label)
+        self._resume(label)
         with deferred_termination():
-            with tracking(self.training, label, start) as trackers:
-                done = self._steps(start, label, trackers)
-            if done < self.training.steps or self._anywhere(asked_to_stop()):
-                raise Terminated(f"{label}: saved at step {done}; the same command resumes")
+            with tracking(self.training, label, self.done) as trackers:
+                try:
+                    self._steps(label, trackers)
+                except StalledError:
+                    self._rescue()
+                    if not asked_to_stop() or self.accelerator.num_processes > 1:
+                        raise
+            if self.done < self.training.steps or self._anywhere(asked_to_stop()):
+                raise Terminated(f"{label}: saved at step {self.done}; the same command resumes")
 
-    def _steps(self, start: int, label: str, trackers: list[Tracker]) -> int:
-        """Returns the step that was saved last."""
-        training, recipe, accelerator = self.training, self.training.recipe, self.accelerator
+    def _steps(self, label: str, trackers: list[Tracker]) -> None:
+        """To the end, or until the processes agree to stop."""
+        training, recipe, accelerator, start = self.training, self.training.recipe, self.accelerator, self.done
         source = Batches(training, self.card.preprocessing, accelerator.num_processes * recipe.accumulate)
         make = partial(source.of_process, accelerator.process_index)
         keys = range(start * recipe.accumulate, training.steps * recipe.accumulate)
@@ -97,20 +104,19 @@ class _Loop:
             load_batches(make, keys, accelerator.device, recipe.workers) as batches,
             progress(f"pretrain {label}", training.steps, start) as advance,
         ):
-            for done in range(start + 1, training.steps + 1):
-                compiles = recipe.compile and done == start + 1
-                with on_the_clock(not compiles):
-                    self.learner.step(done - 1, batches)
+            stop = self.owes_validation and self._close_step(trackers)
+            while not stop and self.done < training.steps:
+                with compiling(recipe.compile and self.done == start):
+                    self.learner.step(self.done, batches)
+                self.done += 1
                 advance(1)
-                if self._close_step(done, trackers):
-                    return done
-        return training.steps
+                stop = self._close_step(trackers)
 
-    def _close_step(self, done: int, trackers: list[Tracker]) -> bool:
+    def _close_step(self, trackers: list[Tracker]) -> bool:
         """Validate, log and save, as far as each is due. True if the processes have agreed to stop."""
-        recipe, last = self.training.recipe, done == self.training.steps
+        recipe, done, last = self.training.recipe, self.done, self.done == self.training.steps
         period = recipe.validate_every * self.training.steps_per_epoch
-        validates = period > 0 and (last or done % period == 0)
+        validates = self.owes_validation or (period > 0 and (last or done % period == 0))
         scores = self._validation() if validates else {}
         votes = self.accelerator.num_processes == 1 or last or validates or done % _POLL_STEPS == 0
         stop = votes and self._anywhere(asked_to_stop())
@@ -118,19 +124,17 @@ class _Loop:
         if saves or validates or done % recipe.log_every == 0:
             self._log(done, scores, trackers)
         if saves:
-            self._save(done)
+            self._save()
         return stop
 
-    def _resume(self, label: str) -> int:
-        step = 0
+    def _resume(self, label: str) -> None:
         if path := decided_by_main(lambda: latest_state(self.training.folder)):
             state = load_state(path)
             self.learner.load_state_dict(state)
-            step = state["step"]
-            say(f"{label}: resumed at step {step}")
+            self.done, self.owes_validation = state["step"], state.get("owes_validation", False)
+            say(f"{label}: resumed at step {self.done}")
         if self.accelerator.is_main_process:
-            rewind_log(self.training.folder, step)
-        return step
+            rewind_log(self.training.folder, self.done)
 
     def _anywhere(self, flag: bool) -> bool:
         if self.accelerator.num_processes == 1:
@@ -140,7 +144,10 @@ class _Loop:
 
     def _validation(self) -> dict[str, float]:
         images = self.training.validation
-        return {} if images is None else validate(self.learner, images, self.card.preprocessing, self.references)
+        self.owes_validation = True
+        scores = {} if images is None else validate(self.learner, images, self.card.preprocessing, self.references)
+        self.owes_validation = scores is None
+        return scores or {}
 
     def _log(self, done: int, scores: dict[str, float], trackers: list[Tracker]) -> None:
         totals = self.accelerator.reduce(self.learner.totals, "sum").cpu()
@@ -162,19 +169,26 @@ class _Loop:
         for tracker in trackers:
             tracker.log(record)
 
-    def _save(self, done: int) -> None:
-        finite = torch.stack([tensor.isfinite().all() for tensor in self.learner.net.state_dict().values()])
-        if self._anywhere(not finite.all()):
-            raise self._diverged("the weights are", done)
+    def _is_finite(self) -> bool:
+        return bool(torch.stack([tensor.isfinite().all() for tensor in self.learner.net.state_dict().values()]).all())
+
+    def _save(self) -> None:
+        if self._anywhere(not self._is_finite()):
+            raise self._diverged("the weights are", self.done)
         if self.accelerator.is_main_process:
             with on_the_clock(False):
-                self._write(done)
+                self._write()
         wait_for_the_others()
 
-    def _write(self, done: int) -> None:
+    def _rescue(self) -> None:
+        """Save without the other processes. Batch norm's statistics may hold the first passes of the next step."""
+        if self.accelerator.is_main_process and self._is_finite():
+            self._write()
+
+    def _write(self) -> None:
         folder = self.training.folder
-        if done < self.training.steps:
-            save_state(folder, done, self.learner.state_dict())
+        if self.done < self.training.steps or self.owes_validation:
+            save_state(folder, self.done, self.learner.state_dict() | {"owes_validation": self.owes_validation})
             return
         if self.references:
             self.references.write(folder / REFERENCES_FILE)

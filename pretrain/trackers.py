@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from typing import Any
 
+import psutil
 from accelerate.tracking import TensorBoardTracker, WandBTracker
 
 from anchorprobe_core.errors import UserError, first_line
@@ -60,6 +61,9 @@ class Tracker:
     def finish(self) -> None:
         self._records.put(None)
         self.wait_until(self._ended, "finish")
+        if self._name == "wandb" and not self._ended.is_set():
+            _kill_wandb()
+            self._ended.wait(_PATIENCE_WHEN_STOPPING)
 
     def wait_until(self, event: threading.Event, verb: str) -> None:
         since = time.monotonic()
@@ -71,12 +75,9 @@ class Tracker:
 
     def _work(self) -> None:
         try:
-            tracker = self._wandb() if self._name == "wandb" else self._tensorboard()
-            tracker.start()
             config = {"model": self._label, "seed": self._training.seed}
-            tracker.store_init_configuration(config | _flat(self._training.recipe.model_dump(mode="json")))
-            if self._name == "wandb":
-                self._catch_up(tracker)
+            config |= _flat(self._training.recipe.model_dump(mode="json"))
+            tracker = self._wandb(config) if self._name == "wandb" else self._tensorboard(config)
             self.started.set()
             while record := self._records.get():
                 tracker.log(record, step=record["step"])
@@ -99,10 +100,13 @@ class Tracker:
     def _warn(self, what: str) -> None:
         say(f"warning: {self._label}: {self._name} {what}; the run does not need it, and log.jsonl has every record")
 
-    def _tensorboard(self) -> Any:
-        return TensorBoardTracker(_PROJECT, self._training.folder, purge_step=self._start + 1)
+    def _tensorboard(self, config: Record) -> Any:
+        tracker = TensorBoardTracker(_PROJECT, self._training.folder, purge_step=self._start + 1)
+        tracker.start()
+        tracker.store_init_configuration(config)
+        return tracker
 
-    def _wandb(self) -> Any:
+    def _wandb(self, config: Record) -> Any:
         """W&B drops the steps that an id has seen, so a run keeps its id only as long as it is resumed."""
         folder = self._training.folder
         kept = folder / "wandb-id"
@@ -110,7 +114,21 @@ class Tracker:
             write_file(kept, uuid.uuid4().hex.encode())
         run_id = kept.read_text() if kept.exists() else folder.name
         options = {"id": run_id, "name": folder.name, "resume": "allow", "dir": folder, "settings": {"console": "off"}}
-        return WandBTracker(os.environ.get("WANDB_PROJECT") or _PROJECT, **options)
+        # Without `create_new`, W&B would hand back any run that is still open: a hung one, or the user's own.
+        tracker = WandBTracker(
+            os.environ.get("WANDB_PROJECT") or _PROJECT, reinit="create_new", config=config, **options
+        )
+        tracker.start()
+        self._catch_up(tracker)
+        return tracker
+
+
+def _kill_wandb() -> None:
+    """Or Python would wait for its process at exit, for ever."""
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if child.name() == "wandb-core":
+                child.kill()
 
 
 def _forget_wandb() -> None:
@@ -118,7 +136,8 @@ def _forget_wandb() -> None:
     with suppress(Exception):
         import wandb
 
-        wandb.teardown()
+        if wandb.run is None:  # Or the user has one of their own.
+            wandb.teardown()
 
 
 def _flat(settings: Mapping[str, Any], prefix: str = "") -> Record:

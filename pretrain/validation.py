@@ -18,8 +18,8 @@ from pretrain.learner import Learner
 @torch.no_grad()
 def validate(
     learner: Learner, images: Images, preprocessing: Preprocessing, references: References | None
-) -> dict[str, float]:
-    """Image i always meets reference i modulo the sample's size, so epochs are comparable. SIGTERM cuts it short."""
+) -> dict[str, float] | None:
+    """Image i always meets reference i modulo the sample's size, so epochs are comparable. None after SIGTERM."""
     accelerator, recipe, device = learner.accelerator, learner.training.recipe, learner.device
     size = recipe.batch_size // (accelerator.num_processes * recipe.accumulate)
     chunks = [range(len(images))[start : start + size] for start in range(0, len(images), size)]
@@ -42,5 +42,5 @@ def validate(
     learner.net.train()
     loss, correct, cut_short = accelerator.reduce(totals, "sum").tolist()
     if cut_short:
-        return {}
+        return None
     return {"val_loss": loss / max(1, int((labels >= 0).sum())), "val_accuracy": correct / len(images)}

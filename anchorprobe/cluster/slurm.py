@@ -7,8 +7,6 @@ from typing import NamedTuple
 
 from anchorprobe_core.errors import UserError, unknown
 
-_UNFINISHED = "PENDING,CONFIGURING,RUNNING,SUSPENDED,REQUEUED"
-
 
 class Node(NamedTuple):
     cores: int
@@ -37,7 +35,7 @@ def nodes_of(partition: str | None) -> list[Node]:
 
 def queued_jobs() -> dict[str, Queued]:
     """The user's unfinished jobs, by name."""
-    options = ["--all", "--noheader", f"--user={os.getuid()}", f"--states={_UNFINISHED}", "--format=%i|%T|%r|%j"]
+    options = ["--all", "--noheader", f"--user={os.getuid()}", "--format=%i|%T|%r|%j"]
     jobs = {}
     for job, state, reason, name in (line.split("|", 3) for line in _ask("squeue", *options) if line.count("|") >= 3):
         jobs[name] = Queued(job, state.lower() + (f": {reason}" if reason != "None" else ""))

@@ -3,6 +3,7 @@
 import io
 import os
 import shlex
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
@@ -17,7 +18,7 @@ from anchorprobe.stages.launcher import PYTHON
 from anchorprobe.stages.team import run_options
 from anchorprobe.study.plan import Unit
 from anchorprobe.study.study import Study
-from anchorprobe_core.errors import UserError
+from anchorprobe_core.errors import UserError, listing
 from anchorprobe_core.runtime.locks import locked
 from anchorprobe_core.runtime.terminal import say
 from anchorprobe_core.storage.atomic import write_file
@@ -41,9 +42,9 @@ def submit_plan(study: Study, plan: list[Unit], resources: Resources) -> int:
     """Returns how many jobs are new. Nothing records them: a job's name says which unit it does."""
     jobs, new = dict[Unit, str](), set[Unit]()
     with locked(log_folder(study)):
-        queued = slurm.queued_jobs()
-        for unit in plan:
-            name = _name(study, unit)
+        names = {unit: _name(study, unit) for unit in plan}
+        queued = _queued(set(names.values()))
+        for unit, name in names.items():
             old = queued.get(name)
             if old and new.isdisjoint(unit.after):
                 jobs[unit], note = old.id, f"queued already, {old.state}"
@@ -56,6 +57,19 @@ def submit_plan(study: Study, plan: list[Unit], resources: Resources) -> int:
                 new.add(unit)
             say(f"job {jobs[unit]}: {unit.stage} {unit.subject} ({note})")
     return len(new)
+
+
+def _queued(names: set[str]) -> dict[str, slurm.Queued]:
+    """Only once a job has left its nodes does it show whether it was requeued. One that never does is given up."""
+    for second in range(120):
+        jobs = {name: job for name, job in slurm.queued_jobs().items() if name in names}
+        ending = [job.id for job in jobs.values() if job.state.startswith("completing")]
+        if not ending:
+            break
+        if second == 2:
+            say(f"waiting for job {listing(ending)} to end")
+        time.sleep(1)
+    return {name: job for name, job in jobs.items() if job.id not in ending}
 
 
 def _name(study: Study, unit: Unit) -> str:

@@ -36,7 +36,7 @@ def run_task(arguments: list[str], stores: list[Path]) -> NoReturn:
 
 def _requeue(job: str, has_stored: bool) -> None:
     state, is_preempted = slurm.state_of(job)
-    if state != "RUNNING":
+    if state not in ("RUNNING", "TIMEOUT"):
         return  # SLURM has requeued it already, or someone has cancelled it.
     if not has_stored and not is_preempted:
         raise UserError("the job stored nothing before it was stopped, and might never do; give it more --time")

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from itertools import islice
 from typing import Any
 
 import torch
@@ -12,15 +13,20 @@ from torch.utils.data import DataLoader, Dataset
 from torch.utils.data._utils.signal_handling import _remove_worker_pids
 
 from anchorprobe_core.errors import UserError
-from anchorprobe_core.runtime.pace import note_step, timeout
-from anchorprobe_core.runtime.ranks import own_cores
+from anchorprobe_core.runtime.pace import TIMEOUT_VARIABLE, note_step, timeout
+from anchorprobe_core.runtime.ranks import own_cores, world_size
 from anchorprobe_core.runtime.terminal import say
 from anchorprobe_core.runtime.termination import asked_to_stop
 
 _TICK = 0.25
+_TRIES = 3
 _PATIENCE_WHEN_STOPPING = 4.0
 """Seconds. A scheduler often kills 30 s after its SIGTERM."""
 Make = Callable[[Any], Any]
+
+
+class StalledError(UserError):
+    """A batch does not come."""
 
 
 def default_workers(device: torch.device, launching: int = 1) -> int:
@@ -41,19 +47,20 @@ def load_batches(
         if not count:
             yield from map(_checked, _loader(make, keys, device, 0))
             return
-        done, slowest = 0, 0.0
+        done, tries, slowest = 0, 0, 0.0
         while done < len(keys):
-            with closing(_Workers(_loader(make, keys[done:], device, count), 4 * slowest)) as team:
-                for batch in team.batches():
+            with closing(_Workers(_loader(make, keys[done:], device, count), 2**tries, slowest)) as team:
+                for batch in islice(team.batches(), len(keys) - done):
                     yield _checked(batch)
-                    done += 1
+                    done, tries = done + 1, 0
             if done < len(keys):
-                say(f"a loader worker gave no batch for {team.waited:.0f} s, so new ones are started", any_rank=True)
-                # Made here, so that work goes on even if it is the batch that is slow, and not the worker.
-                start, batch = time.monotonic(), next(_loader(make, [keys[done]], device, 0))
-                slowest = max(slowest, time.monotonic() - start)
-                yield _checked(batch)
-                done += 1
+                tries, slowest = tries + 1, team.slowest
+                fault = f"a loader worker gave no batch for {team.waited:.0f} s"
+                # Only a process that is alone can stop without this batch.
+                if tries == _TRIES or (asked_to_stop() and world_size() == 1):
+                    raise StalledError(f"{fault}; if the data's file system is merely slow, raise {TIMEOUT_VARIABLE}")
+                say(f"{fault}, so new ones are started", any_rank=True)
+                note_step()
 
     return closing(batches())
 
@@ -93,10 +100,11 @@ class _Workers:
     The loader's own `timeout` would not do: taking a tensor from a frozen worker blocks outside of it.
     """
 
-    def __init__(self, running: Any, least_patience: float) -> None:
-        self.waited = 0.0
+    def __init__(self, running: Any, leeway: int, slowest: float) -> None:
+        """`leeway` multiplies the patience for the first batch. `slowest` is the longest that one has taken so far."""
+        self.waited, self.slowest = 0.0, slowest
         self._running, self._processes = running, list(running._workers)
-        self._patience, self._least_patience = timeout() / 4, least_patience
+        self._patience, self._leeway = timeout() / 4, leeway
         self._waiting = self._overdue = False
         self._death: int | None = None
         # Or torch would raise a worker's death from a signal handler, at whatever line is running.
@@ -111,8 +119,6 @@ class _Workers:
             self.waited, self._waiting = 0.0, True
             try:
                 batch = next(self._running)
-            except StopIteration:
-                return
             except Exception as error:
                 if not self._overdue:
                     time.sleep(2 * _TICK)  # For `_watch` to see a death.
@@ -124,17 +130,17 @@ class _Workers:
                 raise
             finally:
                 self._waiting = False
+            self.slowest, self._leeway = max(self.slowest, self.waited), 1
             yield batch
 
     def close(self) -> None:
-        last_resort = threading.Timer(1.0, self._kill)
-        last_resort.start()
-        try:
-            self._running._shutdown_workers()
-        finally:
-            last_resort.cancel()
-            self._closed.set()
-            self._kill()
+        self._closed.set()
+        # In a thread, since it waits for a lock that a frozen worker may hold.
+        shutdown = threading.Thread(target=self._running._shutdown_workers, daemon=True)
+        shutdown.start()
+        shutdown.join(1)
+        self._kill()
+        shutdown.join(6)
 
     def _watch(self) -> None:
         """It counts ticks and not the clock's time, so that a job that was suspended whole goes on."""
@@ -142,7 +148,8 @@ class _Workers:
             self.waited += _TICK if self._waiting else 0
             patience = min(self._patience, _PATIENCE_WHEN_STOPPING) if asked_to_stop() else self._patience
             self._death = next(filter(None, (process.exitcode for process in self._processes)), None)
-            self._overdue = not self._death and self._waiting and self.waited > max(patience, self._least_patience)
+            patience = max(self._leeway * patience, 0 if asked_to_stop() else 2 * self.slowest)
+            self._overdue = not self._death and self._waiting and self.waited > patience
             if self._death or self._overdue:
                 return self._kill()
         return None

@@ -6,6 +6,7 @@ progress. Work that is on the clock is made of short steps, or is a wait for oth
 
 import math
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,6 +14,7 @@ from anchorprobe_core.errors import UserError
 
 TIMEOUT_VARIABLE = "ANCHORPROBE_TIMEOUT"
 _timed = _stepped = False
+_excused_until = 0.0
 
 
 def timeout() -> float:
@@ -39,6 +41,17 @@ def on_the_clock(timed: bool = True) -> Iterator[None]:
         _timed = before
 
 
+@contextmanager
+def compiling(compiles: bool) -> Iterator[None]:
+    """Around a step, which gets six times as long if it `compiles` the model."""
+    global _excused_until
+    _excused_until = time.monotonic() + 5 * timeout() if compiles else 0.0
+    try:
+        yield
+    finally:
+        _excused_until = 0.0
+
+
 def note_step() -> None:
     global _stepped
     _stepped = True
@@ -48,4 +61,4 @@ def has_progressed() -> bool:
     """Since this was last asked."""
     global _stepped
     stepped, _stepped = _stepped, False
-    return stepped or not _timed
+    return stepped or not _timed or time.monotonic() < _excused_until

@@ -27,6 +27,8 @@ def _opens(path: Path, stamp: str, read: Reader, arguments: tuple[Hashable, ...]
         read(path, *arguments)
     except NewerFormatError:
         return True  # It is not ours to replace, and whoever needs it refuses it by name.
-    except UserError:
+    except UserError as error:
+        if isinstance(error.__cause__, OSError):  # A full disk, say, which tells nothing about the file.
+            raise
         return False
     return True

@@ -58,8 +58,9 @@ def test_wandb_keeps_its_id_on_a_resume_and_gets_a_new_one_on_a_repeat(shapes, m
     assert {"model": "m", "seed": 0, "batch_size": 8, "augmentation.flip": True}.items() <= first["config"].items()
 
 
-def test_the_death_of_wandbs_process_costs_neither_this_run_nor_the_next_runs_tracking(
-    shapes, monkeypatch, attempts, capsys
+@pytest.mark.parametrize("fate", ["kill", "suspend"])
+def test_wandbs_dead_or_frozen_process_costs_neither_this_run_nor_the_next_runs_tracking(
+    shapes, monkeypatch, attempts, capsys, fate
 ):
     step = learner.Learner.step
 
@@ -68,13 +69,15 @@ def test_the_death_of_wandbs_process_costs_neither_this_run_nor_the_next_runs_tr
             services = [child for child in psutil.Process().children() if "wandb" in child.name()]
             assert services
             for service in services:
-                service.kill()
+                getattr(service, fate)()
+            monkeypatch.setattr(trackers, "_PATIENCE", 1 if fate == "suspend" else 60)
         step(self, index, batches)
 
     monkeypatch.setattr(learner.Learner, "step", kill_wandb)
     train(training := training_of(shapes, trackers=["wandb"], log_every=1), "m")
     assert training.finished
     assert "warning: m: wandb failed" in capsys.readouterr().out
+    monkeypatch.setattr(trackers, "_PATIENCE", 60)
     train(training_of(shapes, trackers=["wandb"], steps=1), "next")
     assert attempts[-1]["config"]["model"] == "next"
     assert "warning" not in capsys.readouterr().out

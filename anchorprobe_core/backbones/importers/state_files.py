@@ -6,7 +6,6 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
@@ -57,12 +56,20 @@ def read_state_file(file: Path) -> StateFile:
     return StateFile(state, [_part_taken(file, nests)] if nests else [], _statistics(whole))
 
 
+class _Unread:
+    """Stands in for NumPy's numbers and arrays. Its own constructors can be made to follow pointers from the file."""
+
+    def __init__(self, *_: object) -> None:
+        pass
+
+    def __setstate__(self, _: object) -> None:
+        pass
+
+
 def _plain_data() -> list[Any]:
-    """What training scripts save beside their tensors: arguments, and NumPy's numbers and text, but not its objects."""
-    kinds = {type(np.dtype(code)) for code in np.typecodes["All"] if code not in "OV"}
-    makers: list[Any] = [np.float64().__reduce__()[0], np.empty(0).__reduce__()[0]]
-    in_numpy_1 = [(make, f"numpy.core.multiarray.{make.__name__}") for make in makers]
-    return [argparse.Namespace, np.dtype, np.ndarray, *kinds, *makers, *in_numpy_1]
+    """What training scripts save beside their tensors."""
+    makers = [f"{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")]
+    return [argparse.Namespace, *((_Unread, f"numpy.{name}") for name in ("dtype", "ndarray", *makers))]
 
 
 def _part_taken(file: Path, nests: list[str]) -> str:

@@ -55,10 +55,13 @@ def test_a_preempted_study_ends_with_the_numbers_of_a_local_run(shapes, cli):
     assert len(jobs) == 3 * 4 + 1
     again = cli("submit", config, "--gpus=0")
     assert (submitted(again), "submitted 0 jobs" in again.out) == (jobs, True)
+    Path("original.yaml").write_text(original)
     config.write_text("edited while the jobs wait")
 
     until(lambda: read_log(folder))
     slurm("sbatch", "--partition=urgent", "--exclusive", "--wrap=true")
+    until(lambda: fact(jobs["pretrain standard, seed 0"], "JobState") != "RUNNING")
+    assert submitted(cli("submit", "original.yaml", "--gpus=0")) == jobs
     victims = [jobs[f"pretrain standard, seed {seed}"] for seed in (0, 1)]
     for job in victims:
         restart_at_once(job)

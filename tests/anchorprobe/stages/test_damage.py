@@ -1,5 +1,6 @@
 """Whatever can be derived is made again when it is damaged, and the numbers are those from before."""
 
+import errno
 import os
 import shutil
 from pathlib import Path
@@ -7,7 +8,9 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from anchorprobe import UserError
 from anchorprobe.stages.runner import perform
+from anchorprobe_core.backbones.checkpoint import is_whole
 from anchorprobe_core.storage import formats
 from tests.making import findings_of, study_of, write_checkpoint, write_config
 
@@ -101,3 +104,15 @@ def test_a_file_of_a_newer_release_is_not_taken_for_damaged(before):
         file.write_bytes(newer := formats.pack_arrays("predictions", {}, {}))
     perform(study := study_of("study.yaml"), study.runs(), ["probe"])
     assert file.read_bytes() == newer
+
+
+def test_a_full_disk_is_not_taken_for_damage(before, cli, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    error = cli("run", "study.yaml", status=2).err
+    assert "No space left on device" in error
+    assert "damaged" not in error
+    with pytest.raises(UserError, match="No space left"):
+        is_whole(next(Path("out").glob("checkpoints/*-seed0-*/model.safetensors")), Path("memory"))

@@ -12,7 +12,9 @@ import psutil
 import pytest
 
 import anchorprobe
+from anchorprobe_core.runtime import loading
 from pretrain import loop, validation
+from pretrain.batches import Batches
 from pretrain.log import read_log
 from pretrain.state import saved_step
 from tests.making import (
@@ -220,15 +222,42 @@ def test_sigterm_saves_and_stops_though_a_loader_worker_is_frozen(shapes):
     assert_all_end([frozen])
 
 
-def test_sigterm_cuts_a_validation_short(shapes, cli, monkeypatch):
+def test_sigterm_saves_the_last_whole_step_though_a_read_hangs(shapes, cli, monkeypatch):
+    def hang_at_step_3(batches, step):
+        if step == 3:
+            while logged() < 3:
+                time.sleep(0.05)
+            time.sleep(0.5)
+            os.kill(os.getppid(), signal.SIGTERM)
+            time.sleep(600)
+        return rows(batches, step)
+
+    rows, config = Batches.rows, write_config(shapes, models={"m": {"pretrain": {"workers": 1, "log_every": 1}}})
+    with monkeypatch.context() as patch:
+        patch.setattr(Batches, "rows", hang_at_step_3)
+        patch.setattr(loading, "_PATIENCE_WHEN_STOPPING", 0.5)
+        assert "saved at step 3" in cli("pretrain", config, status=143).err
+    assert "resumed at step 3" in cli("pretrain", config).out
+    cli("pretrain", config, "output=clean")
+    assert largest_gap(trained_weights(), trained_weights("clean")) == 0
+
+
+@pytest.mark.parametrize("steps", [4, 9])
+def test_sigterm_cuts_a_validation_short_and_the_resumed_run_makes_it_up(shapes, cli, monkeypatch, steps):
+    def scores(output):
+        log = read_log(next(Path(output).glob("checkpoints/*-seed*")))
+        return [(record["step"], record["val_loss"]) for record in log if "val_loss" in record]
+
     passes, anchor = [], validation.anchor
-    monkeypatch.setattr(
-        validation, "anchor", lambda *parts: passes.append(signal.raise_signal(signal.SIGTERM)) or anchor(*parts)
-    )
-    config = write_config(shapes, models={"m": {"pretrain": {"anchoring": {}, "steps": 9}}})
-    assert "saved at step 4" in cli("pretrain", config, status=143).err
-    assert len(passes) == 1
-    assert "val_accuracy" not in read_log(next(Path("out").glob("checkpoints/*-seed*")))[-1]
+    config = write_config(shapes, models={"m": {"pretrain": {"anchoring": {}, "steps": steps}}})
+    with monkeypatch.context() as patch:
+        patch.setattr(validation, "anchor", lambda *x: passes.append(signal.raise_signal(signal.SIGTERM)) or anchor(*x))
+        assert "saved at step 4" in cli("pretrain", config, status=143).err
+    assert (len(passes), scores("out")) == (1, [])
+    for output in ("out", "clean"):
+        cli("pretrain", config, f"output={output}")
+    assert scores("out") == scores("clean")
+    assert largest_gap(trained_weights(), trained_weights("clean")) == 0
 
 
 @pytest.mark.cluster

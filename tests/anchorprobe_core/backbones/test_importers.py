@@ -116,6 +116,15 @@ def test_numpy_numbers_beside_the_weights_are_no_obstacle(module):
     assert largest_gap(read_state_file(Path("theirs.pth")).state, state) == 0
 
 
+def test_numpy_itself_is_never_handed_what_a_file_holds():
+    class Misshapen:
+        def __reduce__(self):
+            return np.ndarray, ((-1,), "no such type")
+
+    torch.save({"model": (state := timm_model(VIT).state_dict()), "extra": Misshapen()}, "odd.pth")
+    assert read_state_file(Path("odd.pth")).state.keys() == state.keys()
+
+
 def test_code_in_a_numpy_array_is_not_run():
     torch.save({"model": timm_model(VIT).state_dict(), "extra": np.array([MakesAFolder()])}, "code.pth")
     with pytest.raises(UserError, match="more than tensors"):

@@ -60,6 +60,13 @@ def test_a_batch_that_is_merely_slow_is_still_made():
         assert [int(batch[0]) for batch in batches] == [0, 1, 2, 3]
 
 
+def test_a_read_that_never_ends_is_given_up(monkeypatch):
+    monkeypatch.setattr(loading, "timeout", lambda: 1)
+    monkeypatch.setattr(loading, "_TRIES", 2)
+    with load_batches(time.sleep, [600], CPU, workers=1) as batches, pytest.raises(UserError, match="gave no batch"):
+        next(batches)
+
+
 def test_a_killed_worker_is_named_though_another_is_frozen_and_none_is_left(monkeypatch):
     monkeypatch.setattr(loading, "timeout", lambda: 600)
     with load_batches(numbered, range(99), CPU, workers=2) as batches:

@@ -27,7 +27,8 @@ Any key can be set on the command line as `dotted.key=value`. Groups of settings
 an optional one. [Commands](commands.md) says what to do with the file.
 
 A file may hold {yaml_file.MAX_BYTES:,} bytes, {yaml_file.MAX_DEPTH} levels, and {yaml_file.MAX_VALUES:,} \
-values once its aliases are expanded. The models may come to {arms.MAX_ARMS} arms.
+values once its aliases are expanded.
+The models may come to {arms.MAX_ARMS} arms in all.
 """
 SECTIONS: list[tuple[str, type[Settings]]] = [
     ("Top level", ExperimentSettings),

@@ -44,9 +44,9 @@ def queued_jobs() -> dict[str, Queued]:
 
 def state_of(job: str) -> tuple[str, bool]:
     """The job's state, and whether it has been picked for pre-emption."""
-    (line,) = _ask("squeue", "--noheader", "--states=all", f"--jobs={job}", "--Format=State,PreemptTime")
-    state, picked = line.split()
-    return state, picked[0].isdigit()
+    (line,) = _ask("squeue", "--noheader", "--states=all", f"--jobs={job}", "--Format=State,PreemptTime,Reason")
+    state, picked, reason, *_ = line.split()
+    return "TIMEOUT" if reason == "TimeLimit" else state, picked[0].isdigit()
 
 
 def cancel(job: str) -> None:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ from tests.anchorprobe.cluster.conftest import slurm, until
 from tests.making import FIXED, ROOT, largest_gap, results, study_of, write_checkpoint, write_config
 
 pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("cluster")]
-LONG = {"steps": 800, "log_every": 5, "checkpoint_every": 100_000, "validate_every": 0}
+LONG = {"steps": 1500, "log_every": 5, "checkpoint_every": 100_000, "validate_every": 0}
 
 
 def submitted(shown):
@@ -39,6 +40,7 @@ def training_folder(config, model, seed=0, *overrides):
 def restart_at_once(job):
     """SLURM holds a requeued job back for two minutes."""
     until(lambda: (fact(job, "Restarts"), fact(job, "JobState")) == ("1", "PENDING"))
+    time.sleep(2)  # A node refuses a job in the second in which it killed it.
     slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
 
 

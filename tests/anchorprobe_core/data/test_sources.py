@@ -14,6 +14,7 @@ import anchorprobe
 from anchorprobe_core.data.load import unreadable_rows
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.storage import hashes
+from anchorprobe_core.storage.hashes import file_stamp
 from tests.making import (
     CLASSES,
     content,
@@ -70,6 +71,8 @@ def test_every_kind_gives_the_same_features(shapes):
 @pytest.mark.parametrize("harm", [lambda arrow: arrow[:-99], lambda arrow: arrow.replace(b"IDAT", b"IDAX", 1)])
 def test_a_damaged_arrow_copy_is_made_again(shapes, harm):
     write_table(shapes)
+    while file_stamp(newest := "parquet/data/validation-00000-of-00001.parquet") != file_stamp(newest):
+        pass  # The copy of a file that has only just been written is not used again.
     before = content(manifest_of("hub", path="parquet"))
     copy = next(Path("memory").rglob("*.arrow"))
     written = copy.stat().st_mtime_ns

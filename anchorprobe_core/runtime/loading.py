@@ -164,6 +164,5 @@ def _obituary(status: int) -> str:
         return f"a loader worker ended with status {status}"
     name = signal.Signals(-status).name
     lacks = {"SIGKILL": "memory", "SIGBUS": "shared memory"}.get(name)
-    return f"a loader worker was killed by {name}" + (
-        f", as when {lacks} runs out; try fewer `workers`" if lacks else ""
-    )
+    advice = f", as when {lacks} runs out; try fewer `workers`" if lacks else ""
+    return f"a loader worker was killed by {name}{advice}"

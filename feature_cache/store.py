@@ -6,7 +6,6 @@ so there is no index to fall out of step: what is there and intact is the cache.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +14,8 @@ import numpy as np
 from anchorprobe_core.errors import UserError, run_first
 from anchorprobe_core.storage.atomic import is_intact, write_sealed
 from anchorprobe_core.storage.damage import is_damaged, is_sound
-from anchorprobe_core.storage.formats import open_arrays, pack_arrays, read_document, write_document
-from anchorprobe_core.storage.hashes import HASH, file_stamp
+from anchorprobe_core.storage.formats import ChecksumError, open_arrays, pack_arrays, read_document, write_document
+from anchorprobe_core.storage.hashes import HASH
 
 _HEADER = "manifest.json"
 
@@ -82,12 +81,12 @@ class Store:
 
 def _is_intact(shard: Path) -> bool:
     """The plan, extraction and every probe ask this of a shard, which is read for it once while it is unchanged."""
-    return _checked(shard, file_stamp(str(shard)))
+    return is_sound(shard, _verify)
 
 
-@cache
-def _checked(shard: Path, stamp: str) -> bool:
-    return is_intact(shard)
+def _verify(shard: Path) -> None:
+    if not is_intact(shard):
+        raise ChecksumError.of(shard)
 
 
 def _hashes(shard: Path) -> np.ndarray:

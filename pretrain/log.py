@@ -16,7 +16,7 @@ def read_log(folder: Path) -> list[dict[str, Any]]:
 
 
 def damaged_lines(folder: Path) -> int:
-    return len(_lines(folder)) - len(read_log(folder))
+    return sum(_record(line) is None for line in _lines(folder))
 
 
 def _lines(folder: Path) -> list[bytes]:

@@ -122,7 +122,7 @@ class _Loop:
         stop = votes and self._anywhere(asked_to_stop())
         saves = last or stop or done % recipe.checkpoint_every == 0
         if saves or validates or done % recipe.log_every == 0:
-            self._log(done, scores, trackers)
+            self._log(scores, trackers)
         if saves:
             self._save()
         return stop
@@ -149,15 +149,15 @@ class _Loop:
         self.owes_validation = scores is None
         return scores or {}
 
-    def _log(self, done: int, scores: dict[str, float], trackers: list[Tracker]) -> None:
+    def _log(self, scores: dict[str, float], trackers: list[Tracker]) -> None:
         totals = self.accelerator.reduce(self.learner.totals, "sum").cpu()
         self.learner.totals.zero_()
         if not totals.isfinite().all():
-            raise self._diverged("the loss is", done)
+            raise self._diverged("the loss is")
         record = {
-            "step": done,
-            "epoch": done / self.training.steps_per_epoch,
-            "lr": self.training.learning_rate(done - 1),
+            "step": self.done,
+            "epoch": self.done / self.training.steps_per_epoch,
+            "lr": self.training.learning_rate(self.done - 1),
         }
         for kind, (loss, count) in zip(("unmasked", "masked"), totals.tolist(), strict=True):
             if count:
@@ -174,7 +174,7 @@ class _Loop:
 
     def _save(self) -> None:
         if self._anywhere(not self._is_finite()):
-            raise self._diverged("the weights are", self.done)
+            raise self._diverged("the weights are")
         if self.accelerator.is_main_process:
             with on_the_clock(False):
                 self._write()
@@ -199,8 +199,8 @@ class _Loop:
         for state in saved_states(folder):
             state.unlink()
 
-    def _diverged(self, what: str, done: int) -> SharedError:
+    def _diverged(self, what: str) -> SharedError:
         return SharedError(
-            f"{what} not finite by step {done}; lower learning_rate or set clip_norm. "
+            f"{what} not finite by step {self.done}; lower learning_rate or set clip_norm. "
             f"States saved earlier in {self.training.folder} are intact"
         )

@@ -39,9 +39,8 @@ class Resources:
 
     def shape(self, stage: Stage) -> tuple[int, int]:
         """Its nodes, and the GPUs on each. A report needs none, but many GPU partitions refuse a job without one."""
-        return self.nodes if stage == "pretrain" else 1, self.gpus if stage in ("pretrain", "extract") else min(
-            self.gpus, 1
-        )
+        nodes = self.nodes if stage == "pretrain" else 1
+        return nodes, self.gpus if stage in ("pretrain", "extract") else min(self.gpus, 1)
 
     def processes(self, stage: Stage) -> int:
         nodes, gpus = self.shape(stage)

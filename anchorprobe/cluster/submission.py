@@ -41,8 +41,12 @@ def log_folder(study: Study) -> Path:
 def submit_plan(study: Study, plan: list[Unit], resources: Resources) -> int:
     """Returns how many jobs are new. Nothing records them: a job's name says which unit it does."""
     jobs, new = dict[Unit, str](), set[Unit]()
-    with locked(log_folder(study)):
-        names = {unit: _name(study, unit) for unit in plan}
+    experiment, folder = study.experiment, log_folder(study)
+    config = folder / f"config-{hash_bytes(experiment.text)[:12]}.yaml"  # The file may be edited while a job waits.
+    with locked(folder):
+        write_file(config, experiment.text)
+        settings = hash_json(experiment.resolved())
+        names = {unit: _name(study, unit, settings) for unit in plan}
         queued = _queued(set(names.values()))
         for unit, name in names.items():
             old = queued.get(name)
@@ -52,7 +56,7 @@ def submit_plan(study: Study, plan: list[Unit], resources: Resources) -> int:
                 if old:  # It would start before the new job that it needs.
                     slurm.cancel(old.id)
                 own: Options = {"job-name": name} | _dependency(unit, jobs)
-                jobs[unit] = _submit(study, unit, _DEFAULTS | resources.options(unit.stage) | own)
+                jobs[unit] = _submit(study, unit, config, _DEFAULTS | resources.options(unit.stage) | own)
                 note = resources.described(unit.stage) + (f", in place of job {old.id}" if old else "")
                 new.add(unit)
             say(f"job {jobs[unit]}: {unit.stage} {unit.subject} ({note})")
@@ -72,13 +76,13 @@ def _queued(names: set[str]) -> dict[str, slurm.Queued]:
     return {name: job for name, job in jobs.items() if job.id not in ending}
 
 
-def _name(study: Study, unit: Unit) -> str:
-    """A pretraining is the same job for every config that shares its checkpoint."""
+def _name(study: Study, unit: Unit, settings: str) -> str:
+    """A pretraining is the same job for every config that shares its checkpoint. `settings` is the config's hash."""
     experiment, run = study.experiment, unit.runs[0]
     weights = study.training(run).identity if run.arm.recipe else str(study.imported(run.arm))
     decided_by: list[object] = [str(experiment.checkpoint_dir.resolve()), weights]
     if unit.stage != "pretrain":
-        decided_by += [str(experiment.output.resolve()), experiment.resolved()]
+        decided_by += [str(experiment.output.resolve()), settings]
     return f"{unit.stage}-{hash_json(decided_by)[:12]}"
 
 
@@ -94,13 +98,11 @@ def _dependency(unit: Unit, jobs: dict[Unit, str]) -> Options:
     return {"dependency": ",".join(conditions)} if conditions else {}
 
 
-def _submit(study: Study, unit: Unit, options: Options) -> str:
-    experiment, folder = study.experiment, log_folder(study)
-    config = folder / f"config-{hash_bytes(experiment.text)[:12]}.yaml"  # The file may be edited while the job waits.
-    write_file(config, experiment.text)
+def _submit(study: Study, unit: Unit, config: Path, options: Options) -> str:
+    experiment = study.experiment
     arguments = ["unit", unit.stage, *run_options(unit), "--", str(config), *experiment.overrides]
     stores = [experiment.checkpoint_dir, experiment.cache_dir / "features", experiment.output / "probes"]
-    executor = submitit.SlurmExecutor(folder, python=shlex.join(PYTHON))
+    executor = submitit.SlurmExecutor(config.parent, python=shlex.join(PYTHON))
     # Some versions of srun do not take the cores from sbatch.
     srun = ["--kill-on-bad-exit", f"--cpus-per-task={options['cpus-per-task']}"]
     executor.update_parameters(

@@ -100,7 +100,7 @@ class Probe:
 
     def has(self, file: Path) -> bool:
         """Whether one of its outputs is on disk, and sound."""
-        return is_sound(file, read_arrays, "head" if file in self.head_files else "predictions")
+        return is_sound(file, read_arrays, "head" if file.name.startswith("head-") else "predictions")
 
 
 def probes_of(study: Study, run: Run, stand_in: Weights | None = None) -> list[Probe]:

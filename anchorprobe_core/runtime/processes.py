@@ -51,8 +51,6 @@ def wait_for_the_others() -> None:
     """A barrier that sleeps. NCCL's own keeps a core busy, which the main process may need for hours."""
     if world_size() == 1:
         return
-    if not dist.is_initialized():
-        join()
     with on_the_clock():
         arrival, pause = dist.all_reduce(torch.zeros(1, device=PartialState().device), async_op=True), 0.001
         while not arrival.is_completed():

@@ -1,22 +1,21 @@
 """The Python face of the commands."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from anchorprobe.config.experiment import load_experiment
+from anchorprobe.config.experiment import Config, load_experiment
 from anchorprobe.stages.banks import keep_banks
 from anchorprobe.stages.importing import import_missing
 from anchorprobe.stages.runner import perform
 from anchorprobe.stages.team import together
-from anchorprobe.study.study import Study
+from anchorprobe.study.joins import Use, joined
+from anchorprobe.study.study import Run, Study
+from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.errors import UserError, listing, located, unknown
 from feature_cache.missing import missing_work
-
-ConfigPath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -35,19 +34,19 @@ class Features:
     """RMS standard deviation over references [N]; None for a standard model or a single reference."""
 
 
-def run(config_path: ConfigPath, overrides: Iterable[str] = (), *, processes: int | None = None) -> Path:
+def run(config_path: Config, overrides: Iterable[str] = (), *, processes: int | None = None) -> Path:
     """Do every stage that is not yet done, as `anchorprobe run` does, and return the output folder.
 
-    Raises `UserError` for bad input, and after the other arms have finished if one has failed. A bug is then its
-    `__cause__`.
+    The config is a file, or a mapping with the same keys. Raises `UserError` for bad input, and after the other arms
+    have finished if one has failed. A bug is then its `__cause__`.
     """
-    study = Study(load_experiment(Path(config_path), overrides))
+    study = Study(load_experiment(config_path, overrides))
     perform(study, study.runs(), processes=processes)
     return study.experiment.output
 
 
 def features(
-    config_path: ConfigPath,
+    config_path: Config,
     *,
     model: str,
     dataset: str,
@@ -61,7 +60,7 @@ def features(
 
     `domain` may be left out for data with one domain. `evaluation` applies that evaluation's `features`.
     """
-    study = Study(load_experiment(Path(config_path), overrides))
+    study = Study(load_experiment(config_path, overrides))
     one = study.run(model, seed)
     if evaluation not in one.arm.features:
         raise UserError(unknown("evaluation", evaluation, one.arm.probes))
@@ -73,13 +72,21 @@ def features(
     images = manifest.part(domain, split)
     import_missing(study, [one])
     with located(one):
-        request = study.request(one, evaluation)
-        keep_banks(study, [request])
-        if missing_work({request: [images]}):
-            from feature_cache.extract import extract
-
-            with together():
-                extract({request: [images]}, str(one))
-    columns = request.store.read(images.hashes, "mean", "spread")
+        if one.arm.precomputed:
+            use = Use(dataset, manifest.domain(domain), images)
+            columns = joined(one.arm.precomputed, {split: [use]}, study.memory)[split].read(images)
+        else:
+            columns = _extracted(study, one, evaluation, images)
     labels = np.array([manifest.class_ids.get(name, -1) for name in images.classes])
     return Features(columns["mean"], labels, images.ids.astype(str), manifest.names_by_id(), columns.get("spread"))
+
+
+def _extracted(study: Study, one: Run, evaluation: str | None, images: Images) -> dict[str, np.ndarray]:
+    request = study.request(one, evaluation)
+    keep_banks(study, [request])
+    if missing_work({request: [images]}):
+        from feature_cache.extract import extract
+
+        with together():
+            extract({request: [images]}, str(one))
+    return request.read(images, "mean", "spread")

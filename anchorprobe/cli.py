@@ -152,13 +152,17 @@ def export(
 def inspect(
     weights: Annotated[str, Argument(help="A checkpoint folder or file, or a name as for `weights`.")],
     backbone: Annotated[str | None, Option(help="The timm name, for a bare timm state dict.")] = None,
+    factory: Annotated[str | None, Option(help="As in the config, for weights of your own module.")] = None,
+    part: Annotated[str | None, Option(help="Which backbone, of a file that holds several.")] = None,
     images: Annotated[Path | None, Option(help="Measure on these images, not the saved references.")] = None,
 ) -> None:
     """Say what a checkpoint is, its spread over references, and its entropy on masked input."""
     from anchorprobe.commands.inspect import describe
+    from anchorprobe.config.merging import validated
     from anchorprobe_core.backbones.settings import WeightsSettings
 
-    for name, value in describe(WeightsSettings(weights=weights, backbone=backbone), images).items():
+    given = {"weights": weights, "backbone": backbone, "factory": factory, "part": part}
+    for name, value in describe(validated(WeightsSettings, {"": given}), images).items():
         say(f"{name + ':':27}{value}")
 
 

@@ -1,23 +1,27 @@
 """Predicting with an exported folder."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from scipy.special import entr, softmax
 
+from anchorprobe_core.backbones.backbone import Backbone, agree
 from anchorprobe_core.backbones.build import load_model
-from anchorprobe_core.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE, References
+from anchorprobe_core.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE, References, read_card
+from anchorprobe_core.backbones.factories.factory import Factory
 from anchorprobe_core.data.manifest import UNLABELLED, Files, Images
-from anchorprobe_core.errors import require_path
+from anchorprobe_core.errors import UserError, require_path
 from anchorprobe_core.runtime.devices import chosen_device
 from anchorprobe_core.storage.formats import read_document
 from anchorprobe_core.storage.hashes import hash_file
 from feature_cache.bank import Bank
 from feature_cache.extractor import Extractor
+from feature_cache.pooling import Pooled
 from feature_cache.settings import FeatureSettings
 from probe.heads import load_head
 
@@ -40,17 +44,22 @@ class Prediction:
 class Predictor:
     """Made by `anchorprobe.load`."""
 
-    def __init__(self, folder: Path, device: torch.device) -> None:
+    def __init__(self, folder: Path, device: torch.device, factory: Factory | None) -> None:
         document = read_document(folder / SETTINGS_FILE, "export")
         settings = FeatureSettings(**document["features"])
-        self._card, net = load_model(folder / MODEL_FILE)
+        self._card = read_card(folder / MODEL_FILE)
+        if factory and not document.get("witness"):
+            raise UserError(f"the model in {folder} is a {self._card.backbone}, which needs no factory")
+        backbone = load_model(folder / MODEL_FILE, factory)
+        if factory and not agree(witness_of(backbone, settings), torch.tensor(document["witness"])):
+            raise UserError(f"{factory.name} gives other features than the factory that {folder} was exported with")
         self._head, bank = load_head(folder / HEAD_FILE), None
         if self._card.anchored:
             bank = Bank(References.read(folder / REFERENCES_FILE), settings.references, None)
             if document["shared_rows"]:
                 bank.shared = np.array(document["shared_rows"])
         self._passes = settings.references.passes if bank else 1
-        self._extractor = Extractor(self._card, net, settings, bank, device)
+        self._extractor = Extractor(backbone, settings, bank, device)
         self.classes: list[str] = self._head.names
 
     def predict(self, files: PathLike | Iterable[PathLike]) -> list[Prediction]:
@@ -73,6 +82,15 @@ class Predictor:
         return predictions
 
 
-def load(folder: PathLike, *, device: str = "auto") -> Predictor:
-    """Open a folder that `anchorprobe export` wrote."""
-    return Predictor(require_path(Path(folder)), chosen_device(device))
+def witness_of(backbone: Backbone, settings: FeatureSettings) -> torch.Tensor:
+    """Features of a dummy input. An export keeps them, to know a factory that computes something else."""
+    return backbone.tried(Pooled(backbone, settings), 1)
+
+
+def load(folder: PathLike, *, device: str = "auto", factory: str | Callable[..., Any] | None = None) -> Predictor:
+    """Open a folder that `anchorprobe export` wrote.
+
+    It holds no code, so a model from a `factory` needs that again: its name, the function, or a module.
+    """
+    named = None if factory is None else Factory.of(factory)
+    return Predictor(require_path(Path(folder)), chosen_device(device), named)

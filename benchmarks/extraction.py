@@ -29,7 +29,8 @@ K = 4
 def compare(folder: Path, backbone: str, size: int, count: int, compiled: bool = False) -> None:
     """Loading the model is left out on every side; starting workers, decoding and writing shards are in."""
     card = ModelCard(backbone=backbone, anchored=True, preprocessing=Preprocessing(image_size=size))
-    build.save_model(folder / backbone, card, net := build.create(card).eval())
+    net = build.create(card).net
+    build.save_model(folder / backbone, card, net.state_dict())
     batch, precision = (256, "bf16") if ON_GPU else (32, "fp32")
     features = {"batch_size": batch, "precision": precision, "compile": compiled}
     features |= {"references": {"count": K, "bank": {"dataset": "data", "size": 16}}}

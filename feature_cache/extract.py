@@ -53,7 +53,7 @@ def make_extractor(request: Request, device: torch.device) -> Extractor:
     if request.references:
         gpu = (device.index or 0) if device.type == "cuda" else None
         bank = Bank(request.references, request.settings.references, request.cache_dir / "banks", gpu)
-    return Extractor(*load_model(request.checkpoint), request.settings, bank, device)
+    return Extractor(load_model(request.checkpoint, request.factory), request.settings, bank, device)
 
 
 def _cut(rows: range, size: int) -> list[range]:

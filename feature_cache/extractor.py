@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from anchoring.method.wrapper import anchor
+from anchorprobe_core.backbones.backbone import Backbone
 from anchorprobe_core.backbones.build import Normalise
-from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.runtime.devices import autocast, without_tf32
 from anchorprobe_core.runtime.pace import note_step
@@ -22,15 +22,13 @@ Columns = dict[str, Tensor]
 
 
 class Extractor:
-    def __init__(
-        self, card: ModelCard, net: Any, settings: FeatureSettings, bank: Bank | None, device: torch.device
-    ) -> None:
+    def __init__(self, backbone: Backbone, settings: FeatureSettings, bank: Bank | None, device: torch.device) -> None:
         self.settings, self.bank, self.device = settings, bank, device
         self.rows = settings.batch_size
-        self.normalise = Normalise(card.preprocessing).to(device)
-        self.model: Any = Pooled(net, settings).to(device).eval()
-        if device.type == "cuda":
-            self.model.to(memory_format=torch.channels_last)
+        self.normalise = Normalise(backbone.card.preprocessing).to(device)
+        self.model: Any = Pooled(backbone, settings).eval()
+        self.memory_format = backbone.memory_format
+        backbone.on(device)
         if settings.compile:
             self.model = torch.compile(self.model, dynamic=False)
         if bank and bank.settings.is_shared:
@@ -95,7 +93,7 @@ class Extractor:
         if self.settings.compile and size < self.rows:  # One shape, so one compilation.
             x = torch.cat([x, x[:1].expand(self.rows - size, -1, -1, -1)])
         with autocast(self.device, self.settings.precision):
-            features = self.model(x.contiguous(memory_format=torch.channels_last))
+            features = self.model(x.contiguous(memory_format=self.memory_format))
         note_step()
         # A copy, since a class token is a view that would keep every token of the batch alive.
         return features[:size].to(torch.float32, copy=True)

@@ -1,43 +1,54 @@
 """From a model's input to one feature vector."""
 
-from typing import Any
-
 import torch
-from timm.models import VisionTransformer
 from torch import Tensor, nn
 
+from anchorprobe_core.backbones.backbone import Backbone, Pools
 from anchorprobe_core.errors import UserError
 from feature_cache.settings import FeatureSettings
 
 
 class Pooled(nn.Module):
-    """A timm model as a map from inputs [B, C, H, W] to features [B, D]."""
+    """A backbone as a map from inputs [B, C, H, W] to features [B, D]."""
 
-    def __init__(self, net: Any, settings: FeatureSettings) -> None:
+    def __init__(self, backbone: Backbone, settings: FeatureSettings) -> None:
         super().__init__()
-        self.net, self.pooling, self.blocks = net, settings.pooling, settings.last_blocks
-        name = type(net).__name__
-        if "cls" in self.pooling and getattr(net, "cls_token", None) is None:
-            raise UserError(f"pooling is {self.pooling}, but a {name} has no class token; use model or mean")
-        if self.blocks > 1 and (not isinstance(net, VisionTransformer) or self.blocks > len(net.blocks)):
-            raise UserError(f"last_blocks is {self.blocks}, but this {name} has no such run of ViT blocks")
+        self.backbone, self.net = backbone, backbone.net
+        self.pooling, self.layer = settings.pooling, settings.layer
+        self.places = _places(backbone, settings)
+        self.parts = self.pooling.split("+")
+        if self.pooling == "model" and self.layer is not None:
+            self.parts = ["cls" if self.places and backbone.pools_class_token else "mean"]
 
     def forward(self, x: Tensor) -> Tensor:
-        net = self.net
-        if self.pooling == "model":
-            return net.forward_head(net.forward_features(x), pre_logits=True)
-        if self.blocks == 1:
-            return self._pool(net.forward_features(x))
-        outputs = net.forward_intermediates(
-            x, self.blocks, return_prefix_tokens=True, norm=True, output_fmt="NLC", intermediates_only=True
-        )
-        if net.num_prefix_tokens:
-            outputs = [torch.cat([prefix, patches], 1) for patches, prefix in outputs]
-        return torch.cat([self._pool(tokens) for tokens in outputs], 1)
+        if self.parts == ["model"]:
+            return self.backbone.features(x)
+        if self.parts == ["projected"]:
+            return self.backbone.projected(x)
+        pooled = [getattr(pools, part) for pools in self._layers(x) for part in self.parts]
+        if any(vectors is None for vectors in pooled):
+            name = self.backbone.card.backbone
+            raise UserError(f"pooling is {self.pooling}, but {name} has no class token there; use model or mean")
+        return torch.cat(pooled, 1)
 
-    def _pool(self, tokens: Tensor) -> Tensor:
-        if tokens.ndim == 4:
-            return tokens.mean((1, 2) if getattr(self.net, "output_fmt", "") == "NHWC" else (2, 3))
-        prefix = getattr(self.net, "num_prefix_tokens", int(getattr(self.net, "cls_token", None) is not None))
-        pooled = {"cls": tokens[:, 0], "mean": tokens[:, prefix:].mean(1)}
-        return torch.cat([pooled[part] for part in self.pooling.split("+")], 1)
+    def _layers(self, x: Tensor) -> list[Pools]:
+        if isinstance(self.layer, str):
+            return [self.backbone.named_layer(x, self.layer, prefix=self.parts.count("cls"))]
+        return self.backbone.layers(x, self.places) if self.places else [self.backbone.last_layer(x)]
+
+
+def _places(backbone: Backbone, settings: FeatureSettings) -> range:
+    """Of the numbered layers that are asked for, if any are."""
+    name, blocks, layer = backbone.card.backbone, settings.last_blocks, settings.layer
+    if isinstance(layer, str) or (layer is None and blocks == 1):
+        return range(0)
+    if blocks > 1 and not backbone.is_vit:
+        raise UserError(f"last_blocks is {blocks}, but {name} has no such run of ViT blocks")
+    depth, layer = backbone.depth, -1 if layer is None else layer
+    if not -depth <= layer < depth:
+        kind = "blocks" if backbone.is_vit else "stages"
+        raise UserError(f"layer is {layer}, but {name} has {depth} {kind}: 0 to {depth - 1}, or {-depth} to -1")
+    end = layer % depth + 1
+    if blocks > end:
+        raise UserError(f"last_blocks is {blocks}, but {name} has no such run of ViT blocks that ends at {layer}")
+    return range(end - blocks, end)

@@ -5,7 +5,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from anchorprobe_core.backbones.checkpoint import ModelCard, References
+from anchorprobe_core.backbones.factories.factory import Factory
+from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.storage.hashes import hash_json
 from feature_cache.settings import FeatureSettings
@@ -25,6 +29,7 @@ class Request:
     references: References | None
     settings: FeatureSettings
     cache_dir: Path
+    factory: Factory | None = None
 
     def __post_init__(self) -> None:
         if self.references is None:
@@ -58,6 +63,7 @@ class Request:
             "weights": self.weights_hash,
             "preprocessing": self.card.preprocessing.model_dump(mode="json"),
             **self.settings.model_dump(include={"pooling", "last_blocks", "precision", "storage"}),
+            **self.settings.readout(),
         }
         if self.references:
             key |= self.settings.references.model_dump(include={"protocol", "seed"})
@@ -73,3 +79,6 @@ class Request:
     @cached_property
     def store(self) -> Store:
         return Store(self.cache_dir / "features" / hash_json(self.key))
+
+    def read(self, images: Images, *columns: str) -> dict[str, np.ndarray]:
+        return self.store.read(images.hashes, *columns)

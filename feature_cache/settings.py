@@ -1,12 +1,13 @@
 """Settings of feature extraction."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, StrictInt, model_validator
 
 from anchorprobe_core.settings import Seed, Settings
 
 TRANSDUCTIVE_CANDIDATES = 50
+READOUT = ("pooling", "layer", "last_blocks")
 
 
 class BankSettings(Settings):
@@ -53,8 +54,11 @@ class FeatureSettings(Settings):
 
     references: ReferenceSettings = ReferenceSettings()
     """See below."""
-    pooling: Literal["model", "cls", "mean", "cls+mean"] = "model"
-    """The model's own pre-logits; the class token; the mean over patches; or both joined."""
+    pooling: Literal["model", "cls", "mean", "cls+mean", "projected"] = "model"
+    """The model's own pre-logits; the class token; the mean over patches; both joined; or a CLIP-like model's feature
+    after its projection."""
+    layer: StrictInt | str | None = None
+    """Pool an earlier block of a ViT, or stage of another model: from 0, or from -1 backward. Or a submodule's name."""
     last_blocks: PositiveInt = 1
     """Join the pooled outputs of a ViT's last n blocks. Needs a pooling other than `model`."""
     views: bool = False
@@ -74,6 +78,14 @@ class FeatureSettings(Settings):
 
     @model_validator(mode="after")
     def _blocks_need_tokens(self) -> Self:
-        if self.last_blocks > 1 and self.pooling == "model":
+        if self.last_blocks > 1 and self.pooling in ("model", "projected"):
             raise ValueError("last_blocks needs pooling cls, mean or cls+mean")
+        if self.last_blocks > 1 and isinstance(self.layer, str):
+            raise ValueError("last_blocks needs a layer by number, not by name")
+        if self.layer is not None and self.pooling == "projected":
+            raise ValueError("pooling: projected is of the model's own feature, so layer must be unset")
         return self
+
+    def readout(self) -> dict[str, Any]:
+        """The settings that say which vector is taken from the model, as far as they are not the defaults."""
+        return self.model_dump(include=set(READOUT), exclude_defaults=True)

@@ -30,9 +30,8 @@ class Learner:
         recipe, on_gpu = training.recipe, self.device.type == "cuda"
         self.precision = chosen_precision(recipe.precision, self.device)
         self.normalise = Normalise(card.preprocessing).to(self.device)
-        self.net = initial_model(training, card).to(self.device)
-        if on_gpu:
-            self.net.to(memory_format=torch.channels_last)
+        self.backbone = initial_model(training, card)
+        self.net = self.backbone.on(self.device)
         self.ema = ModelEmaV3(self.net, recipe.ema_decay, use_warmup=True) if recipe.ema_decay else None
         self.optimizer = create_optimizer_v2(
             self.net,

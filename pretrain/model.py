@@ -1,14 +1,12 @@
 """The model that a run starts from."""
 
-from collections.abc import Iterator
-from typing import Any
-
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from anchorprobe_core.backbones import build
+from anchorprobe_core.backbones.backbone import Backbone
 from anchorprobe_core.backbones.checkpoint import ModelCard, read_card
-from anchorprobe_core.errors import UserError
+from anchorprobe_core.errors import UserError, listing
 from pretrain.streams import Stream, seed_globals
 from pretrain.training import Training
 
@@ -21,13 +19,7 @@ def card_of(training: Training, init: ModelCard | None = None) -> ModelCard:
         if start.anchored and recipe.anchoring is None:
             raise UserError(f'init "{recipe.init}" is anchored, so the recipe needs `anchoring`')
     else:
-        assert recipe.backbone is not None
-        start = ModelCard(
-            backbone=recipe.backbone,
-            backbone_args=recipe.backbone_args,
-            small_stem=recipe.small_stem,
-            preprocessing=build.preprocessing_of(build.timm_config(recipe.backbone), recipe),
-        ).noting(*build.defaults_taken(recipe, f"timm's defaults for {recipe.backbone}"))
+        start = build.untrained_card(recipe, small_stem=recipe.small_stem)
     own = {
         "num_classes": len(training.classes),
         "classes": training.classes,
@@ -40,7 +32,13 @@ def card_of(training: Training, init: ModelCard | None = None) -> ModelCard:
         },
     }
     card = start.model_copy(update=own).noting(*start.origin.get("choices", ()))
-    if training.init and not training.fits(start):
+    if card.anchored and not start.anchored and start.stem and not recipe.stem:
+        card = card.noting(f"it is anchored at {listing(start.stem)}, the first layer of a pass")
+    if training.init and not recipe.init:
+        random = start.origin.get("random")
+        drawn = f"; each seed draws those that are random ({random})" if random else ", the same for every seed"
+        card = card.noting(f"training starts from the factory's own weights{drawn}")
+    elif training.init and not training.fits(start):
         card = card.noting(f"training starts a new classifier, since that of {recipe.init} is not for these classes")
     elif training.init:
         order = "" if start.classes else ", taking its outputs for the classes in the order of their ids"
@@ -48,44 +46,54 @@ def card_of(training: Training, init: ModelCard | None = None) -> ModelCard:
     return card.noting(*start.origin.get("warnings", ()), under="warnings")
 
 
-def check_batch_norm(training: Training, card: ModelCard, processes: int) -> None:
-    """Its statistics are those of one pass in one process."""
+def trial_model(training: Training, card: ModelCard, processes: int) -> Backbone:
+    """The run's model with any weights, once it is known to allow all that the recipe asks."""
     recipe = training.recipe
-    if recipe.batch_size // (processes * recipe.accumulate) > 1:
-        return
-    if any(isinstance(layer, _BatchNorm) for layer in build.create(card).modules()):
-        raise UserError(
+    backbone = build.create(card.model_copy(update={"anchored": False}), None, training.factory, recipe.drop_path)
+    if card.anchored:
+        backbone.try_anchoring()
+    _prepare(backbone, training)
+    is_alone = recipe.batch_size // (processes * recipe.accumulate) <= 1
+    if is_alone and any(isinstance(layer, _BatchNorm) for layer in backbone.net.modules()):
+        raise UserError(  # Its statistics are those of one pass in one process.
             f"{card.backbone} has batch norm, which needs two or more images in a pass, but batch_size "
             f"{recipe.batch_size} leaves one for each of {processes} process(es) x accumulate {recipe.accumulate}"
         )
+    backbone.net.eval()
+    return backbone
 
 
-def initial_model(training: Training, card: ModelCard) -> Any:
+def initial_model(training: Training, card: ModelCard) -> Backbone:
     """For one seed, every arm starts from the same weights apart from the stem."""
     seed_globals(Stream.WEIGHTS.seeds(training.seed)[0])
-    args = {"drop_path_rate": training.recipe.drop_path} if training.recipe.drop_path else {}
     if training.init is None:
-        net = build.create(card, **args)
+        backbone = build.create(card, drop_path=training.recipe.drop_path)
     else:
-        start, net = build.load_model(training.init, **args)
-        if training.classifier_rows:
-            for parameter in _output_parameters(net):
-                parameter.data = parameter.data[training.classifier_rows]
-        elif start.num_classes != card.num_classes or start.classes not in (None, card.classes):
-            net.reset_classifier(card.num_classes)
-            if training.recipe.zero_head:
-                for parameter in _output_parameters(net):
-                    nn.init.zeros_(parameter)
-        if card.anchored and not start.anchored:
-            build.anchor_stem(net, warm_start=True)
-    if training.recipe.gradient_checkpointing:
-        net.set_grad_checkpointing(True)
-    return net.train()
+        backbone = build.load_model(training.init, training.factory, training.recipe.drop_path)
+        is_cold = not training.recipe.init and backbone.redraw()
+        _fit_classifier(backbone, training, card, is_zero=training.recipe.zero_head and not is_cold)
+        if card.anchored and not backbone.card.anchored:
+            backbone.anchor(warm_start=not is_cold)
+    _prepare(backbone, training)
+    backbone.net.train()
+    return backbone
 
 
-def _output_parameters(net: Any) -> Iterator[nn.Parameter]:
-    """Only the output layers: a head may also hold a norm or a hidden layer, and a distilled model has two heads."""
-    found = net.get_classifier()
-    for head in found if isinstance(found, tuple) else [found]:
-        *_, output = (layer for layer in head.modules() if isinstance(layer, nn.Linear | nn.Conv2d))
-        yield from output.parameters()
+def _fit_classifier(backbone: Backbone, training: Training, card: ModelCard, is_zero: bool) -> None:
+    start = backbone.card
+    if training.classifier_rows:
+        for parameter in _output_parameters(backbone):
+            parameter.data = parameter.data[training.classifier_rows]
+    elif start.num_classes != card.num_classes or start.classes not in (None, card.classes):
+        backbone.reset_classifier(card.num_classes)
+        for parameter in _output_parameters(backbone) if is_zero else ():
+            nn.init.zeros_(parameter)
+
+
+def _output_parameters(backbone: Backbone) -> list[nn.Parameter]:
+    return [parameter for layer in backbone.output_layers() for parameter in layer.parameters()]
+
+
+def _prepare(backbone: Backbone, training: Training) -> None:
+    recipe = training.recipe
+    backbone.prepare_training(checkpointing=recipe.gradient_checkpointing, layer_decay=recipe.layer_decay is not None)

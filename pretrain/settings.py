@@ -9,9 +9,9 @@ from anchorprobe_core.settings import Fraction, Settings
 
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 _OPERATIONAL = (
-    *("dataset", "domains", "init"),  # Their content enters the key instead of their names.
+    *("dataset", "domains", "init", "factory", "part"),  # Their content enters the key instead of their names.
     *("accumulate", "gradient_checkpointing", "compile", "workers"),
-    *("checkpoint_every", "log_every", "validate_every", "trackers"),
+    *("keep_at", "checkpoint_every", "log_every", "validate_every", "trackers"),
 )
 
 
@@ -106,6 +106,8 @@ class PretrainSettings(InputSettings):
     """Use `torch.compile`."""
     workers: NonNegativeInt | None = None
     """Loader processes for each training process; chosen from the cores if unset."""
+    keep_at: Annotated[list[Fraction], Field(max_length=100)] = Field(default=[])
+    """Keep snapshots at these shares of the run, besides those that a model's `snapshot` asks for."""
     checkpoint_every: PositiveInt = 500
     """Steps between saves."""
     log_every: PositiveInt = 50
@@ -119,18 +121,25 @@ class PretrainSettings(InputSettings):
     def _consistent(self) -> Self:
         if (self.epochs is None) == (self.steps is None):
             raise ValueError("give either epochs or steps (set the other to null)")
-        if self.backbone is None and self.init is None:
-            raise ValueError("give a backbone to train from scratch, or init to start from weights")
-        if self.small_stem and self.init:
-            raise ValueError("small_stem replaces the stem, so it cannot be combined with init")
+        if self.backbone is None and self.is_from_scratch:
+            raise ValueError("give a backbone or a factory to train from scratch, or init to start from weights")
+        if self.small_stem and not self.is_from_scratch:
+            raise ValueError("small_stem replaces the stem, so it cannot be combined with init or a factory")
+        if self.part is not None and self.init is None:
+            raise ValueError("part chooses within the file of init, which is not set")
         if self.batch_size < 2 * self.augmentation.repeats:
             raise ValueError("batch_size must be at least twice augmentation.repeats")
         return self
 
+    @property
+    def is_from_scratch(self) -> bool:
+        """Whether nothing is imported for it. A factory's module is, since it may bring weights of its own."""
+        return not (self.init or self.factory)
+
     def start(self) -> WeightsSettings | None:
         """The weights to start from, fed as this recipe feeds them."""
         inputs = self.model_dump(include=set(InputSettings.model_fields))
-        return WeightsSettings(weights=self.init, **inputs) if self.init else None
+        return None if self.is_from_scratch else WeightsSettings(weights=self.init, **inputs)
 
     def key(self) -> dict[str, Any]:
         """The settings that a run may not change when it resumes."""

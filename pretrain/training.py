@@ -13,6 +13,7 @@ from anchorprobe_core.backbones.checkpoint import (
     read_card,
     weights_hash,
 )
+from anchorprobe_core.backbones.factories.factory import Factory
 from anchorprobe_core.backbones.seen import Feed
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.sampling import stratified
@@ -42,6 +43,9 @@ class Training:
     """The checkpoint to start from, which may not be imported yet."""
     memory: Path
     """Where hashes are remembered."""
+    factory: Factory | None = None
+    kept: frozenset[float] = frozenset()
+    """The shares of the run at which any arm wants a snapshot."""
 
     @cached_property
     def identity(self) -> str:
@@ -112,6 +116,19 @@ class Training:
     @property
     def steps(self) -> int:
         return self.recipe.steps or (self.recipe.epochs or 0) * self.steps_per_epoch
+
+    def step_at(self, share: float) -> int:
+        return round(share * self.steps)
+
+    @cached_property
+    def snapshot_steps(self) -> set[int]:
+        return set(map(self.step_at, self.kept)) - {self.steps}
+
+    def weights_at(self, step: int) -> Path:
+        return (self.folder if step == self.steps else self.folder / f"step-{step:09d}") / MODEL_FILE
+
+    def lacks_snapshot(self, step: int) -> bool:
+        return step < self.steps and not is_whole(self.weights_at(step), self.memory)
 
     @cached_property
     def reference_set(self) -> Images:

@@ -36,7 +36,7 @@ SECTIONS: list[tuple[str, type[Settings]]] = [
     *((f"`datasets.<name>`, {kind}", settings) for kind, settings in KINDS.items()),
     ("`datasets.<name>.corruptions`", CorruptionSettings),
     ("`models.<name>`", ModelSettings),
-    ("Input keys of `pretrain`, and of a model with `weights`", InputSettings),
+    ("Input keys of `pretrain`, and of a model with `weights` or a `factory`", InputSettings),
     ("`pretrain`", PretrainSettings),
     ("`pretrain.anchoring`", AnchoringSettings),
     ("`pretrain.augmentation`", AugmentationSettings),

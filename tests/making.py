@@ -97,14 +97,19 @@ def write_checkpoint(folder, anchored=True, seed=0, bank=None, architecture=VIT)
     torch.manual_seed(seed)
     preprocessing = Preprocessing(image_size=16, crop_pct=1.0)
     card = ModelCard(**architecture, num_classes=3, anchored=anchored, preprocessing=preprocessing)
-    net = randomised(build.create(card))
-    build.save_model(Path(folder), card, net)
+    net = randomised(build.create(card).net)
+    build.save_model(Path(folder), card, net.state_dict())
     if anchored:
         rng = np.random.default_rng(seed + 1)
         pixels = np.stack([picture(rng, label, 5 * label) for label in range(12)])
         bank = bank or References(pixels, np.array(list(map(hash_array, pixels)), HASH), preprocessing.geometry())
         bank.write(Path(folder, REFERENCES_FILE))
     return card, net
+
+
+def backbone_of(architecture):
+    write_checkpoint("model", anchored=False, architecture=architecture)
+    return build.load_model(Path("model/model.safetensors"))
 
 
 @torch.no_grad()

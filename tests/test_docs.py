@@ -14,7 +14,6 @@ from anchorprobe.cli import app
 from anchorprobe.config.experiment import load_experiment
 from anchorprobe.config.yaml_file import read_config
 from anchorprobe_core.backbones import build
-from anchorprobe_core.backbones.checkpoint import ModelCard
 from tests.making import ROOT, results, write_checkpoint, write_config, write_shapes
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -119,9 +118,8 @@ def test_every_recipe_builds_its_models(cli, name):
     for anchored, recipe in recipes.items():
         if recipe.init:  # Its architecture comes with the download.
             continue
-        preprocessing = build.preprocessing_of(build.timm_config(recipe.backbone), recipe)
-        given = recipe.model_dump(include={"backbone", "backbone_args", "small_stem"})
-        card = ModelCard(**given, num_classes=7, anchored=anchored, preprocessing=preprocessing)
+        card = build.untrained_card(recipe, small_stem=recipe.small_stem)
+        card = card.model_copy(update={"num_classes": 7, "anchored": anchored})
         with torch.device("meta"):
-            x = torch.zeros(2, 6 if anchored else 3, *[preprocessing.image_size] * 2)
-            assert build.create(card, drop_path_rate=recipe.drop_path)(x).shape == (2, 7)
+            x = torch.zeros(2, 6 if anchored else 3, *[card.preprocessing.image_size] * 2)
+            assert build.create(card, drop_path=recipe.drop_path).net(x).shape == (2, 7)

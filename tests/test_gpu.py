@@ -17,7 +17,17 @@ from pretrain.loop import train
 from pretrain.model import card_of
 from probe import LinearProbe
 from tests.feature_cache.test_extraction import PROTOCOLS, assert_close, configure, features_of, plain_loop, request_of
-from tests.making import SWIN, VIT, largest_gap, manifest_of, results, trained_weights, write_checkpoint, write_config
+from tests.making import (
+    SWIN,
+    VIT,
+    backbone_of,
+    largest_gap,
+    manifest_of,
+    results,
+    trained_weights,
+    write_checkpoint,
+    write_config,
+)
 from tests.pretrain.test_training import FULL, batches_of, interrupt_at, training_of
 from tests.probe.test_probe import blobs
 
@@ -76,8 +86,7 @@ def test_a_run_resumes(shapes, monkeypatch, capsys):
 
 
 def test_real_out_of_memory_halves_the_batch():
-    card, net = write_checkpoint("model", anchored=False)
-    extractor = Extractor(card, net, FeatureSettings(batch_size=40_000), None, torch.device("cuda"))
+    extractor = Extractor(backbone_of(VIT), FeatureSettings(batch_size=40_000), None, torch.device("cuda"))
     pixels = torch.randint(255, (40_000, 16, 16, 3), dtype=torch.uint8)
     torch.cuda.empty_cache()
     allowed = torch.cuda.memory_reserved() + 250e6

@@ -79,8 +79,12 @@ def _queued(names: set[str]) -> dict[str, slurm.Queued]:
 def _name(study: Study, unit: Unit, settings: str) -> str:
     """A pretraining is the same job for every config that shares its checkpoint. `settings` is the config's hash."""
     experiment, run = study.experiment, unit.runs[0]
-    weights = study.training(run).identity if run.arm.recipe else str(study.imported(run.arm))
-    decided_by: list[object] = [str(experiment.checkpoint_dir.resolve()), weights]
+    decided_by: list[object] = [str(experiment.checkpoint_dir.resolve())]
+    if run.arm.recipe:
+        wanted = {(one.arm.snapshot, one.arm.blend) for one in unit.runs if unit.stage == "pretrain"}
+        decided_by += [study.training(run).identity, *sorted(wanted - {(1, 1)})]
+    else:
+        decided_by.append(run.arm.name if run.arm.precomputed else str(study.imported(run.arm)))
     if unit.stage != "pretrain":
         decided_by += [str(experiment.output.resolve()), settings]
     return f"{unit.stage}-{hash_json(decided_by)[:12]}"

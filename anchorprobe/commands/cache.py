@@ -40,7 +40,8 @@ def _described(store: Store) -> list[str]:
     header = store.header()
     key = header["key"]
     references = f"{key['protocol']} x{key['count']}{' +views' * key['views']}" if "bank" in key else "none"
-    return [header["model"], references, key["pooling"], key["precision"]]
+    pooling = key["pooling"] + (f" at {key['layer']}" if "layer" in key else "")
+    return [header["model"], references, pooling, key["precision"]]
 
 
 def list_stores(config_or_folder: Path) -> None:

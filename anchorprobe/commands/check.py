@@ -33,7 +33,7 @@ def check(study: Study, *, decode: bool, by_class: bool) -> None:
         _decode_all(manifests)
     runs = study.runs()
     plan = make_plan(study, runs)
-    previews = dry_run(study, runs, plan, lambda: 1)
+    previews = dry_run(study, runs, plan, lambda _: 1)
     say("")
     leaks = Leaks(study, previews.cards)
     for choice in choices_made(study, leaks):
@@ -93,7 +93,7 @@ def _work_left(study: Study, plan: list[Unit], previews: Previews) -> Table:
     notes = [f"Disk still needed: about {disk / 1e6:,.0f} MB, of {free / 1e6:,.0f} MB free."]
     if any(unit.stage in ("import", "pretrain") for unit in plan):
         notes.append("Stored work of weights that are not here yet cannot be looked up, and is skipped if found.")
-    if untried := [arm.name for arm, card in previews.cards.items() if card is None]:
+    if untried := [arm.name for arm, card in previews.cards.items() if card is None and not arm.precomputed]:
         notes.append(
             f"Not tried or counted, since the weights need a download: {listing(untried)}. "
             "`anchorprobe import` fetches them."

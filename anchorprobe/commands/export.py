@@ -10,7 +10,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from anchorprobe.predictor import HEAD_FILE, SETTINGS_FILE
+from anchorprobe.predictor import HEAD_FILE, SETTINGS_FILE, witness_of
 from anchorprobe.stages.importing import import_missing
 from anchorprobe.study.probes import Probe
 from anchorprobe.study.study import Run, Study
@@ -22,6 +22,7 @@ from anchorprobe_core.errors import UserError, listing, located, run_first, unkn
 from anchorprobe_core.storage.atomic import write_file
 from anchorprobe_core.storage.formats import write_document
 from feature_cache.bank import Bank
+from feature_cache.settings import READOUT
 from probe.heads import LinearHead, load_head
 
 
@@ -66,10 +67,14 @@ def _write_whole(probe: Probe, folder: Path) -> None:
     write_file(folder / HEAD_FILE, probe.head_files[0].read_bytes())
     if bank:
         bank.references.write(folder / REFERENCES_FILE)
-    document = {
-        "features": request.settings.model_dump(mode="json", include={"references", "pooling", "last_blocks"}),
+    document: dict[str, Any] = {
+        "features": request.settings.model_dump(mode="json", include={"references", *READOUT}),
         "shared_rows": bank.shared.tolist() if bank and bank.settings.is_shared else None,
     }
+    if request.factory:
+        document["witness"] = witness_of(
+            build.load_model(request.checkpoint, request.factory), request.settings
+        ).tolist()
     write_document(folder / SETTINGS_FILE, "export", document)
 
 
@@ -83,11 +88,13 @@ def _write_folded(probe: Probe, folder: Path) -> None:
                 f"the head was fitted with {request.passes} {bank.settings.protocol} reference(s), and folding "
                 "needs one that all images share (count: 1, with random, diverse or mean)"
             )
-        if not isinstance(head, LinearHead) or head.l2 or request.settings.pooling != "model":
-            raise UserError("a stock model needs a linear head on pooling: model, without l2 normalisation")
-        card, net = build.load_model(request.checkpoint)
-        reference = build.Normalise(card.preprocessing)(torch.from_numpy(bank.pixels[bank.shared]))
-        card, net = fold_reference(card, net, reference)
+        if not isinstance(head, LinearHead) or head.l2 or request.settings.readout():
+            raise UserError(
+                "a stock model needs a linear head on pooling: model, with no layer and without l2 normalisation"
+            )
+        reference = build.Normalise(request.card.preprocessing)(torch.from_numpy(bank.pixels[bank.shared]))
+        folded = fold_reference(build.load_model(request.checkpoint, request.factory), reference)
+    card, net = folded.card, folded.net
     head = _in_order_of_ids(head, probe.source.manifest.class_ids)
     head_state = {"head.weight": torch.from_numpy(head.coef), "head.bias": torch.from_numpy(head.intercept)}
     state = {name: tensor.float().contiguous() for name, tensor in (net.state_dict() | head_state).items()}

@@ -3,13 +3,14 @@
 import math
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
 from anchoring.method.wrapper import anchor
+from anchorprobe_core.backbones.backbone import Backbone
 from anchorprobe_core.backbones.checkpoint import ModelCard, References
+from anchorprobe_core.backbones.factories.factory import Factory
 from anchorprobe_core.backbones.importers.load import import_model, references_beside
 from anchorprobe_core.backbones.seen import Seen
 from anchorprobe_core.backbones.settings import WeightsSettings
@@ -26,10 +27,11 @@ _IMAGES, _REFERENCES = 64, 4
 
 
 def describe(weights: WeightsSettings, images: Path | None) -> dict[str, object]:
-    card, net = import_model(weights)
+    backbone = import_model(weights, Factory(weights.factory) if weights.factory else None)
+    card = backbone.card
     facts: dict[str, object] = {
-        "backbone": f"{card.backbone} {card.backbone_args or ''}".strip(),
-        "parameters": f"{sum(parameter.numel() for parameter in net.parameters()):,}",
+        "backbone": card.architecture,
+        "parameters": f"{sum(parameter.numel() for parameter in backbone.net.parameters()):,}",
         "classes": card.num_classes,
         "preprocessing": card.preprocessing,
         "anchored": "yes" if card.anchored else "no",
@@ -37,6 +39,7 @@ def describe(weights: WeightsSettings, images: Path | None) -> dict[str, object]
     if recipe := card.origin.get("recipe"):
         facts["trained"] = f"{card.origin['steps']:,} steps on {recipe['dataset']}, seed {card.origin['seed']}"
         facts["anchoring"] = recipe["anchoring"] or "none"
+        facts |= {name: card.origin[name] for name in ("snapshot", "blend") if name in card.origin}
     if (file := weights.local_file()) and (feeds := Seen.of(file).feeds):
         facts["has seen"] = listing(f"{feed.name} ({len(feed.pictures):,})" for feed in feeds)
     for name in ("choices", "warnings"):
@@ -47,7 +50,7 @@ def describe(weights: WeightsSettings, images: Path | None) -> dict[str, object]
     sample = _sample(images, card) if images else references_beside(weights)
     if sample is None or len(sample) < 2:
         return facts | {"references": "none beside it; pass --images FOLDER to measure spread and entropy"}
-    return facts | {"references": len(sample)} | _behaviour(card, net, sample)
+    return facts | {"references": len(sample)} | _behaviour(backbone, sample)
 
 
 def _sample(folder: Path, card: ModelCard) -> References:
@@ -57,10 +60,11 @@ def _sample(folder: Path, card: ModelCard) -> References:
 
 
 @torch.no_grad()
-def _behaviour(card: ModelCard, net: Any, sample: References) -> dict[str, object]:
+def _behaviour(backbone: Backbone, sample: References) -> dict[str, object]:
+    card, net = backbone.card, backbone.net
     count, rows = min(_REFERENCES, len(sample)), np.random.default_rng(1).permutation(len(sample))[:_IMAGES]
     settings = FeatureSettings(references=ReferenceSettings(count=count))
-    extractor = Extractor(card, net, settings, Bank(sample, settings.references, None), chosen_device())
+    extractor = Extractor(backbone, settings, Bank(sample, settings.references, None), chosen_device())
     pixels = torch.from_numpy(sample.pixels[rows])
     columns = extractor(pixels, sample.hashes[rows], [count])[count]
     spread, over_images = columns["spread"].mean(), columns["mean"].var(0).mean().sqrt()

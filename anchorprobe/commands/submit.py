@@ -25,7 +25,7 @@ def submit(study: Study, resources: Resources) -> None:
     if not plan:
         say("nothing is left to do" + (f"; the report is {output / 'report.html'}" if study.evaluations else ""))
         return
-    dry_run(study, runs, plan, lambda: resources.processes("pretrain"))
+    dry_run(study, runs, plan, lambda _: resources.processes("pretrain"))
     if study.evaluations and computes(plan):
         retire_report(output)
     partition = f"partition {resources.partition}" if resources.partition else "the default partition"

@@ -6,14 +6,16 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from anchorprobe.config.merging import check_partial, validated
 from anchorprobe.config.settings import ExperimentSettings, ModelSettings
 from anchorprobe.config.yaml_file import with_value
+from anchorprobe_core.backbones.factories.factory import Factory
 from anchorprobe_core.backbones.settings import WeightsSettings
 from anchorprobe_core.errors import UserError, located
-from feature_cache.settings import FeatureSettings
+from feature_cache.settings import READOUT, FeatureSettings
 from pretrain.settings import PretrainSettings
 from probe.settings import ProbeSettings
 
@@ -34,6 +36,15 @@ class Arm:
     features: dict[str | None, FeatureSettings]
     """By evaluation; under None, outside any."""
     probes: dict[str, ProbeSettings]
+    factory: Factory | None
+    precomputed: dict[str, list[Path]] | None
+    snapshot: float
+    blend: float
+
+    @property
+    def is_live(self) -> bool:
+        """Whether its module exists in this process only."""
+        return self.factory is not None and self.factory.live is not None
 
     @property
     def imports(self) -> WeightsSettings | None:
@@ -41,8 +52,8 @@ class Arm:
         return self.recipe.start() if self.recipe else self.weights
 
 
-def arms_of(settings: ExperimentSettings) -> Iterator[Arm]:
-    """They are counted before any is made."""
+def arms_of(settings: ExperimentSettings, factories: dict[str, Factory]) -> Iterator[Arm]:
+    """They are counted before any is made. `factories` holds the live ones, and gains the others."""
     count = 0
     for model, given in settings.models.items():
         check_partial(ModelSettings, f"models.{model}", given)
@@ -50,10 +61,10 @@ def arms_of(settings: ExperimentSettings) -> Iterator[Arm]:
         if count > MAX_ARMS:
             raise UserError(f"models.{model}: with it, the models expand past the limit of {MAX_ARMS} arms")
     for model in settings.models:
-        yield from _expanded(model, settings)
+        yield from _expanded(model, settings, factories)
 
 
-def _expanded(model: str, settings: ExperimentSettings) -> Iterator[Arm]:
+def _expanded(model: str, settings: ExperimentSettings, factories: dict[str, Factory]) -> Iterator[Arm]:
     place, given = f"models.{model}", settings.models[model]
     sweep = {str(key): values for key, values in given.get("sweep", {}).items()}
     labels = _short_labels(list(sweep))
@@ -65,7 +76,7 @@ def _expanded(model: str, settings: ExperimentSettings) -> Iterator[Arm]:
         swept = dict(zip(labels, values, strict=True))
         shown = ",".join(f"{key}={v if isinstance(v, str) else json.dumps(v)}" for key, v in swept.items())
         name = f"{model}({shown})" if swept else model
-        yield _arm(name, model, swept, validated(ModelSettings, {place: variant}), settings)
+        yield _arm(name, model, swept, validated(ModelSettings, {place: variant}), settings, factories)
 
 
 def _short_labels(keys: list[str]) -> list[str]:
@@ -75,19 +86,55 @@ def _short_labels(keys: list[str]) -> list[str]:
     return [word if uses[word] == 1 else key for key, word in zip(keys, words, strict=True)]
 
 
-def _arm(name: str, model: str, swept: dict[str, Any], own: ModelSettings, settings: ExperimentSettings) -> Arm:
+def _arm(
+    name: str,
+    model: str,
+    swept: dict[str, Any],
+    own: ModelSettings,
+    settings: ExperimentSettings,
+    factories: dict[str, Factory],
+) -> Arm:
     place, recipe = f"models.{model}", None
     if own.pretrain is not None:
         recipe = validated(PretrainSettings, {"pretrain": settings.pretrain, f"{place}.pretrain": own.pretrain})
-    shared, last = {"features": settings.features}, {f"{place}.features": own.features}
-    features: dict[str | None, FeatureSettings] = {None: validated(FeatureSettings, shared | last)}
+        if own.blend < 1 and recipe.is_from_scratch:
+            raise UserError(f"{place}: blend mixes with the weights of pretrain.init, which is not set")
+    features: dict[str | None, FeatureSettings] = {None: _features(place, own, {"features": settings.features})}
     probes = {}
     for key, evaluation in settings.evaluations.items():
         where = f"evaluations.{key}"
         probe = validated(ProbeSettings, {f"{where}.probe": evaluation.probe, f"{place}.probe": own.probe})
-        chosen = validated(FeatureSettings, shared | {f"{where}.features": evaluation.features} | last)
-        if not probe.needs.fitted and chosen.pooling != "model":
-            raise UserError(f"{where}.probe: kind {probe.kind} needs features.pooling: model")
+        chosen = _features(place, own, {"features": settings.features, f"{where}.features": evaluation.features})
+        if not probe.needs.fitted and chosen.readout():
+            raise UserError(f"{where}.probe: kind {probe.kind} needs features.pooling: model, and no layer")
+        if not probe.needs.fitted and own.precomputed:
+            raise UserError(f"{where}.probe: kind {probe.kind} needs a classifier, and {model} is only features")
         probes[key] = probe
         features[key] = chosen.model_copy(update={"views": True}) if probe.needs.views else chosen
-    return Arm(name, model, swept, recipe, own.fixed(), own.classes_from, features, probes)
+    made_by = (recipe or own).factory
+    factory = factories.setdefault(made_by, Factory(made_by)) if made_by else None
+    return Arm(
+        name=name,
+        model=model,
+        swept=swept,
+        recipe=recipe,
+        weights=own.fixed(),
+        classes_from=own.classes_from,
+        features=features,
+        probes=probes,
+        factory=factory,
+        precomputed=own.precomputed,
+        snapshot=own.snapshot,
+        blend=own.blend,
+    )
+
+
+def _features(place: str, own: ModelSettings, shared: dict[str, Any]) -> FeatureSettings:
+    """Pixels and precomputed features have no layers, so what is shared about those passes them by."""
+    chosen = validated(FeatureSettings, shared | {f"{place}.features": own.features})
+    weights = own.fixed()
+    if not own.precomputed and not (weights and weights.are_pixels):
+        return chosen
+    if asked := [key for key in chosen.readout() if key in own.features]:
+        raise UserError(f"{place}.features: {asked[0]} does not apply, since it has no layers")
+    return chosen.model_copy(update={key: FeatureSettings.model_fields[key].default for key in READOUT})

@@ -1,21 +1,25 @@
 """The experiment file, checked as a whole."""
 
 import json
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from anchorprobe.config.arms import Arm, arms_of
+from anchorprobe.config.mapping import as_text
 from anchorprobe.config.merging import check_partial, validated
-from anchorprobe.config.settings import ExperimentSettings
-from anchorprobe.config.yaml_file import read_config
+from anchorprobe.config.settings import ANY_DATA, ExperimentSettings
+from anchorprobe.config.yaml_file import parse_config, read_config
 from anchorprobe_core.data.settings import KINDS, CifarCSettings, DatasetSettings
 from anchorprobe_core.errors import UserError, located, unknown
 from anchorprobe_core.settings import Settings
 from feature_cache.settings import FeatureSettings
 from pretrain.settings import PretrainSettings
+
+Config = str | os.PathLike[str] | Mapping[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +27,7 @@ class Experiment:
     """The parsed config."""
 
     path: Path
+    """For messages."""
     text: bytes
     overrides: tuple[str, ...]
     settings: ExperimentSettings
@@ -58,6 +63,9 @@ class Experiment:
             name: {
                 "pretrain": dump(arm.recipe),
                 "weights": dump(arm.weights),
+                "precomputed": arm.precomputed and {key: list(map(str, own)) for key, own in arm.precomputed.items()},
+                "snapshot": arm.snapshot,
+                "blend": arm.blend,
                 "features": {evaluation: dump(arm.features[evaluation]) for evaluation in arm.probes},
                 "probe": {evaluation: dump(probe) for evaluation, probe in arm.probes.items()},
             }
@@ -66,19 +74,24 @@ class Experiment:
         return top
 
 
-def load_experiment(path: Path, overrides: Iterable[str] = ()) -> Experiment:
+def load_experiment(given: Config, overrides: Iterable[str] = ()) -> Experiment:
     overrides = tuple(overrides)
-    config = read_config(path, overrides)
+    if isinstance(given, Mapping):
+        path, (text, factories) = Path("config"), as_text(given)
+        config = parse_config(text, path, overrides)
+    else:
+        path, factories = Path(given), {}
+        config, text = read_config(path, overrides), path.read_bytes()
     with located(path):
         _refuse_misplaced(config)
         settings = validated(ExperimentSettings, {"": config})
         check_partial(PretrainSettings, "pretrain", settings.pretrain)
         datasets = {name: _dataset(name, given) for name, given in settings.datasets.items()}
         arms: dict[str, Arm] = {}
-        for arm in arms_of(settings):
+        for arm in arms_of(settings, factories):
             if arms.setdefault(arm.name, arm) is not arm:
                 raise UserError(f'models: two arms are both named "{arm.name}"')
-        experiment = Experiment(path, path.read_bytes(), overrides, settings, datasets, arms)
+        experiment = Experiment(path, text, overrides, settings, datasets, arms)
         _check_links(experiment)
     return experiment
 
@@ -127,9 +140,15 @@ def _check_links(experiment: Experiment) -> None:
     for name, source in datasets.items():
         if isinstance(source, CifarCSettings) and source.classes_from not in plain:
             raise UserError(f"datasets.{name}.classes_from: {unknown('dataset', source.classes_from, plain)}")
+    for arm in experiment.arms.values():
+        for key in arm.precomputed or ():
+            if key != ANY_DATA and key not in datasets and key.rpartition("/")[0] not in datasets:
+                raise UserError(f"models.{arm.model}.precomputed: {unknown('dataset', key, datasets)}")
     first: dict[str, int] = {}
     for name, recipe in ((arm.name, arm.recipe) for arm in experiment.arms.values() if arm.recipe):
-        twins = json.dumps([recipe.key(), recipe.dataset, recipe.domains, recipe.init], sort_keys=True)
+        twins = json.dumps(
+            [recipe.key(), recipe.dataset, recipe.domains, recipe.init, recipe.factory, recipe.part], sort_keys=True
+        )
         if first.setdefault(twins, recipe.accumulate) != recipe.accumulate:
             raise UserError(f"models.{name}: arms that differ only in accumulate would share one checkpoint")
     for key in experiment.settings.evaluations:

@@ -4,23 +4,39 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from anchorprobe_core.backbones.settings import InputSettings, WeightsSettings
-from anchorprobe_core.settings import Seed, Settings, UserPath
+from anchorprobe_core.backbones.settings import InputSettings, WeightsSettings, is_live
+from anchorprobe_core.settings import Fraction, Seed, Settings, UserPath
+
+
+def _listed(given: Any) -> Any:
+    return given if isinstance(given, list) else [given]
+
 
 Overrides = Annotated[dict[str, Any], BeforeValidator(lambda given: {} if given is None else given)]
 """Part of a group of settings, checked once it is merged with the rest."""
-Pool = Annotated[
-    list[str], BeforeValidator(lambda given: given if isinstance(given, list) else [given]), Field(min_length=1)
+Pool = Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
+ANY_DATA = ""
+FilesByData = Annotated[
+    dict[str, Annotated[list[UserPath], BeforeValidator(_listed), Field(min_length=1)]],
+    BeforeValidator(lambda given: given if isinstance(given, dict) else {ANY_DATA: given}),
+    Field(min_length=1),
 ]
 
 
 class ModelSettings(InputSettings):
-    """One arm: either `pretrain` or `weights`. The input keys here go with `weights`."""
+    """One arm: `pretrain`, or `weights` or a `factory` or both, or `precomputed`. The input keys go with the second."""
 
     pretrain: Overrides | None = None
     """Train this model; keys here override the shared recipe."""
     weights: str | None = None
-    """timm name, hub name (`@revision` may follow), `torchvision:<name>`, or a local file or folder."""
+    """timm name, hub name (`@revision` may follow), `torchvision:<name>`, a local file or folder, or `pixels`."""
+    precomputed: FilesByData | None = None
+    """Features from elsewhere: an npz file with `ids` and `values`, a folder of them or a list. Where ids clash, give
+    each `<dataset>` or `<dataset>/<domain>` its own."""
+    snapshot: Fraction = 1.0
+    """For a trained model: take its weights at this share of the run."""
+    blend: Fraction = 1.0
+    """For a trained model: the share of the trained weights. The rest is that of `init`."""
     classes_from: str | None = None
     """For `kind: none`: the data set whose class ids the weights' classifier uses, if its names differ."""
     features: Overrides = Field(default={})
@@ -32,15 +48,24 @@ class ModelSettings(InputSettings):
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
-        if (self.pretrain is None) == (self.weights is None):
-            raise ValueError("give either `pretrain` (`{}` for the shared recipe) or `weights`")
-        if self.weights is None and (stray := sorted(self.model_fields_set & set(InputSettings.model_fields))):
+        stray = [key for key in InputSettings.model_fields if key in self.model_fields_set]
+        if self.pretrain is not None and self.weights is None and stray:
             raise ValueError(f"for a trained model, {stray[0]} belongs under `pretrain`")
+        if [self.pretrain, self.weights or self.factory, self.precomputed].count(None) != 2:
+            raise ValueError(
+                "give either `pretrain` (`{}` for the shared recipe), or `weights` or a `factory`, or `precomputed`"
+            )
+        if self.precomputed and stray:
+            raise ValueError(f"precomputed features have no model, so {stray[0]} does not apply")
+        if self.pretrain is None and (self.snapshot, self.blend) != (1, 1):
+            raise ValueError("snapshot and blend are of a model that is trained here, with `pretrain`")
+        if is_live(self.weights or ""):
+            raise ValueError("weights takes a name or a path; give a live module as `factory`")
         return self
 
     def fixed(self) -> WeightsSettings | None:
         keys = set(WeightsSettings.model_fields)
-        return WeightsSettings(**self.model_dump(include=keys)) if self.weights else None
+        return WeightsSettings(**self.model_dump(include=keys)) if self.weights or self.factory else None
 
 
 class EvaluationSettings(Settings):

@@ -19,7 +19,10 @@ MAX_VALUES = 50_000
 
 def read_config(path: Path, overrides: Iterable[str] = ()) -> dict[str, Any]:
     with require_path(path, "file").open("rb") as file:
-        content = file.read(MAX_BYTES + 1)
+        return parse_config(file.read(MAX_BYTES + 1), path, overrides)
+
+
+def parse_config(content: bytes, path: Path, overrides: Iterable[str] = ()) -> dict[str, Any]:
     with located(path):
         config = _parse(content)
         if not isinstance(config, dict):

@@ -53,7 +53,7 @@ def _extract_family(unit: Unit, probes: list[Probe], family: Wanted, team: Team,
 def _fill(unit: Unit, family: Wanted, team: Team) -> bool:
     if agreed(lambda: is_extracted(family)):
         return False
-    if team.must_launch():
+    if team.must_launch(unit):
         team.launch(unit, *(f"--store={request.store.folder.name}" for request in family))
     else:
         from feature_cache.extract import extract

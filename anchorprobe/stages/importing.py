@@ -21,7 +21,7 @@ def import_weights(study: Study, unit: Unit) -> None:
         if not study.is_imported(arm):
             for damaged in damaged_beside(file) or [file]:
                 say_remade(damaged)
-            import_checkpoint(arm.imports, file.parent, lambda: study.place_of_import(arm) == file)
+            import_checkpoint(arm.imports, arm.factory, file.parent, lambda: study.place_of_import(arm) == file)
     say(f"imported {unit.subject}")
     origin = read_card(file).origin
     for label, name in (("chosen", "choices"), ("warning", "warnings")):

@@ -25,7 +25,7 @@ def probe(study: Study, unit: Unit, failures: Failures) -> bool:
     for run in unit.runs:
         with failures.attempt(run):
             pending = [one for one in probes_of(study, run) if awaited_files([one])]
-            keep_banks(study, [one.request for one in pending])
+            keep_banks(study, [one.features for one in pending])
             with progress(f"probe {run}", len(pending)) as advance:
                 for one in pending:
                     with located(f"evaluations.{one.evaluation.name}"):
@@ -49,12 +49,11 @@ def _complete(probe: Probe) -> None:
 
 
 def _head(probe: Probe, draw: int, file: Path) -> Head:
-    if probe.has(file):
-        return load_head(file)
-    say_remade(file)
-    head = _fitted(probe, draw) if probe.settings.needs.fitted else _own_classifier(probe)
-    save_head(file, head)
-    return head
+    """Always as it is stored: a fresh one lies otherwise in memory, and on some processors rounds otherwise."""
+    if not probe.has(file):
+        say_remade(file)
+        save_head(file, _fitted(probe, draw) if probe.settings.needs.fitted else _own_classifier(probe))
+    return load_head(file)
 
 
 def _fitted(probe: Probe, draw: int) -> Head:
@@ -62,19 +61,21 @@ def _fitted(probe: Probe, draw: int) -> Head:
 
     (images, origins), settings = probe.fitted_on(draw), probe.settings
     columns = ("mean", "views", "masked_views") if settings.needs.views else ("mean",)
-    features = probe.request.store.read(images.hashes, *columns)
+    features = probe.features.read(images, *columns)
     return fit_head(features, images.labels(probe.classes), probe.classes, settings, origins)
 
 
 def _own_classifier(probe: Probe) -> Head:
+    from anchorprobe_core.backbones.build import load_model
     from anchorprobe_core.backbones.classifier import read_classifier
 
-    return LinearHead(probe.output_names, *read_classifier(probe.request.checkpoint))
+    backbone = load_model(probe.request.checkpoint, probe.request.factory)
+    return LinearHead(probe.output_names, *read_classifier(backbone))
 
 
 def _scored(probe: Probe, heads: list[Head], images: Images, labels: np.ndarray, restricted: bool = False) -> PerImage:
     """Columns [draws, N]."""
-    features = probe.request.store.read(images.hashes, "mean", "spread", "views")
+    features = probe.features.read(images, "mean", "spread", "views")
     draws = [score(head, features, labels, restricted) for head in heads]
     return {name: np.stack([draw[name] for draw in draws]) for name in draws[0]}
 

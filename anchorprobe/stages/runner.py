@@ -38,7 +38,7 @@ def perform(
         for unit in plan:
             if unit.stage == "import":
                 import_weights(study, unit)
-        dry_run(study, runs, plan, team.size)
+        dry_run(study, runs, plan, team.size_for)
         if is_main() and "report" in planned and computes(plan):
             retire_report(study.experiment.output)
         _perform_all(study, plan, ["pretrain", "extract"], team, failures)

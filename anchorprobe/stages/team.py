@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+from anchorprobe.config.arms import Arm
 from anchorprobe.stages.launcher import give_up, launch
 from anchorprobe.study.plan import Unit
 from anchorprobe.study.study import Run, Study
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.runtime.pace import timeout
 from anchorprobe_core.runtime.ranks import is_rank, world_size
+from anchorprobe_core.runtime.terminal import say
 
 T = TypeVar("T")
 
@@ -36,8 +38,16 @@ class Team:
             raise UserError(f"--processes is {self._asked}, but there are only {gpus} GPU(s)")
         return self._asked or gpus or 1
 
-    def must_launch(self) -> bool:
-        return not is_rank() and self.size() > 1
+    def size_for(self, arm: Arm) -> int:
+        """A live module cannot be handed to new processes."""
+        return 1 if arm.is_live and not is_rank() else self.size()
+
+    def must_launch(self, unit: Unit) -> bool:
+        if is_rank() or self.size() == 1:
+            return False
+        if is_live := any(run.arm.is_live for run in unit.runs):
+            say(f"{unit.subject}: a live module runs in this process alone; name a factory in a file to use them all")
+        return not is_live
 
     def launch(self, unit: Unit, *options: str) -> None:
         """Have new processes do `unit`, through the command `rank`."""

@@ -25,7 +25,7 @@ def choices_made(study: Study, leaks: Leaks) -> list[str]:
     found = [f'dataset "{data.name}": {text}' for data in study.manifests for text in _of_dataset(study, data)]
     models: dict[str, dict[str, None]] = defaultdict(dict)
     for arm, card in leaks.cards.items():
-        for text in _of_model(study, arm, card) if card else ():
+        for text in _of_model(study, arm, card) if card else _of_precomputed(study, arm):
             models[text][arm.name] = None
     found += [f"{_named(study, list(arms))}: {text}" for text, arms in models.items()]
     for name, evaluation in study.evaluations.items():
@@ -78,9 +78,12 @@ def _of_model(study: Study, arm: Arm, card: ModelCard) -> Iterator[str]:
     yield from card.origin.get("choices", ())
     if arm.imports and "choices" not in card.origin:
         yield (
-            f"{arm.imports.weights} was imported by a release that kept no record of its choices; "
+            f"{arm.imports.name} was imported by a release that kept no record of its choices; "
             "`anchorprobe inspect` shows them"
         )
+    yield from _of_derived(study, arm)
+    if any(one.pooling == "model" and isinstance(one.layer, int) for one in arm.features.values()):
+        yield "a layer is pooled by its class token if that is the model's own feature, and else by its mean"
     if arm.classes_from and any(not probe.needs.fitted for probe in arm.probes.values()):
         classes = classifier_classes(study, arm, card)
         order = (
@@ -91,6 +94,21 @@ def _of_model(study: Study, arm: Arm, card: ModelCard) -> Iterator[str]:
         yield f"the classifier's outputs are named in {order}: {listing(classes, 4)}"
     if not card.anchored and any(probe.needs.views for probe in arm.probes.values()):
         yield "with no references, the anchored probe is a linear one"
+
+
+def _of_derived(study: Study, arm: Arm) -> Iterator[str]:
+    if arm.snapshot < 1:
+        derived = study.derived(study.runs(arm.name)[0])
+        yield f"its snapshot is at step {derived.step:,} of {derived.training.steps:,}"
+    if arm.blend < 1:
+        yield "a blend mixes batch norm's statistics too, and leaves a new classifier as it was trained"
+
+
+def _of_precomputed(study: Study, arm: Arm) -> Iterator[str]:
+    if arm.precomputed:
+        for table in dict.fromkeys(table for own in study.precomputed(arm).values() for table in own.tables):
+            yield from table.choices()
+        yield "nothing is known of what made its features, so leaks into that are not looked for"
 
 
 def _of_evaluation(evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:

@@ -20,7 +20,7 @@ from anchorprobe_core.errors import UserError, listing
 from anchorprobe_core.storage.hashes import among, short_hashes
 
 Cards = Mapping[Arm, ModelCard | None]
-"""What each arm's model is; None while that needs a download."""
+"""What each arm's model is; None while that needs a download, and for precomputed features."""
 _STRAY = 0.05
 """Fewer shared pictures than this share, of a domain and of a feed alike, are stray copies and not that domain."""
 

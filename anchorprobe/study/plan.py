@@ -38,7 +38,7 @@ class Unit:
         if self.stage == "report":
             return "all runs"
         if self.stage == "import" and first.arm.imports:
-            return f"{first.arm.imports.weights} for {arms}"
+            return f"{first.arm.imports.name} for {arms}"
         seeds = [run.seed for run in self.runs if run.arm.recipe]
         return f"{arms}, seed {seeds[0]}" if seeds else arms
 
@@ -67,16 +67,23 @@ def make_plan(study: Study, runs: list[Run], stages: Collection[Stage] = STAGES)
 
 def plan_imports(study: Study, runs: Iterable[Run]) -> list[Unit]:
     """A unit for each set of weights that `runs` are, or start from, and that we have no sound copy of."""
-    waiting = [run for run in runs if run.arm.imports and not study.is_imported(run.arm)]
-    return [Unit("import", users) for users in _grouped(study, waiting, lambda run: study.imported(run.arm))]
+    groups = _grouped(study, [run for run in runs if run.arm.imports], lambda run: study.imported(run.arm))
+    return [Unit("import", users) for users in groups if not study.is_imported(users[0].arm)]
 
 
 def _checkpoint_of(study: Study, run: Run) -> Hashable:
-    """Equal for runs that could share features: by the weights where those exist, and else by their origin."""
-    with suppress(UserError):
-        weights = study.weights(run)
-        return weights.hash, weights.card.preprocessing
-    return study.training(run).identity if run.arm.recipe else study.imported(run.arm)
+    """Equal for runs that could share features: by the weights where those exist, and else by their origin.
+
+    Snapshots and blends go with the run that they are of.
+    """
+    if run.arm.precomputed:
+        return run
+    training = study.training(run) if run.arm.recipe else None
+    if training.finished if training else study.is_imported(run.arm):
+        with suppress(UserError):
+            weights = study.weights_in(training.weights_at(training.steps) if training else study.imported(run.arm))
+            return weights.hash, weights.card.preprocessing
+    return training.identity if training else study.imported(run.arm)
 
 
 def _grouped(study: Study, runs: list[Run], key: Callable[[Run], Hashable]) -> list[tuple[Run, ...]]:
@@ -91,8 +98,8 @@ def _chain(study: Study, runs: tuple[Run, ...], stages: Collection[Stage], first
     """The units of one checkpoint's runs. Each waits for the one before it, and the earliest for `first`."""
     everything = "probe" not in stages  # With no probe to pull them, the features themselves were asked for.
     lacks: dict[Stage, Callable[[Run], bool]] = {
-        "pretrain": lambda run: run.arm.recipe is not None and not study.training(run).is_done,
-        "extract": lambda run: _is_left(_has_features, study, run, everything),
+        "pretrain": lambda run: run.arm.recipe is not None and not study.derived(run).is_done,
+        "extract": lambda run: not run.arm.precomputed and _is_left(_has_features, study, run, everything),
         "probe": lambda run: _is_left(is_probed, study, run),
     }
     chain: list[Unit] = []

@@ -17,6 +17,7 @@ from anchorprobe_core.storage.damage import is_sound
 from anchorprobe_core.storage.formats import read_arrays
 from anchorprobe_core.storage.hashes import hash_json
 from feature_cache.missing import Wanted, families
+from feature_cache.precomputed import Precomputed
 from feature_cache.request import Request
 from probe.settings import ProbeSettings
 
@@ -32,12 +33,18 @@ class Probe:
     run: Run
     evaluation: Evaluation
     source: Source
-    request: Request
+    features: Request | Precomputed
+
+    @property
+    def request(self) -> Request:
+        """For what needs the model."""
+        assert isinstance(self.features, Request)
+        return self.features
 
     @cached_property
     def settings(self) -> ProbeSettings:
         settings = self.run.arm.probes[self.evaluation.name]
-        settings = settings if self.request.views else settings.without_views()
+        settings = settings if self.features.views else settings.without_views()
         if not settings.needs.fitted:
             return settings.for_images(0, 0)
         return settings.for_images(self.source.size(settings.shots), len(self.source.classes))
@@ -61,7 +68,7 @@ class Probe:
     @cached_property
     def folder(self) -> Path:
         fitted_on = self.source.train.fingerprint if self.settings.needs.fitted else None
-        decided_by = [PROBE_VERSION, self.request.key, self.settings.key(), fitted_on, self.output_names]
+        decided_by = [PROBE_VERSION, self.features.key, self.settings.key(), fitted_on, self.output_names]
         return self.study.experiment.output / "probes" / hash_json([*decided_by, *self._corrections()])[:16]
 
     def _corrections(self) -> Iterator[str]:
@@ -105,7 +112,7 @@ class Probe:
 
 def probes_of(study: Study, run: Run, stand_in: Weights | None = None) -> list[Probe]:
     return [
-        Probe(study, run, evaluation, source, study.request(run, name, stand_in))
+        Probe(study, run, evaluation, source, study.features(run, name, stand_in))
         for name, evaluation in study.evaluations.items()
         for source in evaluation.sources
     ]
@@ -125,7 +132,7 @@ def features_behind(probes: Iterable[Probe], files: Container[Path]) -> list[Wan
     wanted: dict[Request, list[Images]] = {}
     for probe in probes:
         for file, images in probe.outputs.items():
-            if images and file in files:
+            if images and file in files and isinstance(probe.features, Request):
                 wanted.setdefault(probe.request, []).extend(images)
     return families(wanted)
 

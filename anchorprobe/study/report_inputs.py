@@ -26,7 +26,17 @@ from anchorprobe_core.storage.formats import read_metadata
 from anchorprobe_core.storage.hashes import hash_array, hash_bytes
 from pretrain.log import damaged_lines, read_log
 
-_PACKAGES = ("anchorprobe", "torch", "torchvision", "timm", "accelerate", "numpy", "scikit-learn", "pillow")
+_PACKAGES = (
+    "anchorprobe",
+    "torch",
+    "torchvision",
+    "timm",
+    "transformers",
+    "accelerate",
+    "numpy",
+    "scikit-learn",
+    "pillow",
+)
 Row = dict[str, Any]
 
 
@@ -77,7 +87,7 @@ def is_reported(study: Study, runs: list[Run]) -> bool:
 
 
 def report_inputs(study: Study, runs: list[Run], failures: Sequence[str] = ()) -> ReportInputs:
-    cards = {run.arm: study.weights(run).card for run in runs}
+    cards = {run.arm: study.card(run) for run in runs}
     leaks, order = Leaks(study, cards), list(study.evaluations)
     probes = [probe for run in runs for probe in probes_of(study, run)]
     probes.sort(key=lambda probe: order.index(probe.evaluation.name))
@@ -115,7 +125,7 @@ def _cells(study: Study, probes: list[Probe], leaks: Leaks) -> Iterator[Cell]:
                 "setting": target.setting(probe.source),
                 "n": len(target.images),
                 "severity": target.severity,
-                "passes": probe.request.passes,
+                "passes": probe.features.passes,
                 "probe": probe.settings.kind,
                 "head": probe.head_files[0].relative_to(output).as_posix(),
                 "predictions": file.relative_to(output).as_posix(),
@@ -148,16 +158,21 @@ def _provenance(study: Study, runs: list[Run]) -> Row:
             for manifest in study.manifests
             for (domain, split), images in manifest.parts.items()
         },
-        "runs": {
-            str(run): {
-                "checkpoint": study.checkpoint(run).parent.name,
-                "weights": study.weights(run).hash,
-                "trained_on": study.weights(run).card.origin.get("trained_on"),
-                "features": {name: study.request(run, name).store.folder.name for name in study.evaluations},
-            }
-            for run in runs
-        },
+        "runs": {str(run): _made_from(study, run) for run in runs},
         "config": study.experiment.resolved(),
+    }
+
+
+def _made_from(study: Study, run: Run) -> Row:
+    if run.arm.precomputed:
+        tables = (table for own in study.precomputed(run.arm).values() for table in own.tables)
+        return {"precomputed": {table.name: table.hashes for table in tables}}
+    weights = study.weights(run)
+    return {
+        "checkpoint": weights.file.parent.relative_to(study.experiment.checkpoint_dir).as_posix(),
+        "weights": weights.hash,
+        "trained_on": weights.card.origin.get("trained_on"),
+        "features": {name: study.request(run, name).store.folder.name for name in study.evaluations},
     }
 
 

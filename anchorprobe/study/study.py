@@ -1,5 +1,7 @@
 """An experiment joined to its data, and the places where each run's work is or will be."""
 
+import json
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -10,10 +12,11 @@ from anchorprobe.config.arms import Arm
 from anchorprobe.config.experiment import Experiment, dataset_mentions
 from anchorprobe.study.copies import Copies
 from anchorprobe.study.evaluations import Evaluation, Source, resolve_evaluation
+from anchorprobe.study.imports import name_of_import
+from anchorprobe.study.joins import joined, uses_in
 from anchorprobe_core.backbones.checkpoint import (
     MODEL_FILE,
     REFERENCES_FILE,
-    SEEN_FILE,
     ModelCard,
     References,
     damaged_beside,
@@ -26,9 +29,11 @@ from anchorprobe_core.data.load import load_manifest
 from anchorprobe_core.data.manifest import Images, Manifest
 from anchorprobe_core.errors import UserError, located, run_first, unknown
 from anchorprobe_core.storage.damage import is_sound
-from anchorprobe_core.storage.hashes import among, find_rows, hash_array, hash_json, remembered_hashes
+from anchorprobe_core.storage.hashes import among, find_rows, hash_array, hash_json
+from feature_cache.precomputed import Precomputed
 from feature_cache.request import Request
 from feature_cache.settings import BankSettings, ReferenceSettings
+from pretrain.derived import Derived
 from pretrain.training import Training
 from probe.settings import ProbeSettings
 
@@ -71,6 +76,7 @@ class Study:
         self._seen_beside = cache(Seen.of)
         self._seen_in_training = cache(Seen.trained_on)
         self.request = cache(self._request)
+        self.precomputed = cache(self._precomputed)
         self.weights_in = cache(self._weights_in)
         self._banks: dict[Path, References] = {}
 
@@ -154,13 +160,8 @@ class Study:
     # The weights
 
     def place_of_import(self, arm: Arm) -> Path:
-        """Our own copy of `arm.imports`. A hub name is pinned by its first use; local files count by content."""
-        assert arm.imports is not None
-        path, identity = Path(arm.imports.weights).expanduser(), arm.imports.identity()
-        if path.exists():
-            names = [str(file.resolve()) for file in _files_of_weights(path)]
-            identity["weights"] = remembered_hashes(names, self.memory / "imports").astype(str).tolist()
-        return self.experiment.checkpoint_dir / f"imported-{hash_json(identity)[:12]}" / MODEL_FILE
+        """Our own copy of `arm.imports`."""
+        return self.experiment.checkpoint_dir / name_of_import(arm, self.memory) / MODEL_FILE
 
     def is_imported(self, arm: Arm) -> bool:
         return is_whole(self.imported(arm), self.memory)
@@ -177,10 +178,24 @@ class Study:
         ]
         present = [part for part in watched if part is not None]
         validation = Images.pool(present) if present else None
-        init = self.imported(run.arm) if recipe.init else None
+        init = self.imported(run.arm) if run.arm.imports else None
         classes, parent = manifest.classes_of(train), self.experiment.checkpoint_dir
         ids, feeds = [manifest.class_ids[name] for name in classes], self.feeds(recipe.dataset, domains)
-        return Training(recipe, run.seed, train, validation, classes, ids, feeds, parent, init, self.memory)
+        more = run.arm.factory, frozenset(self._snapshots[_twins(run.arm)])
+        return Training(recipe, run.seed, train, validation, classes, ids, feeds, parent, init, self.memory, *more)
+
+    @cached_property
+    def _snapshots(self) -> dict[str, set[float]]:
+        """Whichever arm trains a run keeps them for all that share it."""
+        wanted: dict[str, set[float]] = defaultdict(set)
+        for arm in self.experiment.arms.values():
+            if arm.recipe:
+                wanted[_twins(arm)] |= {arm.snapshot, *arm.recipe.keep_at}
+        return wanted
+
+    def derived(self, run: Run) -> Derived:
+        training = self.training(run)
+        return Derived(training, training.step_at(run.arm.snapshot), run.arm.blend)
 
     def seen_by(self, arm: Arm) -> Seen:
         """By the arm's weights, whether they exist yet or not. It is the same at every seed."""
@@ -197,13 +212,17 @@ class Study:
         return self.seen_by(arm).with_bank(self.feeds(bank.dataset, tuple(bank.domains or ())) if bank else ())
 
     def has_checkpoint(self, run: Run) -> bool:
-        return self.training(run).finished if run.arm.recipe else self.is_imported(run.arm)
+        if run.arm.recipe:
+            return self.derived(run).exists
+        return not run.arm.precomputed and self.is_imported(run.arm)
 
     def checkpoint(self, run: Run) -> Path:
+        if run.arm.precomputed:
+            raise UserError("its features are precomputed, so it has no model")
         if not self.has_checkpoint(run):
             done, command = ("pretrained", "pretrain") if run.arm.recipe else ("imported", "import")
             raise UserError(f"it is not {done} yet; {run_first(command)}")
-        return self.training(run).folder / MODEL_FILE if run.arm.recipe else self.imported(run.arm)
+        return self.derived(run).file if run.arm.recipe else self.imported(run.arm)
 
     def weights(self, run: Run) -> Weights:
         file = self.checkpoint(run)
@@ -213,6 +232,9 @@ class Study:
             raise UserError(f"{damaged[0]} is damaged; {run_first('pretrain')}")
         return self.weights_in(file)
 
+    def card(self, run: Run) -> ModelCard | None:
+        return None if run.arm.precomputed else self.weights(run).card
+
     def _weights_in(self, file: Path) -> Weights:
         card, beside = read_card(file), file.with_name(REFERENCES_FILE)
         references = References.read(beside) if card.anchored and beside.exists() else None
@@ -220,11 +242,20 @@ class Study:
 
     # The features
 
+    def features(self, run: Run, evaluation: str, stand_in: Weights | None = None) -> Request | Precomputed:
+        return self.precomputed(run.arm)[evaluation] if run.arm.precomputed else self.request(run, evaluation, stand_in)
+
+    def _precomputed(self, arm: Arm) -> dict[str, Precomputed]:
+        """By evaluation."""
+        uses = {name: list(uses_in(evaluation)) for name, evaluation in self.evaluations.items()}
+        return joined(arm.precomputed or {}, uses, self.memory)
+
     def _request(self, run: Run, evaluation: str | None, stand_in: Weights | None = None) -> Request:
         """The run's features in `evaluation`; with `stand_in`, as they would be if those were its weights."""
         weights, settings = stand_in or self.weights(run), run.arm.features[evaluation]
         references = self._references(weights, settings.references) if weights.card.anchored else None
-        return Request(weights.file, weights.card, weights.hash, references, settings, self.experiment.cache_dir)
+        cache_dir = self.experiment.cache_dir
+        return Request(weights.file, weights.card, weights.hash, references, settings, cache_dir, run.arm.factory)
 
     def _references(self, weights: Weights, settings: ReferenceSettings) -> References:
         if settings.bank is None:
@@ -251,10 +282,7 @@ class Study:
             return self.training_images(bank.dataset, tuple(bank.domains or ()))
 
 
-def _files_of_weights(path: Path) -> list[Path]:
-    """All that an importer may read for the user's file or folder, whether it is there or not."""
-    if path.is_dir():
-        return [file for file in sorted(path.iterdir()) if file.suffix in (".safetensors", ".json", ".bin")]
-    beside = [path.with_name(name) for name in (REFERENCES_FILE, "config.json", "preprocessor_config.json")]
-    record = path.with_name(SEEN_FILE)  # Only if it is there, since the keys of the first release lack it.
-    return [path, *beside, record] if record.exists() else [path, *beside]
+def _twins(arm: Arm) -> str:
+    """Equal for trained arms that may share their runs."""
+    assert arm.recipe is not None
+    return json.dumps([arm.recipe.key(), arm.imports and arm.imports.name], sort_keys=True)

@@ -9,8 +9,8 @@ from anchorprobe.config.arms import Arm
 from anchorprobe.study.evaluations import Evaluation, Source, Target
 from anchorprobe.study.leaks import Cards, Leaks
 from anchorprobe.study.probes import classifier_classes
-from anchorprobe.study.study import Study
-from anchorprobe_core.backbones.checkpoint import ModelCard
+from anchorprobe.study.study import Run, Study
+from anchorprobe_core.backbones.checkpoint import ModelCard, read_card
 from anchorprobe_core.data.manifest import Manifest
 from anchorprobe_core.data.names import as_matches, is_number, quoted, respellings, seems_renumbered
 from anchorprobe_core.errors import listing
@@ -48,12 +48,30 @@ def _of_model(study: Study, arm: Arm, card: ModelCard | None) -> Iterator[str]:
     if card is None:
         return
     yield from (f"{arm.model}: {text}" for text in card.origin.get("warnings", ()))
+    if not arm.recipe and (random := card.origin.get("random")):
+        yield f"{arm.model}: the factory leaves weights to chance, which are drawn with seed 0: {random}"
     for run in study.runs(arm.name) if arm.recipe else ():
+        yield from _of_snapshots(study, run)
         if study.has_checkpoint(run) and study.training(run).starts_misordered:
             yield (
                 f"{run} did not start from its classifier's rows for each class, which it took in text order "
                 f"(0, 1, 10, 2). To train it again in the order of their ids, delete {study.training(run).folder.name}"
             )
+
+
+def _of_snapshots(study: Study, run: Run) -> Iterator[str]:
+    training, name = study.training(run), f"{run.arm.model}, seed {run.seed}"
+    asked = {*training.recipe.keep_at, run.arm.snapshot} if training.finished else ()
+    if missed := sorted(share for share in asked if training.lacks_snapshot(training.step_at(share))):
+        yield (
+            f"{name} is finished, and has no snapshot at {listing(missed)}. The run is kept; for a `snapshot` there, "
+            f"its first {training.step_at(missed[-1]):,} steps are repeated"
+        )
+    if run.arm.snapshot < 1 and study.has_checkpoint(run) and read_card(study.checkpoint(run)).origin.get("repeated"):
+        yield (
+            f"{name} has snapshots from a repeat of its first steps, which follows the finished run exactly only on "
+            "the CPU, with the same processes and threads"
+        )
 
 
 def _of_evaluation(study: Study, evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
@@ -122,7 +140,7 @@ def _of_numbers(owner: str, classes: list[str], targets: list[Target]) -> Iterat
 def _of_sizes(cards: Cards) -> Iterator[str]:
     arms_by_size: dict[int, list[str]] = {}
     for arm, card in cards.items():
-        if card:
+        if card and not (arm.weights and arm.weights.are_pixels):
             arms_by_size.setdefault(card.preprocessing.image_size, []).append(arm.name)
     if len(arms_by_size) > 1:
         sizes = "; ".join(f"{size} px for {listing(arms)}" for size, arms in arms_by_size.items())

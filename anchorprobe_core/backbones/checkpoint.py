@@ -27,8 +27,14 @@ SEEN_FILE = "seen.safetensors"
 class ModelCard(Settings):
     """All that is needed to rebuild a model and to feed it."""
 
+    library: Literal["timm", "transformers", "factory", "pixels"] = "timm"
     backbone: str
+    """timm's name for the architecture, or else the name of the module's class."""
     backbone_args: dict[str, Any] = Field(default={})
+    computation: str | None = None
+    """A hash of what a factory's module computes from its weights."""
+    stem: list[str] = Field(default=[])
+    """The first layers, unless timm names them."""
     small_stem: bool = False
     norm_eps: float | None = None
     num_classes: int = 0
@@ -37,6 +43,15 @@ class ModelCard(Settings):
     classes: list[str] | None = None
     origin: dict[str, Any] = Field(default={})
     """The recipe, with its anchoring settings, or the name of the imported weights; and what `noting` adds."""
+
+    @property
+    def architecture(self) -> str:
+        """In a line. A transformers config is too long for one."""
+        return (
+            f"{self.backbone} {self.backbone_args}"
+            if self.backbone_args and self.library != "transformers"
+            else self.backbone
+        )
 
     @property
     def has_imagenet_names(self) -> bool:
@@ -64,7 +79,7 @@ def weights_hash(file: Path, memory: Path) -> str:
 def _hash(file: str) -> str:
     arrays, header = read_arrays(Path(file), "checkpoint")
     tensors = {name: hash_array(array) for name, array in arrays.items()}
-    return hash_json([tensors, ModelCard(**header).identity("origin", "classes", "preprocessing")])
+    return hash_json([tensors, ModelCard(**header).identity("origin", "classes", "preprocessing", "stem")])
 
 
 def is_whole(file: Path, memory: Path) -> bool:

@@ -15,7 +15,7 @@ from anchorprobe_core.errors import UserError, first_line, require_path
 from anchorprobe_core.storage.atomic import write_file
 
 VERSIONS = {
-    "checkpoint": 1,
+    "checkpoint": 2,  # Version 1 is always of a timm model.
     "training-state": 1,
     "references": 1,
     "seen": 1,
@@ -23,7 +23,7 @@ VERSIONS = {
     "head": 1,
     "predictions": 2,  # Version 1 has the same arrays, and also holds metrics.
     "results": 1,
-    "export": 1,
+    "export": 2,  # Version 1 has no layer and no witness.
 }
 METADATA_KEY = "anchorprobe"
 

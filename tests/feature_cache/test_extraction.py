@@ -17,7 +17,7 @@ from feature_cache.bank import Bank
 from feature_cache.extractor import Extractor
 from feature_cache.pooling import Pooled
 from feature_cache.settings import FeatureSettings
-from tests.making import imported_study, manifest_of, picture, write_checkpoint, write_config, write_shapes
+from tests.making import backbone_of, imported_study, manifest_of, picture, write_checkpoint, write_config, write_shapes
 
 PROTOCOLS = ["random", "diverse", "mean", "nearest", "transductive"]
 RESNET = {"backbone": "resnet10t"}
@@ -99,11 +99,12 @@ def test_features_do_not_depend_on_size_order_batch_shard_or_workers(case):
 
 
 def test_batches_of_1_3_and_7_agree_and_leave_batch_norm_alone():
-    card, net = write_checkpoint("model", anchored=False, architecture=RESNET)
+    backbone = backbone_of(RESNET)
+    net = backbone.net
     before = {name: buffer.clone() for name, buffer in net.train().named_buffers()}
     pixels = torch.from_numpy(np.random.default_rng(0).integers(0, 255, (7, 16, 16, 3), np.uint8))
     one, *others = (
-        Extractor(card, net, FeatureSettings(batch_size=size), None, torch.device("cpu"))(pixels, np.zeros(7), [1])
+        Extractor(backbone, FeatureSettings(batch_size=size), None, torch.device("cpu"))(pixels, np.zeros(7), [1])
         for size in (1, 3, 7)
     )
     for other in others:
@@ -216,7 +217,7 @@ def test_an_unusable_bank_is_refused(shapes, cli, override, message):
 def test_features_that_are_not_finite_are_an_error_and_not_cached(shapes, scale, storage):
     card, net = write_checkpoint("model")
     net.norm.weight.data *= scale
-    build.save_model(Path("model"), card, net)
+    build.save_model(Path("model"), card, net.state_dict())
     with pytest.raises(UserError, match=r"test_00\.png are not finite"):
         features_of(configure(shapes, storage=storage))
     assert not list(Path("out").rglob("shard-*"))

@@ -66,13 +66,13 @@ def test_layer_decay_scales_each_blocks_step(shapes):
 def test_arms_share_data_order_augmentation_and_initial_weights(shapes):
     arms = (None, {"mask_probability": 0.5}, {"reference_set_size": 3, "mask_per": "sample"})
     standard, *others = (training_of(shapes, **FULL, anchoring=anchoring) for anchoring in arms)
-    weights = initial_model(standard, card_of(standard)).state_dict()
+    weights = initial_model(standard, card_of(standard)).net.state_dict()
     for training in others:
         for step in (0, 5):
             ours, theirs = batches_of(training)(step), batches_of(standard)(step)
             assert torch.equal(ours.pixels[:8], theirs.pixels)
             assert torch.equal(ours.labels, theirs.labels)
-        own = initial_model(training, card_of(training)).state_dict()
+        own = initial_model(training, card_of(training)).net.state_dict()
         assert [name for name in own if not torch.equal(own[name], weights[name])] == ["patch_embed.proj.weight"]
 
 

@@ -28,7 +28,7 @@ def warm_started(root, architecture, source, **recipe):
     config.write_text(json.dumps(given))
     study = imported_study(config)
     training = study.training(study.run("m", 0))
-    return initial_model(training, card_of(training)).eval()
+    return initial_model(training, card_of(training)).net.eval()
 
 
 @pytest.mark.parametrize("family", FAMILIES)

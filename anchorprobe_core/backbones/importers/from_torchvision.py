@@ -6,15 +6,16 @@ import re
 import torchvision
 from torch import Tensor
 
-from anchorprobe_core.backbones.build import defaults_taken
 from anchorprobe_core.backbones.checkpoint import ModelCard
-from anchorprobe_core.backbones.importers.from_transformers import renamed
+from anchorprobe_core.backbones.importers.from_timm import renamed
 from anchorprobe_core.backbones.importers.state_files import Found
 from anchorprobe_core.backbones.settings import InputSettings
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
 from anchorprobe_core.errors import UserError, first_line
 
 MODELS = torchvision.models.list_models(include=["vit_[bl]_*", "swin_v2_*"])
+MARKS = ("encoder.pos_embedding", "features.1.0.attn.logit_scale")
+"""Keys that only its ViT and its SwinV2 have."""
 _VIT_HEADS = {768: 12, 1024: 16, 1280: 16}
 _VIT_RENAMES = [
     (r"^class_token", "cls_token"),
@@ -49,12 +50,8 @@ def download(name: str, given: InputSettings) -> Found:
     card, state = convert(state, given)
     sizes = weights.transforms()
     cropped = card.preprocessing.model_copy(update={"crop_pct": sizes.crop_size[0] / sizes.resize_size[0]})
-    card = card.noting(*defaults_taken(given, "torchvision's IMAGENET1K_V1 weights"))
+    card = card.noting(*given.defaults_taken("torchvision's IMAGENET1K_V1 weights"))
     return card.model_copy(update={"preprocessing": cropped}), state
-
-
-def is_torchvision(state: dict[str, Tensor]) -> bool:
-    return "encoder.pos_embedding" in state or "features.1.0.attn.logit_scale" in state
 
 
 def convert(state: dict[str, Tensor], given: InputSettings) -> Found:

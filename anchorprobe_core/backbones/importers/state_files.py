@@ -1,4 +1,4 @@
-"""Reading a state dict from a user's file, without running any code that it holds."""
+"""Reading the tensors of a user's file, without running any code that it holds."""
 
 import argparse
 import re
@@ -11,19 +11,21 @@ import torch
 from torch import Tensor
 
 from anchorprobe_core.backbones.checkpoint import ModelCard
-from anchorprobe_core.errors import UserError, first_line, listing
+from anchorprobe_core.errors import UserError, first_line
 
 Found = tuple[ModelCard, dict[str, Tensor]]
-"""What every importer gives: a card, and a state dict in timm's names."""
+"""What every importer gives: a card, and the state that a checkpoint with that card holds."""
 # The paper's authors evaluate the moving average, so it comes first.
 _NESTS = ("model_ema", "state_dict_ema", "model", "state_dict")
-_WRAPPERS = ("module.", "_orig_mod.", "net.")
+_MAX_ENTRIES = 1_000_000
 
 
 class StateFile(NamedTuple):
-    state: dict[str, Tensor]
-    choices: list[str]
-    """Which part of the file that is, if it has parts."""
+    name: str
+    tensors: dict[str, Tensor]
+    """By their dotted paths through the file's dicts."""
+    nests: list[str]
+    """Those of its dicts in which training scripts keep the model, the best first."""
     statistics: dict[str, list[float]]
     """The `mean` and `std` among the arguments of the training that wrote it."""
 
@@ -45,19 +47,25 @@ def read_state_file(file: Path) -> StateFile:
         raise UserError(
             f"{file} is truncated, damaged, or holds more than tensors ({first_line(error).split('. ')[0]})"
         ) from error
-    whole = state if isinstance(state, dict) else {}
-    nests = [nest for nest in _NESTS if isinstance(whole.get(nest), dict)]
-    state = whole[nests[0]] if nests else state
-    if not isinstance(state, dict) or not state or not all(isinstance(v, Tensor) for v in state.values()):
-        raise UserError(f"{file} holds no state dict, bare or under one of {', '.join(_NESTS)}")
-    state.pop("n_averaged", None)
-    while prefix := next((p for p in _WRAPPERS if all(key.startswith(p) for key in state)), None):
-        state = {key.removeprefix(prefix): value for key, value in state.items()}
-    return StateFile(state, [_part_taken(file, nests)] if nests else [], _statistics(whole))
+    if not isinstance(state, dict) or not (tensors := _tensors_in(state, file)):
+        raise UserError(f"{file} holds no state dict")
+    nests = [nest for nest in _NESTS if isinstance(state.get(nest), dict)]
+    return StateFile(file.name, tensors, nests, _statistics(state))
+
+
+def _tensors_in(whole: dict[Any, Any], file: Path) -> dict[str, Tensor]:
+    tensors, pending, entries = dict[str, Tensor](), [("", whole)], 0
+    for prefix, inner in pending:
+        entries += len(inner)
+        if entries > _MAX_ENTRIES or prefix.count(".") > 64:
+            raise UserError(f"the dicts of {file} hold each other, or more than {_MAX_ENTRIES:,} entries")
+        tensors |= {f"{prefix}{key}": value for key, value in inner.items() if isinstance(value, Tensor)}
+        pending += [(f"{prefix}{key}.", value) for key, value in inner.items() if isinstance(value, dict)]
+    return {key: value for key, value in tensors.items() if key.rpartition(".")[2] != "n_averaged"}
 
 
 class _Unread:
-    """Stands in for NumPy's numbers and arrays. Its own constructors can be made to follow pointers from the file."""
+    """Stands in for paths, and for NumPy's numbers and arrays, whose constructors can be made to follow pointers."""
 
     def __init__(self, *_: object) -> None:
         pass
@@ -69,13 +77,9 @@ class _Unread:
 def _plain_data() -> list[Any]:
     """What training scripts save beside their tensors."""
     makers = [f"{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")]
-    return [argparse.Namespace, *((_Unread, f"numpy.{name}") for name in ("dtype", "ndarray", *makers))]
-
-
-def _part_taken(file: Path, nests: list[str]) -> str:
-    taken, *others = nests
-    kind = "the moving average" if taken.endswith("_ema") else "the weights"
-    return f"of {file.name}, it takes {kind} under {taken}" + (f", and not {listing(others)}" if others else "")
+    unread = [f"numpy.{name}" for name in ("dtype", "ndarray", *makers)]
+    unread += [f"pathlib{inner}.{system}Path" for inner in ("", "._local") for system in ("Posix", "Windows")]
+    return [argparse.Namespace, *((_Unread, name) for name in unread)]
 
 
 def _statistics(whole: dict[str, Any]) -> dict[str, list[float]]:

@@ -12,11 +12,12 @@ from anchorprobe_core.settings import Settings
 
 
 class Preprocessing(Settings):
-    """Evaluation-time resizing and normalisation, pixel for pixel as timm does them."""
+    """Evaluation-time resizing and normalisation, pixel for pixel as timm or transformers does them."""
 
     image_size: int
     crop_pct: float = 0.875
-    crop_mode: Literal["center", "squash"] = "center"
+    crop_mode: Literal["center", "center_down", "squash"] = "center"
+    """`center_down` rounds the crop's corner down, as transformers does, and not to the even pixel."""
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bicubic"
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
@@ -24,9 +25,10 @@ class Preprocessing(Settings):
     def resize(self, image: Image.Image) -> Image.Image:
         side = int(self.image_size / self.crop_pct)
         width = height = side
-        if self.crop_mode == "center":
+        if self.crop_mode != "squash":
             width, height = (int(side * length / min(image.size)) for length in image.size)
-        left, top = (round((length - self.image_size) / 2) for length in (width, height))
+        rounded = int if self.crop_mode == "center_down" else round
+        left, top = (rounded((length - self.image_size) / 2) for length in (width, height))
         kept = (left, top, left + self.image_size, top + self.image_size)
         resampling = Image.Resampling[self.interpolation.upper()]
         if width * height > MAX_PIXELS:  # A thin strip. Enlarging only what is kept may round a pixel differently.

@@ -9,6 +9,7 @@ from safetensors.numpy import load_file
 
 import anchorprobe
 from anchoring.method.wrapper import anchor
+from anchorprobe_core.backbones.build import load_model
 from anchorprobe_core.backbones.folding import fold_reference
 from tests.making import SWIN, VIT, results, write_checkpoint, write_config
 
@@ -36,9 +37,9 @@ def test_an_exported_folder_predicts_what_the_study_did(shapes, cli, protocol):
 
 @torch.no_grad()
 def test_folding_is_exact_in_float64():
-    card, net = write_checkpoint("model")
+    net = write_checkpoint("model")[1]
     x, reference = torch.randn(4, 3, 16, 16).double(), torch.randn(1, 3, 16, 16).double()
-    folded = fold_reference(card, net, reference)[1]
+    folded = fold_reference(load_model(Path("model/model.safetensors")), reference).net
     torch.testing.assert_close(folded(x), net.double()(anchor(x, reference)), atol=1e-12, rtol=0)
 
 

@@ -56,7 +56,7 @@ def test_a_damaged_checkpoint_is_not_evaluated(shapes, cli):
 def test_an_overflow_fails_only_the_arm_that_stores_float16(shapes, cli):
     card, net = write_checkpoint("model")
     net.norm.weight.data *= 1e6
-    save_model(Path("model"), card, net)
+    save_model(Path("model"), card, net.state_dict())
     models = {"m": {"weights": "model", "sweep": {"features.storage": ["float32", "float16"]}}}
     (line,) = cli("run", write_config(shapes, models=models), status=2).err.splitlines()
     assert line.startswith("error: m(storage=float16)")

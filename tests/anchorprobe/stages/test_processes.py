@@ -148,8 +148,8 @@ def test_sigterm_to_the_whole_job_saves_and_exits(shapes, cli, monkeypatch, proc
 
 
 def test_sigterm_during_the_last_save_stops_before_the_next_model(shapes, cli, monkeypatch):
-    save = loop.save_model
-    monkeypatch.setattr(loop, "save_model", lambda *parts: (signal.raise_signal(signal.SIGTERM), save(*parts)))
+    save = loop.save_checkpoint
+    monkeypatch.setattr(loop, "save_checkpoint", lambda *a, **k: (signal.raise_signal(signal.SIGTERM), save(*a, **k)))
     config = write_config(shapes, seeds=[0, 1], models={"m": {"pretrain": {"steps": 2}}})
     assert "saved at step 2" in cli("pretrain", config, status=143).err
     assert len(list(Path("out").glob("checkpoints/*-seed*/model.safetensors"))) == 1

@@ -56,7 +56,9 @@ def write_classifier(root, outputs, names=None):
     net.head.weight.data[fit.classes_], net.head.bias.data[fit.classes_] = (
         torch.tensor(values).float() for values in (fit.coef_, fit.intercept_)
     )
-    build.save_model(Path("model"), card.model_copy(update={"num_classes": len(outputs), "classes": names}), net)
+    build.save_model(
+        Path("model"), card.model_copy(update={"num_classes": len(outputs), "classes": names}), net.state_dict()
+    )
     return net
 
 
@@ -92,7 +94,7 @@ def test_a_warm_start_keeps_each_row_of_a_nameless_classifier_with_its_class(num
     net = write_classifier(numbered, NUMBERS)
     study = imported_study(write_config(numbered, datasets=FOLDERS, models={"m": {"pretrain": {"init": "model"}}}))
     training = study.training(study.run("m", 0))
-    start = initial_model(training, card_of(training))
+    start = initial_model(training, card_of(training)).net
     assert training.classes == sorted(NUMBERS)
     assert torch.equal(start.head.weight, net.head.weight[list(map(int, training.classes))])
 
@@ -108,7 +110,7 @@ def test_output_i_of_a_folded_export_is_folder_i(numbered, cli):
     assert net(torch.stack(images)).argmax(1).tolist() == list(range(12))
     study = imported_study(write_config(numbered, datasets=FOLDERS, models={"m": {"pretrain": {"init": "folded"}}}))
     training = study.training(study.run("m", 0))
-    start = initial_model(training, card_of(training)).eval()
+    start = initial_model(training, card_of(training)).net.eval()
     assert [training.classes[row] for row in start(torch.stack(images)).argmax(1)] == NUMBERS
 
 
@@ -128,7 +130,7 @@ def test_results_have_the_first_releases_names_unless_those_were_wrong(shapes, f
     if fault == "copies":
         shutil.copy(shapes / "day/train/ring/test_00.png", "renamed/day/train/ring/copy.png")
     card, net = write_checkpoint("model", anchored=False)
-    build.save_model(Path("model"), card.model_copy(update={"classes": ["blob", "ring", "ring"]}), net)
+    build.save_model(Path("model"), card.model_copy(update={"classes": ["blob", "ring", "ring"]}), net.state_dict())
     given = {"kind": "none"} if fault == "outputs" else {}
     evaluations = {"e": {"dataset": "shapes", "sources": ["day"], "targets": ["night"], "probe": given}}
     study = imported_study(write_config(root, datasets=FOLDERS, models=FIXED, evaluations=evaluations))

@@ -8,7 +8,7 @@ import pytest
 
 from anchorprobe.study.plan import make_plan
 from anchorprobe.study.probes import probes_of
-from anchorprobe_core.backbones.importers import load
+from anchorprobe_core.backbones.importers import hub
 from anchorprobe_core.errors import UserError
 from tests.making import FIXED, evaluate, results, study_of, write_checkpoint, write_config, write_shapes
 
@@ -137,7 +137,7 @@ def test_looking_up_neither_downloads_nor_writes(shapes, cli, monkeypatch):
         pytest.fail("something was fetched")
 
     for name in ("hf_hub_download", "from_timm.download", "from_torchvision.download"):
-        monkeypatch.setattr(f"{load.__name__}.{name}", refuse)
+        monkeypatch.setattr(f"{hub.__name__}.{name}", refuse)
     models = {
         "hub": {"weights": "facebook/dinov2-small"},
         "timm": {"weights": "resnet18.a1_in1k"},

@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 from torchvision.models.swin_transformer import PatchMergingV2, SwinTransformerBlockV2
 
 from anchorprobe_core.backbones.importers.load import import_model
+from anchorprobe_core.backbones.importers.parts import Part
 from anchorprobe_core.backbones.importers.state_files import read_state_file
 from anchorprobe_core.backbones.settings import WeightsSettings
 from anchorprobe_core.errors import UserError
@@ -19,7 +20,8 @@ from tests.making import ROOT, VIT, largest_gap, randomised, timm_model, write_c
 
 
 def load(weights, **settings):
-    return import_model(WeightsSettings(weights=str(weights), **settings))
+    backbone = import_model(WeightsSettings(weights=str(weights), **settings))
+    return backbone.card, backbone.net
 
 
 def torchvision_model(kind):
@@ -113,7 +115,7 @@ def test_numpy_numbers_beside_the_weights_are_no_obstacle(module):
     extras = {"lr": np.float64(0.1), "best": np.float32(1), "epoch": np.int64(9), "rng": np.random.get_state()}
     torch.save({"model": state, **extras}, file := io.BytesIO(), _use_new_zipfile_serialization=False)
     Path("theirs.pth").write_bytes(file.getvalue().replace(b"numpy._core.multiarray", module))
-    assert largest_gap(read_state_file(Path("theirs.pth")).state, state) == 0
+    assert largest_gap(Part(read_state_file(Path("theirs.pth")), "model.").state, state) == 0
 
 
 def test_numpy_itself_is_never_handed_what_a_file_holds():
@@ -122,7 +124,7 @@ def test_numpy_itself_is_never_handed_what_a_file_holds():
             return np.ndarray, ((-1,), "no such type")
 
     torch.save({"model": (state := timm_model(VIT).state_dict()), "extra": Misshapen()}, "odd.pth")
-    assert read_state_file(Path("odd.pth")).state.keys() == state.keys()
+    assert Part(read_state_file(Path("odd.pth")), "model.").state.keys() == state.keys()
 
 
 def test_code_in_a_numpy_array_is_not_run():

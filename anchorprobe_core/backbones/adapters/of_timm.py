@@ -1,0 +1,136 @@
+"""timm's models as backbones."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+
+from anchorprobe_core.backbones.backbone import Backbone, Pools, State, load_strictly
+from anchorprobe_core.backbones.checkpoint import ModelCard
+from anchorprobe_core.backbones.settings import InputSettings
+from anchorprobe_core.data.pixels.preprocessing import Preprocessing
+from anchorprobe_core.errors import UserError, first_line, unknown
+
+
+def timm_config(backbone: str) -> dict[str, Any]:
+    if not timm.is_model(backbone):
+        raise UserError(unknown("timm model", backbone, timm.list_models()))
+    try:
+        config = timm.models.get_pretrained_cfg(backbone)
+    except RuntimeError as error:
+        raise UserError(unknown("timm model", backbone, timm.list_pretrained())) from error
+    return config.to_dict() if config else {}
+
+
+def preprocessing_of(config: Mapping[str, Any], given: InputSettings) -> Preprocessing:
+    """Preprocessing from a timm `pretrained_cfg`, under whatever the user has set."""
+    known = {key: config[key] for key in ("crop_pct", "interpolation", "mean", "std") if key in config}
+    known["image_size"] = given.backbone_args.get("img_size") or config.get("input_size", [224])[-1]
+    known["crop_mode"] = "squash" if config.get("crop_mode") == "squash" else "center"
+    return Preprocessing(**known | given.preprocessing())
+
+
+def constructor_args(card: ModelCard) -> dict[str, Any]:
+    args = {**card.backbone_args, "num_classes": card.num_classes}
+    if timm_config(card.backbone).get("fixed_input_size"):
+        args["img_size"] = card.preprocessing.image_size
+    return args
+
+
+def _module(card: ModelCard, drop_path: float) -> Any:
+    args = constructor_args(card) | ({"drop_path_rate": drop_path} if drop_path else {})
+    try:
+        net = timm.create_model(card.backbone, **args)
+    except (TypeError, ValueError, AssertionError, RuntimeError, ZeroDivisionError) as error:
+        raise UserError(f"timm cannot build {card.backbone} with {args}: {first_line(error)}") from error
+    if card.small_stem:
+        if not isinstance(net, timm.models.ResNet) or not isinstance(net.conv1, nn.Conv2d):
+            raise UserError(f"small_stem needs a plain ResNet, not {card.backbone}")
+        net.conv1, net.maxpool = nn.Conv2d(3, net.conv1.out_channels, 3, padding=1, bias=False), nn.Identity()
+    for module in net.modules():
+        if card.norm_eps and isinstance(module, nn.LayerNorm):
+            module.eps = card.norm_eps
+        if isinstance(module, timm.models.swin_transformer.WindowAttention):
+            module.fused_attn = True  # timm leaves it off for Swin unless asked.
+    return net
+
+
+class TimmBackbone(Backbone):
+    memory_format = torch.channels_last
+
+    def __init__(self, card: ModelCard, state: State | None, drop_path: float = 0.0) -> None:
+        self.card = card
+        self.net = self.body = net = _module(card, drop_path)
+        if card.anchored:
+            self.anchor(warm_start=False)
+        if state is not None:
+            load_strictly(net, state)
+        self.is_vit = isinstance(net, timm.models.VisionTransformer)
+        self._has_class_token = getattr(net, "cls_token", None) is not None
+        self.pools_class_token = self._has_class_token and getattr(net, "global_pool", "token") == "token"
+
+    def features(self, x: Tensor) -> Tensor:
+        return self.net.forward_head(self.net.forward_features(x), pre_logits=True)
+
+    def last_layer(self, x: Tensor) -> Pools:
+        prefix = getattr(self.net, "num_prefix_tokens", int(self._has_class_token))
+        pools = Pools.of(self.net.forward_features(x), prefix, getattr(self.net, "output_fmt", "") == "NHWC")
+        return pools if self._has_class_token else pools._replace(cls=None)
+
+    @cached_property
+    def depth(self) -> int:
+        if not hasattr(self.net, "forward_intermediates"):
+            return super().depth
+        return len(self.tried(lambda x: self.net.forward_intermediates(x, intermediates_only=True), 1))
+
+    def layers(self, x: Tensor, places: Sequence[int]) -> list[Pools]:
+        """A ViT's go through its final norm, as in DINO's linear probe."""
+        options: dict[str, Any] = {"norm": True, "stop_early": True, "intermediates_only": True}
+        if self.is_vit:
+            options["output_fmt"] = "NLC"
+        if self._gives_prefix:
+            options["return_prefix_tokens"] = True
+        outputs = self.net.forward_intermediates(x, list(places), **options)
+        if not self._gives_prefix:
+            return [Pools.of(output) for output in outputs]
+        return [Pools(prefix[:, 0], Pools.of(patches).mean) for patches, prefix in outputs]
+
+    @cached_property
+    def _gives_prefix(self) -> bool:
+        options = inspect.signature(self.net.forward_intermediates).parameters
+        return self._has_class_token and "return_prefix_tokens" in options
+
+    def stems(self) -> list[str]:
+        names = self.card.stem or self.net.pretrained_cfg.get("first_conv") or []
+        return [names] if isinstance(names, str) else list(names)
+
+    def try_anchoring(self) -> None:
+        """timm is trusted with the stems that it names."""
+        if self.card.stem:
+            super().try_anchoring()
+        else:
+            self.anchor(warm_start=True)
+
+    def output_layers(self) -> list[Any]:
+        """A head may also hold a norm or a hidden layer, and a distilled model has two heads."""
+        found = self.net.get_classifier()
+        heads = found if isinstance(found, tuple) else [found]
+        layers = ([one for one in head.modules() if isinstance(one, nn.Linear | nn.Conv2d)] for head in heads)
+        return [inner[-1] for inner in layers if inner]
+
+    def reset_classifier(self, classes: int) -> None:
+        self.net.reset_classifier(classes)
+
+    def prepare_training(self, *, checkpointing: bool, layer_decay: bool) -> None:
+        try:
+            if checkpointing:
+                self.net.set_grad_checkpointing(True)
+        except AssertionError as error:
+            raise UserError(f"{self.card.backbone} does not support gradient_checkpointing") from error
+
+    def stored(self, state: State) -> State:
+        return state

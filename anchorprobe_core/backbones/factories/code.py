@@ -1,0 +1,129 @@
+"""The user's code and settings that a module can reach, as they are in memory.
+
+One pass does not show a branch that other images take, or what happens only in training. Comments, line numbers,
+paths, and functions that the module cannot reach do not count.
+"""
+
+import dis
+import inspect
+from collections.abc import Iterator
+from enum import Enum
+from functools import partial
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from anchorprobe_core.backbones.factories.factory import is_users
+from anchorprobe_core.backbones.factories.trace import tensor_hash
+from anchorprobe_core.storage.hashes import hash_json
+
+_PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic, Enum)
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks")
+_PLUMBING = {*vars(nn.Module()), "__doc__", "__module__", "__firstlineno__", "__annotations__", "__slotnames__"}
+
+
+def code_hash(module: nn.Module) -> str:
+    return hash_json(_Reader(module).described(module))
+
+
+class _Reader:
+    def __init__(self, module: nn.Module) -> None:
+        weights = module.state_dict(keep_vars=True).values()
+        self._seen: dict[int, tuple[object, object]] = {id(tensor): ("weights", tensor) for tensor in weights}
+        """By id: what stands for a thing that comes again, and the thing, so that its id is not reused."""
+
+    def described(self, thing: Any) -> object:
+        if isinstance(thing, _PLAIN):
+            return repr(thing)
+        if isinstance(thing, tuple):  # Python shares equal ones or not, as it likes.
+            return [self.described(inner) for inner in thing]
+        if id(thing) in self._seen:
+            return self._seen[id(thing)][0]
+        self._seen[id(thing)] = len(self._seen), thing
+        if isinstance(thing, Tensor):
+            return tensor_hash(thing)
+        name = getattr(thing, "__name__", "") if inspect.isroutine(thing) or inspect.isclass(thing) else ""
+        return [type(thing).__name__, name, [self.described(part) for part in _parts(thing)]]
+
+
+def _parts(thing: Any) -> list[Any]:
+    """What decides its behaviour. A library's objects count by their names alone."""
+    match thing:
+        case list():
+            return thing
+        case set() | frozenset():
+            return sorted(repr(inner) for inner in thing if isinstance(inner, _PLAIN))
+        case dict():
+            return list(thing.items())
+        case np.ndarray():
+            return thing.ravel().tolist()
+        case CodeType():
+            return [(step.opname, step.argval) for step in dis.get_instructions(thing) if step.opname != "NOP"]
+        case FunctionType():
+            return list(_of_function(thing))
+        case MethodType() | staticmethod() | classmethod():
+            return [thing.__func__, getattr(thing, "__self__", None)]
+        case property():
+            return [thing.fget]
+        case partial():
+            return [thing.func, thing.args, thing.keywords]
+        case type():
+            return [member for kind in thing.__mro__ if _is_users_class(kind) for member in _members(kind)]
+        case nn.Module():
+            return list(_of_module(thing))
+    is_open = isinstance(thing, SimpleNamespace) or type(thing).__name__ == "Namespace" or _is_users_class(type(thing))
+    return [type(thing), *_members(thing)] if is_open else []
+
+
+def _members(thing: Any) -> list[tuple[str, Any]]:
+    return [(name, value) for name, value in getattr(thing, "__dict__", {}).items() if name not in _PLUMBING]
+
+
+def _is_users_class(kind: type) -> bool:
+    functions = (inspect.unwrap(member) for member in vars(kind).values() if isinstance(member, FunctionType))
+    codes = (function.__code__ for function in functions if isinstance(function, FunctionType))
+    return any(is_users(code.co_filename) for code in codes)
+
+
+def _of_module(module: nn.Module) -> Iterator[Any]:
+    yield type(module)
+    is_own = any(map(_is_users_class, type(module).__mro__))
+    for name, value in _members(module):
+        if is_own or (not name.startswith("_") and (isinstance(value, int | float) or callable(value))):
+            yield name, value
+    yield from module.named_children()
+    yield from module.named_buffers(recurse=False)
+    yield from (hook for kind in _HOOKS for hook in getattr(module, kind).values())
+
+
+def _of_function(function: FunctionType) -> Iterator[Any]:
+    if hasattr(function, "__wrapped__"):
+        yield function.__wrapped__
+    if not is_users(function.__code__.co_filename):
+        return
+    yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
+    for cell in function.__closure__ or ():
+        try:
+            yield cell.cell_contents
+        except ValueError:  # It is not assigned yet.
+            continue
+    yield from _named(function.__globals__, list(_names_in(function.__code__)), set())
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names_in(inner)
+
+
+def _named(scope: dict[str, Any], names: list[str], entered: set[str]) -> Iterator[Any]:
+    """The values of `names` in `scope`, and in those of the user's modules that they lead to."""
+    for value in (scope[name] for name in names if name in scope and not name.startswith("__")):
+        if not isinstance(value, ModuleType):
+            yield value
+        elif value.__name__ not in entered and is_users(vars(value).get("__file__") or "<frozen"):
+            entered.add(value.__name__)
+            yield from _named(vars(value), names, entered)

@@ -1,0 +1,76 @@
+"""Weights by their name: on the hub, in timm or in torchvision."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import timm
+from huggingface_hub import hf_hub_download, is_offline_mode
+from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+
+from anchorprobe_core.backbones.adapters.of_timm import timm_config
+from anchorprobe_core.backbones.importers import from_timm, from_torchvision
+from anchorprobe_core.backbones.importers.files import WEIGHT_FILES, from_folder, read_json
+from anchorprobe_core.backbones.importers.state_files import Found
+from anchorprobe_core.backbones.settings import PIXELS, WeightsSettings
+from anchorprobe_core.errors import UserError, first_line, unknown
+
+_SUGGESTIONS = [
+    *(f"facebook/dinov2-{size}" for size in ("small", "base", "large")),
+    *(f"google/vit-{size}-patch16-224" for size in ("base", "large")),
+]
+
+
+def download_of(settings: WeightsSettings) -> Callable[[], Found]:
+    """How to fetch them. The name is checked as far as it can be without the network."""
+    name = settings.name
+    if name.startswith("torchvision:"):
+        model = name.removeprefix("torchvision:")
+        if model not in from_torchvision.MODELS:
+            raise UserError(f"{unknown('torchvision model', model, from_torchvision.MODELS)}. Others need a factory")
+        return partial(from_torchvision.download, model, settings)
+    if "/" in name:
+        return partial(_from_hub, name.removeprefix("hf-hub:").removeprefix("hf_hub:"), settings)
+    if name not in timm.list_pretrained() and name not in timm.list_models(pretrained=True, include_tags=False):
+        raise UserError(unknown("pretrained timm model", name, [PIXELS, *timm.list_pretrained()]))
+    return partial(from_timm.download, name, timm_config(name), {}, settings)
+
+
+def _from_hub(name: str, settings: WeightsSettings) -> Found:
+    file = _fetched(name, "config.json")
+    config = read_json(file)
+    if "architecture" in config:
+        return from_timm.download(f"hf-hub:{name}", config.get("pretrained_cfg", config), config, settings)
+    pinned = f"{name.partition('@')[0]}@{file.parent.name}"  # So that all files lie in one folder, of one commit.
+    _first_of(pinned, "preprocessor_config.json", "processor_config.json")
+    if (weights := _first_of(pinned, *WEIGHT_FILES)) is None:
+        raise UserError(f"{name} has none of {', '.join(WEIGHT_FILES)}")
+    for shard in sorted(set(read_json(weights)["weight_map"].values())) if weights.suffix == ".json" else ():
+        _fetched(pinned, shard)
+    return from_folder(file.parent, settings)
+
+
+def _first_of(name: str, *files: str) -> Path | None:
+    for file in files:
+        try:
+            return _fetched(name, file)
+        except UserError as error:
+            # A file that could not be reached is not one that the model lacks.
+            if not isinstance(cause := error.__cause__, EntryNotFoundError) or _is_unreached(cause):
+                raise
+    return None
+
+
+def _is_unreached(error: BaseException) -> bool:
+    return isinstance(error, LocalEntryNotFoundError) and not is_offline_mode()
+
+
+def _fetched(name: str, file: str) -> Path:
+    repository, _, revision = name.partition("@")
+    try:
+        return Path(hf_hub_download(repository, file, revision=revision or None))
+    except Exception as error:  # The hub client lets its transport's errors through.
+        known = [*_SUGGESTIONS, *(f"timm/{model}" for model in timm.list_pretrained())]
+        is_known = repository in known or file != "config.json"
+        hint = "" if is_known else f"{unknown('folder or hub model', repository, known)} "
+        raise UserError(f"{hint}(cannot fetch {file} of {name}: {first_line(error)})") from error

@@ -16,6 +16,7 @@ from pretrain.log import read_log
 from pretrain.loop import train
 from pretrain.model import card_of
 from probe import LinearProbe
+from tests.anchorprobe_core.backbones.test_factories import PLAIN, live_features, pixels_of
 from tests.feature_cache.test_extraction import PROTOCOLS, assert_close, configure, features_of, plain_loop, request_of
 from tests.making import (
     SWIN,
@@ -28,6 +29,7 @@ from tests.making import (
     write_checkpoint,
     write_config,
 )
+from tests.models import assert_near, imported, own_module, recipe_from, write_model
 from tests.pretrain.test_training import FULL, batches_of, interrupt_at, training_of
 from tests.probe.test_probe import blobs
 
@@ -72,6 +74,39 @@ def test_a_study_learns(shapes, cli, change):
     cli("run", write_config(shapes, models={"m": {"pretrain": recipe}}))
     assert read_log(next(Path("out/checkpoints").glob("masked*")))[-1]["val_accuracy"] > 0.9
     assert float(results()[0]["accuracy"]) > 0.9
+
+
+@pytest.mark.parametrize("kind", ["factory", "pixels", "clip", "siglip", "dinov3", "mae", "swin", "resnet"])
+def test_every_adapter_gives_the_features_of_the_cpu(kind):
+    entry = write_model(kind)
+    layers = {"pixels": [None], "factory": [None, "norm"]}.get(kind, [None, 0])
+    pixels = torch.randint(255, (9, *[entry.get("image_size", 16)] * 2, 3), dtype=torch.uint8)
+
+    def features(device, **settings):
+        extractor = Extractor(imported(**entry), FeatureSettings(**settings), None, torch.device(device))
+        return extractor(pixels, np.zeros(9), [1])[1]["mean"].cpu()
+
+    for layer in layers:
+        expected = features("cpu", layer=layer)
+        assert_near(features("cuda", layer=layer), expected)
+        assert_near(features("cuda", layer=layer, precision="bf16"), expected, 5e-2)
+        assert_near(features("cuda", layer=layer, compile=True), expected, 1e-4)
+
+
+@pytest.mark.parametrize("change", [{"precision": "bf16"}, {"compile": True}], ids=str)
+@pytest.mark.parametrize("kind", ["factory", "mae", "swin", "resnet"])
+def test_every_adapter_learns_and_its_snapshots_and_blends_are_probed(shapes, cli, kind, change):
+    recipe = recipe_from(write_model(kind), anchoring={}, steps=150, batch_size=18, learning_rate=5e-3, **change)
+    model = {"pretrain": recipe, "sweep": {"snapshot": [0.1, 1.0], "blend": [0.5, 1.0]}}
+    cli("run", write_config(shapes, models={"m": model}))
+    assert read_log(next(Path("out/checkpoints").glob("masked*")))[-1]["val_accuracy"] > 0.6
+    assert len({row["model"] for row in results()}) == 4
+
+
+def test_a_live_module_stays_on_its_gpu(shapes):
+    net = own_module().cuda()
+    found = live_features(shapes, {"factory": net, **PLAIN})
+    assert_near(found.values, net(pixels_of(shapes, found.ids).cuda()).cpu(), 1e-3)
 
 
 def test_a_run_resumes(shapes, monkeypatch, capsys):

@@ -1,10 +1,12 @@
+import numpy as np
 import pytest
 import torch
 
+import anchorprobe
 from feature_cache.pooling import Pooled
 from feature_cache.settings import FeatureSettings
 from tests.feature_cache.test_extraction import RESNET
-from tests.making import SWIN, VIT, backbone_of
+from tests.making import SWIN, VIT, backbone_of, cached_features, findings_on, stored
 
 
 @pytest.mark.parametrize("pooling", ["cls", "mean", "cls+mean"])
@@ -35,3 +37,47 @@ def test_the_last_blocks_of_a_vit_without_a_class_token_are_pooled():
     backbone, x = backbone_of(VIT | {"backbone_args": args}), torch.randn(2, 3, 16, 16)
     pooled = Pooled(backbone, FeatureSettings(pooling="mean", last_blocks=2))(x)
     torch.testing.assert_close(pooled[:, 16:], backbone.net.forward_features(x).mean(1))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "layer", "name", "axes"),
+    [
+        (SWIN, 0, "layers.0", (1, 2)),
+        ({**SWIN, "backbone": "swin_tiny_patch4_window7_224"}, -2, "layers.0", (1, 2)),
+        (RESNET, -2, "layer3", (2, 3)),
+        (RESNET, "layer2.0", "layer2.0", (2, 3)),
+        ({**SWIN, "backbone_args": SWIN["backbone_args"] | {"embed_dim": 6}}, "layers.0", "layers.0", (1, 2)),
+        ({"backbone": "test_convnext", "backbone_args": {"patch_size": 1}}, 1, "stages.1", (2, 3)),
+    ],
+)
+@torch.no_grad()
+def test_a_layer_is_the_mean_of_that_stages_own_output(architecture, layer, name, axes):
+    backbone, outputs, x = backbone_of(architecture), [], torch.randn(2, 3, 16, 16)
+    with backbone.net.get_submodule(name).register_forward_hook(lambda _, __, output: outputs.append(output)):
+        backbone.net(x)
+    torch.testing.assert_close(Pooled(backbone, FeatureSettings(layer=layer))(x), outputs[0].mean(axes))
+
+
+@pytest.mark.parametrize("name", ["vit_tiny_patch16_224", "deit_tiny_distilled_patch16_224", "beit_base_patch16_224"])
+@torch.no_grad()
+def test_a_vits_layer_is_the_model_cut_off_there(name):
+    pool = {"global_pool": "token"}
+    backbone, x = (
+        backbone_of({"backbone": name, "backbone_args": VIT["backbone_args"] | pool}),
+        torch.randn(2, 3, 16, 16),
+    )
+    found = [Pooled(backbone, FeatureSettings(layer=-2, pooling=pooling))(x) for pooling in ("model", "cls+mean")]
+    del backbone.net.blocks[1]
+    tokens = backbone.net.forward_features(x)
+    torch.testing.assert_close(found[0], tokens[:, 0])
+    torch.testing.assert_close(found[1], torch.cat([tokens[:, 0], tokens[:, -16:].mean(1)], 1))
+
+
+def test_layers_are_swept_into_stores_of_their_own_and_exported(shapes, cli):
+    findings = findings_on(shapes, models={"m": {"weights": "model", "sweep": {"features.layer": [0, 1]}}})
+    first, last = (cached_features("day", "test", f"m(layer={layer})").values for layer in (0, 1))
+    assert not np.allclose(first, last)
+    cli("export", "study.yaml", "--model=m(layer=0)", "--to=exported")
+    predictions = anchorprobe.load("exported").predict(sorted(shapes.glob("day/test/*/*")))
+    saved = stored(findings["cells"][0], "predictions")["confidence"][0]
+    np.testing.assert_allclose([one.confidence for one in predictions], saved, atol=1e-4)

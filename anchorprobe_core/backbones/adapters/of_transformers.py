@@ -217,7 +217,8 @@ class TransformersBackbone(HeadedBackbone):
         if checkpointing:
             if not self.body.supports_gradient_checkpointing:
                 raise UserError(f"{self.card.backbone} does not support gradient_checkpointing")
-            self.body.gradient_checkpointing_enable({"use_reentrant": False})
+            renamed = getattr(self.body, "activation_checkpointing_enable", None)  # transformers 6 has only this.
+            (renamed or self.body.gradient_checkpointing_enable)({"use_reentrant": False})
 
     def stored(self, state: State) -> State:
         """transformers is handed a stem for 3 channels, so an anchored one is kept apart."""

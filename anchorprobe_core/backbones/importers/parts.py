@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from anchorprobe_core.backbones.backbone import tensors_of
+from anchorprobe_core.backbones.backbone import needed_keys, tensors_of
 from anchorprobe_core.backbones.importers.state_files import StateFile
 from anchorprobe_core.errors import UserError, listing, unknown
 
@@ -51,7 +51,7 @@ class Part(NamedTuple):
 
 def part_holding(file: StateFile, needed: Collection[str], wanted: str | None) -> Part:
     """The part with all the `needed` keys. Failing that, the one with the most, whose loading names the rest."""
-    counts = _counts(file, set(needed))
+    counts = _counts(file.tensors, set(needed))
     parts = [Part(file, prefix) for prefix, _ in counts.most_common()]
     whole = [part for part in parts if counts[part.prefix] == len(needed)]
     if wanted is not None:
@@ -71,12 +71,12 @@ def part_holding(file: StateFile, needed: Collection[str], wanted: str | None) -
 
 
 def holds(file: StateFile, key: str) -> bool:
-    return bool(_counts(file, {key}))
+    return bool(_counts(file.tensors, {key}))
 
 
-def _counts(file: StateFile, needed: set[str]) -> Counter[str]:
-    """How many of the keys stand behind each prefix."""
-    starts = ((key, dot.end()) for key in file.tensors for dot in re.finditer(r"^|\.", key))
+def _counts(keys: Iterable[str], needed: set[str]) -> Counter[str]:
+    """How many of the needed keys stand behind each prefix."""
+    starts = ((key, dot.end()) for key in keys for dot in re.finditer(r"^|\.", key))
     return Counter(key[:start] for key, start in starts if key[start:] in needed)
 
 
@@ -108,7 +108,10 @@ def taken_for(net: nn.Module, part: Part, classifiers: Collection[str] = ()) -> 
     """
     state, own = part.state, tensors_of(net)
     beside = [key for key in state if key not in own and not _is_inside(net, key, classifiers)]
-    strange = dict.fromkeys(top for key in beside if not _FOR_TRAINING.search(top := key.partition(".")[0]))
+    needed = set(needed_keys(own))
+    copies = {prefix.partition(".")[0] for prefix, count in _counts(beside, needed).items() if count == len(needed)}
+    tops = dict.fromkeys(key.partition(".")[0] for key in beside)
+    strange = [top for top in tops if top not in copies and not _FOR_TRAINING.search(top)]
     warning = f"{listing(strange)} in {part.file.name} is left out, though it is not named like a head or a decoder"
     for key in beside:
         del state[key]

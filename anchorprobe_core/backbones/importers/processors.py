@@ -4,7 +4,7 @@ It is measured on test pictures, since each class of processor gives `size` and 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -61,14 +61,14 @@ def _measured(processor: Any) -> Processing:
     def levels(pixels: np.ndarray) -> np.ndarray:
         return 255 * (raw(pixels)[..., order] * std + mean)
 
-    preprocessing = Preprocessing(
-        **_geometry(levels),
-        interpolation=Image.Resampling(getattr(processor, "resample", None) or 0).name.lower(),  # type: ignore[arg-type]
-        mean=_as_stated(mean, getattr(processor, "image_mean", None)),
-        std=_as_stated(std, getattr(processor, "image_std", None)),
-    )
+    known = {
+        "interpolation": Image.Resampling(getattr(processor, "resample", None) or 0).name.lower(),
+        "mean": _as_stated(mean, getattr(processor, "image_mean", None)),
+        "std": _as_stated(std, getattr(processor, "image_std", None)),
+    }
+    gap, preprocessing = _nearest([Preprocessing(**known | geometry) for geometry in _geometries(levels)], levels)
     warning = f"its {type(processor).__name__} does more than resize, crop and normalise, so its input differs here"
-    return Processing(preprocessing, [], [] if _reproduces(preprocessing, levels) else [warning], is_bgr)
+    return Processing(preprocessing, [], [] if gap < _TOLERANCE else [warning], is_bgr)
 
 
 def _centre(process: Process, colour: tuple[int, int, int]) -> np.ndarray:
@@ -81,18 +81,17 @@ def _as_stated(measured: np.ndarray, stated: Any) -> Any:
     return tuple(stated) if is_same else tuple((measured.round(5) + 0.0).tolist())
 
 
-def _geometry(levels: Process) -> dict[str, Any]:
-    """A wide picture that reddens to the right and greens downward shows how much of each side is kept."""
+def _geometries(levels: Process) -> Iterator[dict[str, Any]]:
+    """A wide picture that reddens to the right and greens downward shows how much of it is kept, to a pixel or two."""
     picture = np.zeros((1024, 2048, 3), np.uint8)
     picture[..., 0], picture[..., 1] = np.arange(2048) // 8, np.arange(1024)[:, None] // 4
     seen = levels(picture)
     size = min(seen.shape[:2])
     across, down = _slope(seen[len(seen) // 2, :, 0]), _slope(seen[:, seen.shape[1] // 2, 1])
-    side = max(size, round(256 / down))
-    crop_pct = size / side
-    if int(size / crop_pct) < side:
-        crop_pct = math.nextafter(crop_pct, 0)
-    return {"image_size": size, "crop_pct": crop_pct, "crop_mode": "squash" if across > 0.75 * down else "center_down"}
+    mode = "squash" if across > 0.75 * down else "center_down"
+    for side in sorted({max(size, round(256 / down) + step) for step in range(-3, 4)}):
+        share = size / side if int(size / (size / side)) == side else math.nextafter(size / side, 0)
+        yield {"image_size": size, "crop_pct": share, "crop_mode": mode}
 
 
 def _slope(line: np.ndarray) -> float:
@@ -101,8 +100,11 @@ def _slope(line: np.ndarray) -> float:
     return float(np.polyfit(np.arange(len(inner)), inner, 1)[0])
 
 
-def _reproduces(preprocessing: Preprocessing, levels: Process) -> bool:
+def _nearest(candidates: list[Preprocessing], levels: Process) -> tuple[float, Preprocessing]:
+    """With its mean distance from the processor, in grey levels."""
     coarse = np.random.default_rng(0).integers(256, size=(20, 30, 3), dtype=np.uint8)
     picture = Image.fromarray(coarse).resize((467, 301), Image.Resampling.BILINEAR)
-    ours, theirs = np.asarray(preprocessing.resize(picture)), levels(np.asarray(picture))
-    return ours.shape == theirs.shape and bool(np.abs(ours - theirs).mean() < _TOLERANCE)
+    theirs = levels(np.asarray(picture))
+    ours = (np.asarray(one.resize(picture)) for one in candidates)
+    gaps = [float(np.abs(one - theirs).mean()) if one.shape == theirs.shape else math.inf for one in ours]
+    return min(gaps), candidates[gaps.index(min(gaps))]

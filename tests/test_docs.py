@@ -52,7 +52,7 @@ def test_the_readmes_study_runs_on_stand_in_data_and_weights(cli):
     for words in commands("downloads the weights:\n\n"):
         cli(*words, "seeds=[0]", "pretrain.epochs=1", "pretrain.batch_size=8")
     passes = {row["model"]: row["passes"] for row in results("runs/mine")}
-    assert passes == {"standard": "1", "masked(count=1)": "1", "masked(count=4)": "4", "frozen": "1"}
+    assert passes == {"standard": "1", "masked(count=1)": "1", "masked(count=4)": "4", "frozen": "1", "floor": "1"}
 
 
 @pytest.mark.parametrize("words", commands(), ids=" ".join)

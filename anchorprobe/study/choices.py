@@ -69,7 +69,7 @@ def _respelt_domains(study: Study, manifest: Manifest) -> dict[str, str]:
 
 def _of_model(study: Study, arm: Arm, card: ModelCard) -> Iterator[str]:
     fed = card.preprocessing
-    shape = "squashed" if fed.crop_mode == "squash" else "centred"
+    shape = "squashed" if fed.squashes else "centred"
     mean, std = (", ".join(f"{value:g}" for value in values) for values in (fed.mean, fed.std))
     yield (
         f"images are {fed.image_size} px ({fed.interpolation}, {shape}, crop_pct {fed.crop_pct:.3g}), "

@@ -88,7 +88,7 @@ def _geometries(levels: Process) -> Iterator[dict[str, Any]]:
     seen = levels(picture)
     size = min(seen.shape[:2])
     across, down = _slope(seen[len(seen) // 2, :, 0]), _slope(seen[:, seen.shape[1] // 2, 1])
-    mode = "squash" if across > 0.75 * down else "center_down"
+    mode = "hf_squash" if across > 0.75 * down else "hf_center"
     for side in sorted({max(size, round(256 / down) + step) for step in range(-3, 4)}):
         share = size / side if int(size / (size / side)) == side else math.nextafter(size / side, 0)
         yield {"image_size": size, "crop_pct": share, "crop_mode": mode}

@@ -16,18 +16,24 @@ class Preprocessing(Settings):
 
     image_size: int
     crop_pct: float = 0.875
-    crop_mode: Literal["center", "center_down", "squash"] = "center"
-    """`center_down` rounds the crop's corner down, as transformers does, and not to the even pixel."""
+    crop_mode: Literal["center", "squash", "hf_center", "hf_squash"] = "center"
+    """The last two are transformers' way. It rounds the crop's corner down, and not to the even pixel; and it resizes
+    the width first, where Pillow 13 may begin with the height, which can move a feature by 4%."""
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bicubic"
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
 
+    @property
+    def squashes(self) -> bool:
+        return self.crop_mode.endswith("squash")
+
     def resize(self, image: Image.Image) -> Image.Image:
         side = int(self.image_size / self.crop_pct)
         width = height = side
-        if self.crop_mode != "squash":
+        if not self.squashes:
             width, height = (int(side * length / min(image.size)) for length in image.size)
-        rounded = int if self.crop_mode == "center_down" else round
+        as_transformers = self.crop_mode.startswith("hf_")
+        rounded = int if as_transformers else round
         left, top = (rounded((length - self.image_size) / 2) for length in (width, height))
         kept = (left, top, left + self.image_size, top + self.image_size)
         resampling = Image.Resampling[self.interpolation.upper()]
@@ -35,6 +41,8 @@ class Preprocessing(Settings):
             x, y = image.width / width, image.height / height
             box = (kept[0] * x, kept[1] * y, kept[2] * x, kept[3] * y)
             return image.resize((self.image_size, self.image_size), resampling, box)
+        if as_transformers and width * image.height <= MAX_PIXELS:
+            image = image.resize((width, image.height), resampling)
         if (width, height) != image.size:
             image = image.resize((width, height), resampling)
         return image.crop(kept)

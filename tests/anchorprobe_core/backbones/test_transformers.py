@@ -186,11 +186,13 @@ def test_a_picture_is_prepared_as_its_processor_does_it(name, options):
     backbone, rng = imported(weights="resnet"), np.random.default_rng(0)
     preprocessing = backbone.card.preprocessing
     assert not backbone.card.origin.get("warnings")
-    for size in ((301, 200), (200, 333), (227, 227), (500, 375)):
+    for size in ((301, 200), (200, 333), (227, 227), (500, 375), (161, 600)):
         picture = Image.fromarray(rng.integers(256, size=(30, 30, 3), dtype=np.uint8)).resize(size)
         theirs = processor(picture, return_tensors="pt")["pixel_values"]
         ours = Normalise(preprocessing)(torch.from_numpy(np.array(preprocessing.resize(picture)))[None])
-        assert_near(ours.flip(1) if name == "MobileViT" else ours, theirs, 0.01)
+        gaps = (ours.flip(1) if name == "MobileViT" else ours) - theirs
+        assert_near(theirs + gaps, theirs, 0.01)
+        assert (gaps.abs() > 1e-4).float().mean() < 0.02  # The other order of the two resizes changes a tenth.
         assert_near(backbone.features(ours), own_features(model, theirs), 1e-3)
 
 

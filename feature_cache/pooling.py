@@ -19,13 +19,17 @@ class Pooled(nn.Module):
         self.parts = self.pooling.split("+")
         if self.pooling == "model" and self.layer is not None:
             self.parts = ["cls" if self.places and backbone.pools_class_token else "mean"]
+        self.channels_last = isinstance(self.layer, str) and backbone.has_channels_last(self.layer)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.parts == ["model"]:
             return self.backbone.features(x)
         if self.parts == ["projected"]:
             return self.backbone.projected(x)
-        pooled = [getattr(pools, part) for pools in self._layers(x) for part in self.parts]
+        layers = self._layers(x)
+        if self.pooling == "model" and layers[0].cls is None:  # CaiT's class token joins after its numbered blocks.
+            return layers[0].mean
+        pooled = [getattr(pools, part) for pools in layers for part in self.parts]
         if any(vectors is None for vectors in pooled):
             name = self.backbone.card.backbone
             raise UserError(f"pooling is {self.pooling}, but {name} has no class token there; use model or mean")
@@ -33,7 +37,7 @@ class Pooled(nn.Module):
 
     def _layers(self, x: Tensor) -> list[Pools]:
         if isinstance(self.layer, str):
-            return [self.backbone.named_layer(x, self.layer, prefix=self.parts.count("cls"))]
+            return [self.backbone.named_layer(x, self.layer, self.channels_last, "cls" in self.parts)]
         return self.backbone.layers(x, self.places) if self.places else [self.backbone.last_layer(x)]
 
 

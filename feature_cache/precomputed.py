@@ -24,6 +24,8 @@ class FeatureFiles:
     paths: tuple[Path, ...]
     """Files, or folders of them."""
     wanted: Sequence[Images]
+    served: Sequence[Images]
+    """All that the config sends to these files, in use or not. The rows may be those of any of them."""
     memory: Path
 
     @cached_property
@@ -65,10 +67,10 @@ class FeatureFiles:
     @cached_property
     def rows(self) -> dict[str, int]:
         """Of each wanted id."""
-        pictures: dict[str, bytes] = {}
-        for images in self.wanted:
+        pictures = {name: one for images in self.wanted for name, one in zip(images.ids, images.hashes, strict=True)}
+        for images in (*self.wanted, *self.served):
             for name, picture in zip(images.ids, images.hashes, strict=True):
-                if pictures.setdefault(name, picture) != picture:
+                if pictures.get(name, picture) != picture:
                     raise UserError(
                         f'the id "{name}" stands for two pictures, so {self.name} cannot serve both; give each '
                         "data set or domain its own, as in precomputed: {<dataset>: a.npz, <dataset>/<domain>: b.npz}"
@@ -90,7 +92,7 @@ class FeatureFiles:
         parts = [_values_in(file) for file in self.files]
         if self._hashes_now() != expected:
             raise UserError(f"{self.name} has changed since this run began; run again once it is at rest")
-        _require_one_width(dict(zip(self.files, parts, strict=True)))
+        _require_one_width(self.files, parts)
         values = parts[0] if len(parts) == 1 else np.concatenate(parts)
         finite = np.isfinite(values).all(1)
         if broken := [name for name, row in rows.items() if not finite[row]]:
@@ -151,13 +153,13 @@ class Precomputed:
 @lru_cache(maxsize=1)
 def _loaded(tables: tuple[FeatureFiles, ...]) -> list[np.ndarray]:
     """One arm's features at a time stay in memory."""
-    loaded = {table.name: table.values() for table in tables}
-    _require_one_width(loaded)
-    return list(loaded.values())
+    loaded = [table.values() for table in tables]
+    _require_one_width([table.name for table in tables], loaded)
+    return loaded
 
 
-def _require_one_width(arrays: dict[Any, np.ndarray]) -> None:
-    widths = {values.shape[1]: name for name, values in arrays.items()}
+def _require_one_width(names: Sequence[object], arrays: Sequence[np.ndarray]) -> None:
+    widths = {values.shape[1]: name for name, values in zip(names, arrays, strict=True)}
     if len(widths) > 1:
         raise UserError(f"the features differ in width: {listing(f'{n:,} in {name}' for n, name in widths.items())}")
 

@@ -148,7 +148,7 @@ def _to_be_trained(study: Study, run: Run, processes: int, looked_at: Imports) -
     if anchoring := training.recipe.anchoring:
         size = min(anchoring.bank_size, len(training.reference_set.distinct()))
         references = References(np.empty(0), np.zeros(size, HASH), card.preprocessing.geometry())
-    return Weights(Path(), card, "", references)
+    return Weights(Path(), card, f"{study.derived(run).step} {run.arm.blend}", references)
 
 
 def _check_classifier(study: Study, arm: Arm, card: ModelCard, evaluation: Evaluation) -> None:

@@ -83,7 +83,7 @@ def _of_model(study: Study, arm: Arm, card: ModelCard) -> Iterator[str]:
         )
     yield from _of_derived(study, arm)
     if any(one.pooling == "model" and isinstance(one.layer, int) for one in arm.features.values()):
-        yield "a layer is pooled by its class token if that is the model's own feature, and else by its mean"
+        yield "a layer is pooled by any class token if the model's own feature is one, and else by its mean"
     if arm.classes_from and any(not probe.needs.fitted for probe in arm.probes.values()):
         classes = classifier_classes(study, arm, card)
         order = (

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from anchorprobe.config.arms import Arm
-from anchorprobe_core.backbones.checkpoint import REFERENCES_FILE, SEEN_FILE
+from anchorprobe_core.backbones.checkpoint import REFERENCES_FILE, SEEN_FILE, is_ours, read_card
 from anchorprobe_core.storage.hashes import hash_json, remembered_hashes
 
 
@@ -17,9 +17,11 @@ def name_of_import(arm: Arm, memory: Path) -> str:
         identity["weights"] = remembered_hashes(names, memory / "imports").astype(str).tolist()
     if arm.factory:
         # The one place where a study needs torch: only running a factory tells what it computes.
-        from anchorprobe_core.backbones.factories.modules import fingerprint_of
+        from anchorprobe_core.backbones.factories.fingerprint import fingerprint_of
 
-        known = fingerprint_of(arm.factory, settings)
+        file = settings.local_file()
+        saved = read_card(file) if file and file.is_file() and is_ours(file) else None
+        known = fingerprint_of(arm.factory, saved.completing(settings) if saved else settings)
         own_weights = None if settings.weights else known.weights
         identity["factory"] = [known.computation, known.preprocessing.model_dump(), own_weights]
     return f"imported-{hash_json(identity)[:12]}"

@@ -248,7 +248,7 @@ class Study:
     def _precomputed(self, arm: Arm) -> dict[str, Precomputed]:
         """By evaluation."""
         uses = {name: list(uses_in(evaluation)) for name, evaluation in self.evaluations.items()}
-        return joined(arm.precomputed or {}, uses, self.memory)
+        return joined(arm.precomputed or {}, uses, self.manifests, self.memory)
 
     def _request(self, run: Run, evaluation: str | None, stand_in: Weights | None = None) -> Request:
         """The run's features in `evaluation`; with `stand_in`, as they would be if those were its weights."""

@@ -70,7 +70,7 @@ def _of_snapshots(study: Study, run: Run) -> Iterator[str]:
     if run.arm.snapshot < 1 and study.has_checkpoint(run) and read_card(study.checkpoint(run)).origin.get("repeated"):
         yield (
             f"{name} has snapshots from a repeat of its first steps, which follows the finished run exactly only on "
-            "the CPU, with the same processes and threads"
+            "the CPU, with the same processes, threads and accumulate"
         )
 
 

@@ -1,8 +1,10 @@
 """The Backbone: all that the stages know of a model, whichever library it is from."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -65,18 +67,38 @@ class Backbone(ABC):
         """For ascending `places`, counted from 0."""
         raise NotImplementedError
 
-    def named_layer(self, x: Tensor, name: str, prefix: int) -> Pools:
-        """Nothing tells which of its tokens are patches, so the caller does."""
-        found: list[Pools] = []
+    def named_layer(self, x: Tensor, name: str, channels_last: bool, wants_cls: bool) -> Pools:
+        """If a class token is wanted, it is the first of those that come before a square of patches."""
+        output = self._output_of(name, x)
+        return Pools.of(output, wants_cls * (output.shape[1] - math.isqrt(output.shape[1]) ** 2), channels_last)
 
-        def pool(_: nn.Module, __: Any, output: Any) -> None:
+    def has_channels_last(self, name: str) -> bool:
+        """Whether that layer gives a map [B, H, W, C]. Where H = W = C, another size of input tells."""
+        if isinstance(self.submodule(name), nn.Conv2d | nn.BatchNorm2d | nn.GroupNorm):
+            return False
+        size, x = self.card.preprocessing.image_size, self.dummy_input(1)
+        shape = self.tried(partial(self._output_of, name), 2).shape
+        for other in (size // 2, size * 2):
+            if len(shape) == 4 and len(set(shape[1:])) == 1:
+                with suppress(Exception), torch.no_grad():  # Many models run at one size only.
+                    shape = self._output_of(name, dummy_input(1, x.shape[1], other).to(x.device)).shape
+        if len(shape) == 4 and len(set(shape[1:])) == 1 and shape[1] > 1:
+            raise UserError(
+                f'the layer "{name}" gives a map {list(shape[1:])}, whose channels cannot be told from its sides; '
+                "give the layer's number, or another image_size"
+            )
+        return len(shape) == 4 and shape[1] == shape[2]
+
+    def _output_of(self, name: str, x: Tensor) -> Tensor:
+        found: list[Tensor] = []
+
+        def keep(_: nn.Module, __: Any, output: Any) -> None:
             output = output[0] if isinstance(output, tuple | list) else output
             if not isinstance(output, Tensor) or not 2 <= output.ndim <= 4 or len(output) != len(x):
                 raise UserError(f'the layer "{name}" gives no vectors, tokens or map with the batch as the first axis')
-            channels_last = output.ndim == 4 and output.shape[1] == output.shape[2] != output.shape[3]
-            found.append(Pools.of(output.clone(), prefix, channels_last))  # The next layer may work in place.
+            found.append(output.clone())  # The next layer may work in place.
 
-        with self.submodule(name).register_forward_hook(pool):
+        with self.submodule(name).register_forward_hook(keep):
             self.features(x)
         if len(found) != 1:
             raise UserError(f'the layer "{name}" runs {len(found)} times in a pass; name one that runs once')

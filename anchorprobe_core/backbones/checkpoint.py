@@ -8,7 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
+from safetensors import SafetensorError, safe_open
 
+from anchorprobe_core.backbones.settings import InputSettings
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
 from anchorprobe_core.data.sampling import stratified
@@ -16,7 +18,7 @@ from anchorprobe_core.errors import require_path
 from anchorprobe_core.settings import Settings
 from anchorprobe_core.storage.atomic import write_file
 from anchorprobe_core.storage.damage import is_damaged, is_sound
-from anchorprobe_core.storage.formats import pack_arrays, read_arrays, read_metadata
+from anchorprobe_core.storage.formats import METADATA_KEY, pack_arrays, read_arrays, read_metadata
 from anchorprobe_core.storage.hashes import HASH, hash_array, hash_json, remembered_hashes
 
 MODEL_FILE = "model.safetensors"
@@ -58,6 +60,13 @@ class ModelCard(Settings):
         """Whether its classes are the WordNet ids that an importer gives to a 1,000-way classifier."""
         return "recipe" not in self.origin and self.num_classes == 1000 and (self.classes or [""])[0] == "n01440764"
 
+    def completing(self, settings: InputSettings) -> InputSettings:
+        """`settings` for these weights, with the arguments and the size that they were saved with."""
+        size = settings.image_size or self.preprocessing.image_size
+        return settings.model_copy(
+            update={"backbone_args": self.backbone_args | settings.backbone_args, "image_size": size}
+        )
+
     def noting(self, *texts: str, under: Literal["choices", "warnings"] = "choices") -> "ModelCard":
         """With more of what was decided for the user in making this model, or of what may be wrong with it."""
         return self.model_copy(update={"origin": self.origin | {under: [*self.origin.get(under, ()), *texts]}})
@@ -65,6 +74,14 @@ class ModelCard(Settings):
 
 def write_model(folder: Path, card: ModelCard, weights: Mapping[str, np.ndarray]) -> None:
     write_file(folder / MODEL_FILE, pack_arrays("checkpoint", weights, card.model_dump(mode="json")))
+
+
+def is_ours(file: Path) -> bool:
+    try:
+        with safe_open(file, "np") as opened:
+            return METADATA_KEY in (opened.metadata() or {})
+    except SafetensorError:
+        return False
 
 
 def read_card(file: Path) -> ModelCard:

@@ -1,8 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from torch import nn
+from torchvision.ops import Permute
 
 import anchorprobe
+from anchorprobe_core.backbones.factories.factory import Factory
+from anchorprobe_core.backbones.importers.load import import_model
+from anchorprobe_core.backbones.settings import WeightsSettings
 from feature_cache.pooling import Pooled
 from feature_cache.settings import FeatureSettings
 from tests.feature_cache.test_extraction import RESNET
@@ -81,3 +86,28 @@ def test_layers_are_swept_into_stores_of_their_own_and_exported(shapes, cli):
     predictions = anchorprobe.load("exported").predict(sorted(shapes.glob("day/test/*/*")))
     saved = stored(findings["cells"][0], "predictions")["confidence"][0]
     np.testing.assert_allclose([one.confidence for one in predictions], saved, atol=1e-4)
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@torch.no_grad()
+def test_a_map_with_as_many_channels_as_rows_is_pooled_over_its_positions(channels_last):
+    turned = Permute([0, 2, 3, 1] if channels_last else [0, 1, 2, 3])
+    net, x = nn.Sequential(nn.Conv2d(3, 4, 4, 4), turned, nn.Flatten()), torch.randn(2, 3, 16, 16)
+    settings = WeightsSettings(factory="<live net>", image_size=16)
+    pooled = Pooled(import_model(settings, Factory.of(net)), FeatureSettings(layer="1"))
+    torch.testing.assert_close(pooled(x), net[0](x).mean((2, 3)))
+    net.append(nn.Linear(64, 2))
+    with pytest.raises(anchorprobe.UserError, match="channels cannot be told from its sides"):
+        Pooled(import_model(settings, Factory.of(net)), FeatureSettings(layer="1"))
+
+
+@torch.no_grad()
+def test_a_patch_is_never_taken_for_a_class_token():
+    x, settings = torch.randn(2, 3, 16, 16), FeatureSettings(layer="blocks.0", pooling="cls+mean")
+    vit = backbone_of(VIT)
+    tokens = vit.net.blocks[0](vit.net._pos_embed(vit.net.patch_embed(x)))
+    torch.testing.assert_close(Pooled(vit, settings)(x), torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1))
+    cait = backbone_of({"backbone": "cait_xxs24_224", "backbone_args": {"patch_size": 4, "depth": 2}})
+    with pytest.raises(anchorprobe.UserError, match="has no class token there"):
+        Pooled(cait, settings)(x)
+    torch.testing.assert_close(*(Pooled(cait, FeatureSettings(layer=0, pooling=one))(x) for one in ("model", "mean")))

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from anchorprobe import UserError
+from anchorprobe import UserError, features
 from tests.making import FIXED, cached_features, findings_on, mentions, write_checkpoint, write_config, write_shapes
 
 THEIRS = {"theirs": {"precomputed": "theirs.npz"}}
@@ -132,6 +132,11 @@ def test_one_id_never_serves_two_pictures(shapes, table):
     study = {"evaluation": {"target_datasets": ["other"]}, "datasets": datasets}
     with pytest.raises(UserError, match="stands for two pictures"):
         findings_on(shapes, **study, models=THEIRS)
+    with pytest.raises(UserError, match="stands for two pictures"):
+        features("study.yaml", model="theirs", dataset="other", domain="night", split="test")
+    unused = {"other": datasets["other"] | {"domains": ["night"]}}  # The clean night is not scored.
+    with pytest.raises(UserError, match="stands for two pictures"):
+        findings_on(shapes, {"target_datasets": ["other"], "targets": ["day"]}, datasets=unused, models=THEIRS)
     apart = {"theirs": {"precomputed": {"shapes": "theirs.npz", "other": "other.npz"}}}
     accuracies = {row[0]: row[1] for row in scores(findings_on(shapes, **study, models=apart), "theirs")}
     assert accuracies["other/day"] < accuracies["day"] == 1
@@ -142,3 +147,17 @@ def test_corrupted_images_do_not_get_the_clean_ones_features(shapes, table):
     datasets = {"shapes": {"corruptions": {"names": ["noise"], "severities": [3]}}}
     with pytest.raises(UserError, match="need a file of their own"):
         findings_on(shapes, {"targets": ["night+synthetic_noise_3"]}, datasets=datasets, models=THEIRS)
+
+
+def test_each_domain_reads_its_own_files_and_a_misspelt_one_is_refused(shapes, table):
+    ids, values = table
+    for name in "abcd":
+        rows = slice(0, 0) if name in "ab" else slice(None)
+        np.savez(f"{name}.npz", ids=ids[rows], values=values[rows] if name == "c" else values[::-1][rows])
+    files = {"shapes": ["a.npz", "b.npz", "c.npz"], "shapes/night": ["a.npz", "b.npz", "d.npz"]}
+    findings = findings_on(shapes, models=FIXED | {"theirs": {"precomputed": files}})
+    (day, night), (own_day, own_night) = scores(findings, "theirs"), scores(findings, "m")
+    assert day == own_day
+    assert night[2] != own_night[2]
+    with pytest.raises(UserError, match=r'no domain "nigth".*did you mean "night"'):
+        findings_on(shapes, models={"theirs": {"precomputed": {"shapes": "c.npz", "shapes/nigth": "d.npz"}}})

@@ -143,3 +143,9 @@ def test_what_has_no_start_or_no_run_is_refused(shapes, cli, model, message):
     Path("mynet.py").write_text(MYNET)
     assert message in cli("run", write_config(shapes, models={"m": model}), status=2).err
     assert not list(Path("out").glob("checkpoints/*seed*"))
+
+
+def test_check_counts_the_work_of_each_snapshot(shapes, cli):
+    shown = cli("check", write_config(shapes, models=SWEPT)).out
+    assert "images: 432" in shown  # 4 snapshots of 108 images.
+    assert "heads: 8" in shown

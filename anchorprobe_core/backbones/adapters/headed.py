@@ -57,6 +57,8 @@ class HeadedBackbone(Backbone):
         leaves = {
             name: layer for name, layer in self.body.named_modules() if "weight" in dict(layer.named_parameters())
         }
+        if any(isinstance(layer, torch.jit.ScriptModule) for layer in leaves.values()):  # They take no hooks.
+            return []
         hooks = [
             layer.register_forward_hook(lambda *_, name=name: order.append(name)) for name, layer in leaves.items()
         ]

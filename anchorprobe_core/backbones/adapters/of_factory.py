@@ -6,7 +6,8 @@ from anchorprobe_core.backbones.adapters.headed import BODY, Headed, HeadedBackb
 from anchorprobe_core.backbones.backbone import State, load_strictly, tensors_of
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.backbones.factories.factory import Factory
-from anchorprobe_core.backbones.factories.modules import left_to_chance, module_of, require_unchanged
+from anchorprobe_core.backbones.factories.fingerprint import require_unchanged
+from anchorprobe_core.backbones.factories.modules import left_to_chance, module_of
 from anchorprobe_core.errors import UserError
 
 

@@ -19,6 +19,8 @@ class PixelsBackbone(HeadedBackbone):
 
 
 def card_of(settings: WeightsSettings) -> ModelCard:
+    if settings.backbone_args:
+        raise UserError("pixels take no backbone_args")
     whole = {"image_size": 32, "crop_pct": 1.0, "crop_mode": "squash"}
     preprocessing = Preprocessing.model_validate(whole | settings.preprocessing())
     if (size := preprocessing.image_size) > MAX_SIZE:

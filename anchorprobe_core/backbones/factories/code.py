@@ -1,11 +1,12 @@
 """The user's code and settings that a module can reach, as they are in memory.
 
-One pass does not show a branch that other images take, or what happens only in training. Comments, line numbers,
-paths, and functions that the module cannot reach do not count.
+A traced pass does not show a branch that other images or other draws take. Comments, line numbers, paths, and
+functions that the module cannot reach do not count.
 """
 
 import dis
 import inspect
+import sys
 from collections.abc import Iterator
 from enum import Enum
 from functools import partial
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from anchorprobe_core.backbones.factories.factory import is_users
+from anchorprobe_core.backbones.factories.factory import is_users, is_users_module
 from anchorprobe_core.backbones.factories.trace import tensor_hash
 from anchorprobe_core.storage.hashes import hash_json
 
@@ -82,6 +83,9 @@ def _members(thing: Any) -> list[tuple[str, Any]]:
 
 
 def _is_users_class(kind: type) -> bool:
+    home = sys.modules.get(kind.__module__)
+    if kind.__module__ == "__main__" or (home and is_users_module(home)):
+        return True
     functions = (inspect.unwrap(member) for member in vars(kind).values() if isinstance(member, FunctionType))
     codes = (function.__code__ for function in functions if isinstance(function, FunctionType))
     return any(is_users(code.co_filename) for code in codes)

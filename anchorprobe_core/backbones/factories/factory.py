@@ -28,8 +28,10 @@ class Factory:
 
     def __init__(self, name: str, live: Callable[..., Any] | None = None) -> None:
         self.name, self.live = name, live
+        self.builds_anew: dict[str, bool] = {}
         self.fingerprints: dict[str, Any] = {}
-        """By arguments and image size."""
+        self.traces: dict[str, str] = {}
+        """These three are found once for each choice of arguments."""
         self._modules: dict[str, ModuleType] = {}
 
     @classmethod
@@ -90,7 +92,7 @@ class Factory:
             yield
         finally:
             sys.path[:], sys.dont_write_bytecode = path, skipped
-            new = [name for name in sys.modules.keys() - before if _is_users_module(sys.modules[name])]
+            new = [name for name in sys.modules.keys() - before if is_users_module(sys.modules[name])]
             self._modules = {name: sys.modules.pop(name) for name in new}
             sys.modules.update(hidden)
             _leave_behind(self._modules)
@@ -118,14 +120,14 @@ def _source_of(module: ModuleType) -> str:
     return next(iter(getattr(known.get("__spec__"), "submodule_search_locations", None) or ()), "")
 
 
-def _is_users_module(module: ModuleType) -> bool:
+def is_users_module(module: ModuleType) -> bool:
     source = _source_of(module)
     return Path(source).is_absolute() and is_users(source)
 
 
 def _is_near(name: str, module: ModuleType, folders: list[Path], package: str) -> bool:
     """Whether the user's program has imported it from the factory's own project, perhaps before an edit."""
-    if not _is_users_module(module):
+    if not is_users_module(module):
         return False
     top = name.partition(".")[0]
     return top == package or any(Path(_source_of(module)).is_relative_to(folder / top) for folder in folders)

@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
+from anchorprobe_core.errors import UserError
 from anchorprobe_core.storage.hashes import hash_bytes, hash_json
 
 _PLAIN = (bool, int, float, complex, str, type(None), torch.dtype, torch.layout, torch.memory_format)
@@ -48,6 +49,12 @@ class _Recorder(TorchDispatchMode):
         return result
 
     def described(self, value: Any) -> object:
+        if isinstance(value, nn.Parameter) and value not in self._names:
+            raise UserError(
+                f"its pass uses a weight {list(value.shape)} that is not in its state dict, which loading and training "
+                "would miss. Register every layer; and if a lambda or a hook refers to a module that exists already, "
+                "have the factory build a new one"
+            )
         if isinstance(value, Tensor):
             return self._names[value] if value in self._names else tensor_hash(value)
         if isinstance(value, list | tuple):

@@ -5,25 +5,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
 
 from anchorprobe_core.backbones import build
 from anchorprobe_core.backbones.adapters.of_timm import timm_config
-from anchorprobe_core.backbones.checkpoint import MODEL_FILE, ModelCard
+from anchorprobe_core.backbones.checkpoint import MODEL_FILE, ModelCard, is_ours
 from anchorprobe_core.backbones.factories.factory import Factory
 from anchorprobe_core.backbones.importers import from_factory, from_timm, from_torchvision, vits_for_timm
 from anchorprobe_core.backbones.importers.parts import holds, part_holding
 from anchorprobe_core.backbones.importers.state_files import Found, StateFile, read_state_file
 from anchorprobe_core.backbones.settings import WeightsSettings
 from anchorprobe_core.errors import UserError, located, require_path
-from anchorprobe_core.storage.formats import METADATA_KEY, ChecksumError
+from anchorprobe_core.storage.formats import ChecksumError
 
 WEIGHT_FILES = (MODEL_FILE, f"{MODEL_FILE}.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
 """In a folder, by preference. An index names the shards."""
 
 
 def from_file(file: Path, settings: WeightsSettings, factory: Factory | None = None) -> Found:
-    if _is_ours(file):
+    if is_ours(file):
         return _from_our_file(file, settings, factory)
     read = read_state_file(file)
     if factory:
@@ -64,14 +63,6 @@ def _from_our_file(file: Path, settings: WeightsSettings, factory: Factory | Non
         raise UserError("backbone_args cannot change a checkpoint of a transformers model; give them to its init")
     card = from_factory.with_code_of(factory, card, settings)
     return card.noting(*settings.defaults_taken("its checkpoint")), state
-
-
-def _is_ours(file: Path) -> bool:
-    try:
-        with safe_open(file, "np") as opened:
-            return METADATA_KEY in (opened.metadata() or {})
-    except SafetensorError:
-        return False
 
 
 def require_no_part(settings: WeightsSettings) -> None:

@@ -126,10 +126,11 @@ def _choices(whole: Any, path: str, backbone: TransformersBackbone) -> Iterator[
     rest = [name for name in rest if list(getattr(whole, name).parameters()) and name != "visual_projection"]
     if rest:
         yield f"of this {type(whole).__name__}, it takes {path[:-1]}, and not {listing(rest)}"
+    output = backbone.tried(backbone.net.run, 1)
     if backbone.pools_class_token:
         feature = "class token"
-    elif backbone.tried(backbone.net.run, 1).get("pooler_output") is None:
-        feature = "mean over positions"
+    elif output.get("pooler_output") is None:
+        feature = "mean over positions" if backbone.net.pools(output.last_hidden_state).cls is None else "class token"
     else:
         feature = "pooler_output"
     before = ", before the projection that pooling: projected adds" if backbone.net.projection else ""

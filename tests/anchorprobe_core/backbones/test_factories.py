@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import load_file
 from torch import nn
 
 import anchorprobe
@@ -21,6 +22,7 @@ PLAIN = {"image_size": 16, "crop_pct": 1.0, "mean": [0, 0, 0], "std": [1, 1, 1]}
 PROJECT = {
     "project/net.py": """
 import json
+import torch
 from torch import nn
 from layers import pool, rare
 import constants
@@ -37,7 +39,11 @@ class Net(nn.Module):
         from lazily import gain
 
         if x.mean().item() > self.limit:  # True of the pictures, and not of a dummy input.
-            x = rare(x) + constants.SHIFT
+            x = rare(x) + constants.SHIFT * constants.Config.scale
+        if self.training:
+            from augment import OPTIONS
+
+            x = x + OPTIONS["noise"] * torch.randn_like(x)
         return gain * pool(nn.functional.leaky_relu(self.conv(x), self.slope))
 
 
@@ -49,7 +55,8 @@ def unrelated():
     return 1
 """,
     "project/layers.py": "def pool(x):\n    return x.amin((2, 3))\n\n\ndef rare(x):\n    return x * 3.0\n",
-    "project/constants.py": "SHIFT = 1.0\n",
+    "project/constants.py": "SHIFT = 1.0\n\n\nclass Config:\n    scale = 5.0\n",
+    "project/augment.py": "from collections import UserDict\n\nOPTIONS = UserDict(noise=0.1)\n",
     "project/lazily.py": "gain = 2.0\n",
     "project/settings.json": '{"slope": 0.1}',
 }
@@ -98,6 +105,7 @@ def test_features_are_the_modules_own_at_its_output_or_at_a_named_layer(shapes):
         ("layers.py", "amin", "amax"),
         ("layers.py", "3.0", "4.0"),
         ("constants.py", "1.0", "2.0"),
+        ("constants.py", "5.0", "6.0"),
         ("lazily.py", "2.0", "3.0"),
         ("settings.json", "0.1", "0.2"),
     ],
@@ -133,13 +141,72 @@ def test_a_change_after_the_run_began_stores_nothing(shapes):
     assert not list(Path("out").glob("cache/features/*/shard-*"))
 
 
-def test_a_change_in_the_code_trains_again_and_keeps_the_old_run(shapes, cli):
-    config = write_config(shapes, models={"m": {"pretrain": recipe_from(write_model("factory"), steps=2)}})
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [("augment.py", "0.1", "0.2"), ("net.py", "nn.init.c", "self.conv.bias.requires_grad_(False); nn.init.c")],
+)
+def test_a_change_that_only_training_shows_trains_again_and_keeps_the_old_run(shapes, cli, file, old, new):
+    write_project()
+    config = write_config(shapes, models={"m": {"pretrain": recipe_from({"factory": "project/net.py:build"}, steps=2)}})
     cli("pretrain", config)
     assert "nothing was left" in cli("pretrain", config).out
-    edit("mynet.py", "Dropout(0.5)", "Dropout(0.1)")  # It shows in training only.
+    edit(f"project/{file}", old, new)
     cli("pretrain", config)
-    assert len(list(Path("out").glob("checkpoints/*-seed0-*/model.safetensors"))) == 2
+    assert largest_gap(*map(load_file, Path("out").glob("checkpoints/*-seed0-*/model.safetensors"))) > 0
+
+
+def test_a_checkpoint_of_ours_follows_the_code_for_its_own_arguments_and_size(shapes, cli):
+    Path("mynet.py").write_text(MYNET.replace("def build(width=10)", "def build(width)"))
+    recipe = recipe_from({"factory": "mynet.py:build", "backbone_args": {"width": 5}}, steps=2)
+    cli("pretrain", write_config(shapes, models={"m": {"pretrain": recipe}}), "pretrain.backbone_args=null")
+    trained, (folder,) = (
+        cached_features("day", "test", overrides=["pretrain.backbone_args=null"]).values,
+        Path("out").glob("checkpoints/*-seed0-*"),
+    )
+    write_config(shapes, models={"m": {"weights": str(folder), "factory": "mynet.py:build"}})
+    assert_near(cached_features("day", "test").values, trained)
+    edit("mynet.py", "return self.out", "return 2 * self.out")
+    assert_near(cached_features("day", "test").values, 2 * trained)
+
+
+def test_a_lambda_or_hook_inside_a_module_uses_the_weights_that_are_loaded(shapes):
+    def build():
+        net, caught = own_module(seed=3), []
+        net.norm.register_forward_hook(lambda _, __, output: caught.append(net.out.bias[:4] + output.mean((2, 3))))
+        forward = net.forward
+        net.forward = lambda x: torch.cat([forward(x), caught.pop()], 1)
+        return net
+
+    entry, expected = write_model("factory") | PLAIN, build()
+    expected.load_state_dict(torch.load("mynet.pth"))
+    found = live_features(shapes, entry | {"factory": build})
+    assert_near(found.values, expected(pixels_of(shapes, found.ids)))
+    with pytest.raises(UserError, match="have the factory build a new one"):
+        live_features(shapes, entry | {"factory": build()})
+
+
+def test_training_leaves_the_tensors_that_a_factory_wraps_as_they_were(shapes):
+    state = own_module().state_dict()
+    before = {name: tensor.clone() for name, tensor in state.items()}
+
+    def build():
+        net = own_module()
+        net.load_state_dict({name: tensor.detach() for name, tensor in state.items()}, assign=True)
+        return net
+
+    anchorprobe.run(config_of(shapes, m={"pretrain": recipe_from({"factory": build}, steps=2)}))
+    assert largest_gap(state, before) == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_scripted_module_gives_its_features_and_a_built_one_takes_no_arguments(shapes):
+    net = nn.Sequential(nn.Conv2d(3, 4, 4, 4), nn.BatchNorm2d(4), nn.Flatten()).eval()
+    torch.jit.script(net).save("net.pt")
+    for scripted in (torch.jit.script(net), lambda: torch.jit.load("net.pt")):
+        found = live_features(shapes, {"factory": scripted, **PLAIN})
+        assert_near(found.values, net(pixels_of(shapes, found.ids)))
+    with pytest.raises(UserError, match="is built already"):
+        live_features(shapes, {"factory": net, "backbone_args": {"width": 3}, **PLAIN})
 
 
 def test_two_projects_keep_their_own_modules_of_one_name(shapes):
@@ -265,6 +332,8 @@ def test_first_layers_that_are_not_found_can_be_named(shapes, cli):
         ("import torch\n", "import torch, sys; sys.exit(2)\n", "line 2: SystemExit"),
         ("return Net(width)", "return Net(width), width", "gives a tuple, and not a torch.nn.Module"),
         ("return self.out(self.drop(x.view(len(x), -1)))", "return x", "but gives [2, 4, 4, 4] for 2 images"),
+        ("nn.Linear(64, width)", "nn.LazyLinear(width)", "pass a batch through it first"),
+        ("return Net(width)", "n = Net(width); n.__dict__['out'] = n._modules.pop('out'); return n", "Register every"),
         ("self.drop(x", "nn.functional.dropout(x", "change with its batch or from pass to pass"),
         ("BatchNorm2d(4)", "BatchNorm2d(4, track_running_stats=False)", "change with its batch"),
         ("return Net(width)", "torch.seed(); return Net(width)", "if it draws from a generator of its own"),

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from pydantic_core import to_jsonable_python
 
 import anchorprobe
 from anchoring import Anchored
+from anchorprobe.config.yaml_file import read_config
 from anchorprobe.study.report_files import stored_report
 from anchorprobe_core.backbones.seen import Seen
 from anchorprobe_core.settings import Settings
@@ -171,6 +173,30 @@ def test_a_stored_export_predicts():
     assert [one.confidence for one in predictions] == pytest.approx(
         json.loads(Path("confidence.json").read_text()), abs=1e-3
     )
+
+
+@stored_in("v2")
+def test_a_stored_study_of_other_libraries_is_not_redone_and_its_weights_give_the_same_scores(cli, forward_rows):
+    """transformers 5.17 wrote it. A factory's work is named by bytecode and operations, so it holds for one version."""
+    is_same_code = sys.version_info[:2] == (3, 11) and torch.__version__.startswith("2.14.")
+    models = ["clip", "projected", "floor", "theirs", *["own"] * is_same_code]
+    config = read_config(Path("study.yaml"))
+    config["models"] = {name: config["models"][name] for name in models}
+    work, expected = stored_work(), {row["model"]: float(row["brier"]) for row in results() if row["model"] in models}
+    anchorprobe.run(config)
+    assert (stored_work(), forward_rows) == (work, [])
+    for folder in ("cache/features", "probes"):
+        shutil.rmtree(Path("out", folder))
+    anchorprobe.run(config)
+    assert {row["model"]: float(row["brier"]) for row in results()} == pytest.approx(expected, abs=1e-3)
+
+
+@stored_in("v2")
+@pytest.mark.parametrize(("model", "factory"), [("clip", None), ("own", "net.py:Net")])
+def test_stored_exports_of_other_libraries_predict(model, factory):
+    predictions = anchorprobe.load(f"exported-{model}", factory=factory).predict(sorted(Path("data/test").glob("*/*")))
+    expected = json.loads(Path("confidence.json").read_text())[model]
+    assert [one.confidence for one in predictions] == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("kind", formats.VERSIONS)

@@ -83,9 +83,12 @@ def _members(thing: Any) -> list[tuple[str, Any]]:
 
 
 def _is_users_class(kind: type) -> bool:
+    """By its home if it has one, since anything in the process may have patched a method into a library's class."""
     home = sys.modules.get(kind.__module__)
-    if kind.__module__ == "__main__" or (home and is_users_module(home)):
+    if kind.__module__ == "__main__":
         return True
+    if home and getattr(home, "__file__", None):
+        return is_users_module(home)
     functions = (inspect.unwrap(member) for member in vars(kind).values() if isinstance(member, FunctionType))
     codes = (function.__code__ for function in functions if isinstance(function, FunctionType))
     return any(is_users(code.co_filename) for code in codes)

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import os
 import pkgutil
 import site
 import sys
@@ -16,6 +17,9 @@ from typing import Any
 
 from anchorprobe_core.errors import UserError, first_line, require_path, unknown
 
+_SPECS = map(importlib.util.find_spec, ("torch", "torchvision", "timm", "transformers"))
+_FRAMEWORKS = [os.path.dirname(spec.origin) + os.sep for spec in _SPECS if spec and spec.origin]
+"""Libraries even where they run from a clone: their registries and caches change as a process goes on."""
 _left_behind: set[str] = set()
 """What the latest factory has put in `sys.modules`."""
 
@@ -137,7 +141,7 @@ def _is_near(name: str, module: ModuleType, folders: list[Path], package: str) -
 def is_users(file: str) -> bool:
     """Whether code is from outside Python and its installed packages."""
     libraries = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), "<frozen")
-    return not file.startswith(libraries) and "site-packages" not in Path(file).parts
+    return not file.startswith((*libraries, *_FRAMEWORKS)) and "site-packages" not in Path(file).parts
 
 
 def _root_of(file: Path) -> Path:

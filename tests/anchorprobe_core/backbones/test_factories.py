@@ -120,12 +120,13 @@ def test_a_change_in_any_file_gives_fresh_features(shapes, file, old, new):
     np.testing.assert_array_equal(after, cached_features("night", "test", overrides=["output=clean"]).values)
 
 
-def test_comments_other_functions_and_a_move_cost_nothing(shapes, forward_rows):
+def test_comments_other_functions_and_a_move_cost_nothing(shapes, forward_rows, monkeypatch):
     write_project()
     write_config(shapes, models={"m": {"factory": "project/net.py:build", **PLAIN}})
     cached_features("night", "test")
     forward_rows.clear()
     edit("project/net.py", "return 1", "return 2")
+    monkeypatch.setattr(nn.Module, "patched_in", lambda _: None, raising=False)  # transformers does so when it is used.
     edit("project/layers.py", "    return x * 3.0", '    """Rare."""\n    # Very.\n\n    return x * 3.0')
     Path("project/net.py").rename("project/other.py")
     cached_features("night", "test", overrides=["models.m.factory=project/other.py:build"])

@@ -144,7 +144,10 @@ def test_a_change_after_the_run_began_stores_nothing(shapes):
 
 @pytest.mark.parametrize(
     ("file", "old", "new"),
-    [("augment.py", "0.1", "0.2"), ("net.py", "nn.init.c", "self.conv.bias.requires_grad_(False); nn.init.c")],
+    [
+        ("augment.py", "0.1", "0.2"),
+        ("net.py", "return Net()", "n = Net(); n.conv.bias.requires_grad_(False); return n"),
+    ],
 )
 def test_a_change_that_only_training_shows_trains_again_and_keeps_the_old_run(shapes, cli, file, old, new):
     write_project()

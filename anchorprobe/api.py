@@ -74,9 +74,8 @@ def features(
     with located(one):
         if one.arm.precomputed:
             use = Use(dataset, manifest.domain(domain), images)
-            columns = joined(one.arm.precomputed, {split: [use]}, [*study.manifests, manifest], study.memory)[
-                split
-            ].read(images)
+            found = joined(one.arm.precomputed, {split: [use]}, [*study.manifests, manifest], study.memory)
+            columns = found[split].read(images)
         else:
             columns = _extracted(study, one, evaluation, images)
     labels = np.array([manifest.class_ids.get(name, -1) for name in images.classes])

@@ -17,18 +17,18 @@ class Pooled(nn.Module):
         self.pooling, self.layer = settings.pooling, settings.layer
         self.places = _places(backbone, settings)
         self.parts = self.pooling.split("+")
-        if self.pooling == "model" and self.layer is not None:
-            self.parts = ["cls" if self.places and backbone.pools_class_token else "mean"]
+        self.prefers_cls = self.pooling == "model" and bool(self.places) and backbone.pools_class_token
         self.channels_last = isinstance(self.layer, str) and backbone.has_channels_last(self.layer)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.parts == ["model"]:
+        if self.pooling == "model" and self.layer is None:
             return self.backbone.features(x)
-        if self.parts == ["projected"]:
+        if self.pooling == "projected":
             return self.backbone.projected(x)
         layers = self._layers(x)
-        if self.pooling == "model" and layers[0].cls is None:  # CaiT's class token joins after its numbered blocks.
-            return layers[0].mean
+        if self.pooling == "model":
+            cls, mean = layers[0]  # CaiT's class token joins only after its numbered blocks.
+            return cls if self.prefers_cls and cls is not None else mean
         pooled = [getattr(pools, part) for pools in layers for part in self.parts]
         if any(vectors is None for vectors in pooled):
             name = self.backbone.card.backbone

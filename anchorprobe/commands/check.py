@@ -17,7 +17,7 @@ from anchorprobe.study.plan import Unit, make_plan
 from anchorprobe.study.study import Study
 from anchorprobe.study.warnings import data_warnings
 from anchorprobe_core.data.load import unreadable_rows
-from anchorprobe_core.data.manifest import Manifest
+from anchorprobe_core.data.manifest import SYNTHETIC, Manifest
 from anchorprobe_core.errors import UserError, listing
 from anchorprobe_core.runtime.terminal import say
 
@@ -75,7 +75,7 @@ def _decode_all(manifests: list[Manifest]) -> None:
         images.where(row)
         for manifest in manifests
         for (domain, _), images in manifest.parts.items()
-        if "+synthetic_" not in domain
+        if SYNTHETIC not in domain
         for row in np.flatnonzero(unreadable_rows(images, domain))
     ]
     if broken:

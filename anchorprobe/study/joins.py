@@ -7,12 +7,12 @@ from typing import NamedTuple, TypeVar
 
 from anchorprobe.config.settings import ANY_DATA
 from anchorprobe.study.evaluations import Evaluation
-from anchorprobe_core.data.manifest import Images, Manifest
+from anchorprobe_core.data.manifest import SYNTHETIC, Images, Manifest
 from anchorprobe_core.errors import UserError, located
 from feature_cache.precomputed import FeatureFiles, Precomputed
 
 Name = TypeVar("Name")
-Files = Mapping[str, list[Path]]
+PathsByData = Mapping[str, list[Path]]
 
 
 class Use(NamedTuple):
@@ -31,7 +31,7 @@ def uses_in(evaluation: Evaluation) -> Iterator[Use]:
 
 
 def joined(
-    files: Files, uses: Mapping[Name, Sequence[Use]], manifests: Iterable[Manifest], memory: Path
+    files: PathsByData, uses: Mapping[Name, Sequence[Use]], manifests: Iterable[Manifest], memory: Path
 ) -> dict[Name, Precomputed]:
     """For each group of `uses`. A table is told of all that it serves, to see an id with two meanings."""
     by_name = {manifest.name: manifest for manifest in manifests}
@@ -59,15 +59,15 @@ def _respelt(key: str, manifests: Mapping[str, Manifest]) -> str:
 
 
 def _is_corrupted(domain: str | None) -> bool:
-    return "+synthetic_" in (domain or "")
+    return SYNTHETIC in (domain or "")
 
 
-def _paths(files: Files, dataset: str, domain: str | None) -> tuple[Path, ...]:
+def _paths(files: PathsByData, dataset: str, domain: str | None) -> tuple[Path, ...]:
     keys = [f"{dataset}/{domain}", *(() if _is_corrupted(domain) else (dataset, ANY_DATA))]
     return next((tuple(files[key]) for key in keys if key in files), ())
 
 
-def _required(files: Files, use: Use) -> tuple[Path, ...]:
+def _required(files: PathsByData, use: Use) -> tuple[Path, ...]:
     if paths := _paths(files, use.dataset, use.domain):
         return paths
     own = f"{use.dataset}/{use.domain}" if use.domain else use.dataset

@@ -79,10 +79,10 @@ class Backbone(ABC):
         size, x = self.card.preprocessing.image_size, self.dummy_input(1)
         shape = self.tried(partial(self._output_of, name), 2).shape
         for other in (size // 2, size * 2):
-            if len(shape) == 4 and len(set(shape[1:])) == 1:
+            if _is_cube(shape):
                 with suppress(Exception), torch.no_grad():  # Many models run at one size only.
                     shape = self._output_of(name, dummy_input(1, x.shape[1], other).to(x.device)).shape
-        if len(shape) == 4 and len(set(shape[1:])) == 1 and shape[1] > 1:
+        if _is_cube(shape) and shape[1] > 1:
             raise UserError(
                 f'the layer "{name}" gives a map {list(shape[1:])}, whose channels cannot be told from its sides; '
                 "give the layer's number, or another image_size"
@@ -177,6 +177,10 @@ class Backbone(ABC):
         """The function's value on a dummy input."""
         with running(self.card.backbone, self.card.preprocessing.image_size), torch.no_grad():
             return function(self.dummy_input(rows))
+
+
+def _is_cube(shape: Sequence[int]) -> bool:
+    return len(shape) == 4 and shape[1] == shape[2] == shape[3]
 
 
 def dummy_input(rows: int, channels: int, size: int) -> Tensor:

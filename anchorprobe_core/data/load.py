@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from anchorprobe_core.data import settings
-from anchorprobe_core.data.manifest import UNSPLIT, ChangedError, Images, Manifest
+from anchorprobe_core.data.manifest import SYNTHETIC, UNSPLIT, ChangedError, Images, Manifest
 from anchorprobe_core.data.pixels.corruptions import corrupted
 from anchorprobe_core.data.sampling import held_out, held_out_by_content, per_class
 from anchorprobe_core.data.sources import cifar_c, domainnet, folders, idx, lists
@@ -133,6 +133,6 @@ def _add_corruptions(manifest: Manifest, wanted: settings.CorruptionSettings, se
     for domain in manifest.domains("test"):
         for name in wanted.names:
             for severity in wanted.severities:
-                shifted = f"{domain}+synthetic_{name}_{severity}"
+                shifted = f"{domain}{SYNTHETIC}{name}_{severity}"
                 manifest.parts[shifted, "test"] = corrupted(manifest.parts[domain, "test"], name, severity, seed)
                 manifest.severities[shifted] = severity

@@ -18,6 +18,8 @@ from anchorprobe_core.storage.hashes import HASH, hash_bytes, hash_json, remembe
 
 UNSPLIT = ""
 UNLABELLED = ""
+SYNTHETIC = "+synthetic_"
+"""In the name of a domain that `corruptions` has made, after that of the clean one."""
 
 
 def _objects(values: Iterable[Any]) -> np.ndarray:

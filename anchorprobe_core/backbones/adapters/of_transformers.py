@@ -155,13 +155,14 @@ class TransformersBackbone(HeadedBackbone):
         return self.net.pools(self.net.run(x).last_hidden_state)
 
     @cached_property
-    def _trial(self) -> Any:
+    def trial(self) -> Any:
+        """Its whole output for a dummy input."""
         return self.tried(lambda x: self.net.run(x, output_hidden_states=True), 1)
 
     @cached_property
     def depth(self) -> int:
         """Most models give the output of their stem first, which is no block or stage."""
-        if not (states := self._trial.get("hidden_states")):
+        if not (states := self.trial.get("hidden_states")):
             return super().depth
         config = self.body.config
         stated = len(config.depths) if getattr(config, "depths", None) else getattr(config, "num_hidden_layers", None)
@@ -169,8 +170,8 @@ class TransformersBackbone(HeadedBackbone):
 
     @cached_property
     def is_vit(self) -> bool:  # type: ignore[override]
-        shapes = {state.shape for state in self._trial.get("hidden_states") or ()}
-        return shapes == {self._trial.last_hidden_state.shape} and self._trial.last_hidden_state.ndim == 3
+        shapes = {state.shape for state in self.trial.get("hidden_states") or ()}
+        return shapes == {self.trial.last_hidden_state.shape} and self.trial.last_hidden_state.ndim == 3
 
     @cached_property
     def pools_class_token(self) -> bool:  # type: ignore[override]

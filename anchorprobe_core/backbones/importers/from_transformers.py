@@ -126,7 +126,7 @@ def _choices(whole: Any, path: str, backbone: TransformersBackbone) -> Iterator[
     rest = [name for name in rest if list(getattr(whole, name).parameters()) and name != "visual_projection"]
     if rest:
         yield f"of this {type(whole).__name__}, it takes {path[:-1]}, and not {listing(rest)}"
-    output = backbone.tried(backbone.net.run, 1)
+    output = backbone.trial
     if backbone.pools_class_token:
         feature = "class token"
     elif output.get("pooler_output") is None:

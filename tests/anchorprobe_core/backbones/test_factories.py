@@ -142,6 +142,15 @@ def test_a_change_after_the_run_began_stores_nothing(shapes):
     assert not list(Path("out").glob("cache/features/*/shard-*"))
 
 
+def test_a_change_in_a_library_layer_trains_again_and_keeps_the_old_run(shapes, cli):
+    config = write_config(shapes, models={"m": {"pretrain": recipe_from(write_model("factory"), steps=2)}})
+    cli("pretrain", config)
+    assert "nothing was left" in cli("pretrain", config).out
+    edit("mynet.py", "Dropout(0.5)", "Dropout(0.1)")  # It shows in training only.
+    cli("pretrain", config)
+    assert len(list(Path("out").glob("checkpoints/*-seed0-*/model.safetensors"))) == 2
+
+
 @pytest.mark.parametrize(
     ("file", "old", "new"),
     [

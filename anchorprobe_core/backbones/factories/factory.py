@@ -126,7 +126,7 @@ def _source_of(module: ModuleType) -> str:
 
 def is_users_module(module: ModuleType) -> bool:
     source = _source_of(module)
-    return Path(source).is_absolute() and is_users(source)
+    return os.path.isabs(source) and is_users(source)  # Asked of thousands of modules, where `Path` is too slow.
 
 
 def _is_near(name: str, module: ModuleType, folders: list[Path], package: str) -> bool:
@@ -134,7 +134,12 @@ def _is_near(name: str, module: ModuleType, folders: list[Path], package: str) -
     if not is_users_module(module):
         return False
     top = name.partition(".")[0]
-    return top == package or any(Path(_source_of(module)).is_relative_to(folder / top) for folder in folders)
+    return top == package or any(_lies_in(_source_of(module), folder, top) for folder in folders)
+
+
+@cache
+def _lies_in(source: str, folder: Path, package: str) -> bool:
+    return Path(source).is_relative_to(folder / package)
 
 
 @cache

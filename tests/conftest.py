@@ -52,3 +52,9 @@ def forward_rows(monkeypatch):
     rows, forward = [], Pooled.forward
     monkeypatch.setattr(Pooled, "forward", lambda self, x: (rows.append(len(x)), forward(self, x))[1])
     return rows
+
+
+@pytest.fixture
+def blank_figures(monkeypatch):
+    """For tests that write reports and never look at them: drawing takes most of a small study's time."""
+    monkeypatch.setattr("anchorprobe.report.figures.render", lambda _: {"svg": b"<svg/>", "pdf": b"%PDF"})

@@ -28,6 +28,8 @@ from tests.making import (
     write_config,
 )
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 BUG_IN_RANK_1 = """
 import os
 if os.environ.get("RANK") == "1":
@@ -168,6 +170,7 @@ def test_a_store_that_cannot_be_read_fails_its_own_arm_alone(shapes, cli):
     assert {row["model"] for row in results()} == {"other"}
 
 
+@pytest.mark.cluster
 def test_under_a_launcher_a_failed_arm_costs_neither_the_other_arm_nor_the_report(shapes, cli):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     config = store_from_a_newer_release(cli, shapes)

@@ -32,6 +32,8 @@ from tests.making import (
 )
 from tests.pretrain.test_training import FULL, interrupt_at
 
+pytestmark = pytest.mark.cluster
+
 SGD = {"anchoring": {"mask_probability": 0.3}, "optimizer": "sgd", "learning_rate": 0.05, "steps": 20}
 LISTS_THREADS_AT_EXIT = """
 import atexit, os, pathlib
@@ -87,7 +89,6 @@ def test_two_processes_match_one_beside_the_users_own_files(shapes, cli):
     assert two["val_loss"] == pytest.approx(one["val_loss"], abs=1e-4)
 
 
-@pytest.mark.cluster
 def test_two_launcher_nodes_complete_a_run(shapes, cli):
     config = write_config(shapes, models={"m": {"pretrain": SGD}})
     with socket.socket() as free:
@@ -260,7 +261,6 @@ def test_sigterm_cuts_a_validation_short_and_the_resumed_run_makes_it_up(shapes,
     assert largest_gap(trained_weights(), trained_weights("clean")) == 0
 
 
-@pytest.mark.cluster
 def test_three_processes_resume_to_the_bit_and_end_with_no_thread_that_could_abort_them(shapes, cli, monkeypatch):
     """With more than two, the order in which gradients are summed matters."""
     recipe = {"anchoring": {}, "steps": 40, "batch_size": 6, "checkpoint_every": 3, "validate_every": 0}

@@ -24,6 +24,8 @@ from tests.making import (
     write_config,
 )
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 
 @pytest.mark.parametrize("architecture", [VIT, SWIN], ids=["vit", "swinv2"])
 def test_an_anchored_model_goes_through_each_stage_and_scores_as_scikit_learn_does(shapes, cli, architecture):

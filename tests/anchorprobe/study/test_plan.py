@@ -12,6 +12,8 @@ from anchorprobe_core.backbones.importers import hub
 from anchorprobe_core.errors import UserError
 from tests.making import FIXED, evaluate, results, study_of, write_checkpoint, write_config, write_shapes
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 STAGE_OF = {"imported": "import", "pretrained": "pretrain", "extracted": "extract", "probed": "probe"}
 MODELS = {
     "standard": {"pretrain": {}},

@@ -18,6 +18,8 @@ from pretrain.model import card_of, initial_model
 from tests.making import cached_features, findings_on, imported_study, largest_gap, mentions, study_of, write_config
 from tests.models import MYNET, assert_near, imported, own_module, recipe_from, write_model
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 PLAIN = {"image_size": 16, "crop_pct": 1.0, "mean": [0, 0, 0], "std": [1, 1, 1]}
 PROJECT = {
     "project/net.py": """

@@ -20,6 +20,8 @@ from anchorprobe_core.errors import UserError
 from tests.anchorprobe_core.data.test_metadata import chunk
 from tests.making import manifest_of, picture, results, write_checkpoint, write_config, write_shapes, write_tree
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 GREY = np.array([[0, 64, 128], [192, 255, 32]], np.uint8)
 
 

@@ -106,13 +106,16 @@ def check(
     overrides: Overrides = None,
     decode: Annotated[bool, Option("--decode", help="Decode every image in full.")] = False,
     classes: Annotated[bool, Option("--classes", help="Count each class, however many there are.")] = False,
+    near_duplicates: Annotated[
+        bool, Option("--near-duplicates", help="List test images that are resized or re-saved training images.")
+    ] = False,
     debug: Debug = False,
 ) -> None:
     """Validate the config and the data, and list the work still to do."""
     study = _study(config, overrides)
     from anchorprobe.commands.check import check
 
-    check(study, decode=decode, by_class=classes)
+    check(study, decode=decode, by_class=classes, near_duplicates=near_duplicates)
 
 
 @app.command()

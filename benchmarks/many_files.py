@@ -16,7 +16,8 @@ MODELS["m"]["pretrain"] |= {
 
 
 def reopen(folder: Path, kind: str) -> str:
-    source = {"data": {"kind": kind, "root": str(folder / "data")}}
+    place = {"path": str(folder / "data/labels.csv")} if kind == "table" else {"root": str(folder / "data")}
+    source = {"data": {"kind": kind, **place}}
     with peak_memory() as memory:
         took = seconds(lambda: study_in(folder, models=MODELS, datasets=source).manifest("data"))
     return f"{took:.1f} s, {(max(memory) - memory[0]) / 1e6:.0f} MB more, peak {max(memory) / 1e6:.0f} MB"
@@ -38,7 +39,9 @@ def main() -> None:
         for count in map(int, sys.argv[1:] or (20_000, 200_000, 600_000)):
             with tempfile.TemporaryDirectory() as name:
                 write_jpegs(Path(name, "data"), count, (8, 8))
-                for kind in ("lists", "folders"):
+                lines = Path(name, "data/train.txt").read_text().replace(" ", ",").replace("\n", ",train\n")
+                Path(name, "data/labels.csv").write_text("path,label,split\n" + lines)
+                for kind in ("lists", "folders", "table"):
                     first, again = (fresh.submit(reopen, Path(name), kind).result() for _ in range(2))
                     print(f"{count:,} files, {kind}: first {first}; again {again}", flush=True)
                 if count <= 200_000:

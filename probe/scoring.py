@@ -1,6 +1,6 @@
 """What a head makes of each image. This is what is stored; every metric is computed from it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -44,12 +44,38 @@ def per_image(logits: np.ndarray, labels: np.ndarray) -> PerImage:
     }
 
 
-def score(head: "Head", features: Mapping[str, np.ndarray], labels: np.ndarray, restricted: bool = False) -> PerImage:
+def score_by_fold(
+    heads: Sequence["Head"],
+    folds: np.ndarray,
+    classes: list[str],
+    features: Mapping[str, np.ndarray],
+    labels: np.ndarray,
+    restricted: bool = False,
+) -> PerImage:
+    """As `score`, with each image given to the head of its fold [N]. Labels and predictions are places in `classes`."""
+    if len(heads) == 1:
+        return score(heads[0], features, labels, labels if restricted else None)
+    found: PerImage = {}
+    for fold in np.unique(folds):
+        head, rows = heads[fold], folds == fold
+        places = np.array([classes.index(name) for name in head.names])
+        own = np.full(len(classes) + 1, -1)  # The last is for the label -1.
+        own[places] = np.arange(len(places))
+        given = {name: values[rows] for name, values in features.items()}
+        part = score(head, given, own[labels[rows]], own[labels] if restricted else None)
+        for name, values in (part | {"prediction": places[part["prediction"]]}).items():
+            found.setdefault(name, np.empty(len(labels), values.dtype))[rows] = values
+    return found
+
+
+def score(
+    head: "Head", features: Mapping[str, np.ndarray], labels: np.ndarray, allowed: np.ndarray | None = None
+) -> PerImage:
     """Columns [N] from the cached `mean`, and `spread` and `views` where there are any.
 
-    If `restricted`, the head may choose only among the classes in `labels`.
+    The head may choose only among the `allowed` labels, if those are given.
     """
-    barred = restricted & ~np.isin(np.arange(len(head.names)), labels)
+    barred = False if allowed is None else ~np.isin(np.arange(len(head.names)), allowed)
     parts = []
     for rows in (slice(start, start + _ROWS) for start in range(0, len(labels), _ROWS)):
         part = per_image(np.where(barred, -np.inf, head.logits(features["mean"][rows])), labels[rows])

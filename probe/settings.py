@@ -48,7 +48,8 @@ class ProbeSettings(Settings):
     temperature: PositiveFloat = 0.07
     """`knn`: a vote weighs exp(cosine / temperature)."""
     shots: PositiveInt | None = None
-    """Fit on this many images of each class."""
+    """Fit on this many images of each class. A list makes an evaluation `<name>(shots=<n>)` of each value, and `null`
+    in it stands for all images. On a model, a list is a sweep."""
     draws: Annotated[int, Field(ge=1, le=10_000)] = 5
     """With `shots`: how many draws, which all models share."""
     seed: Seed = 0

@@ -22,7 +22,7 @@ from anchorprobe_core.errors import UserError, listing
 from anchorprobe_core.runtime.terminal import say
 
 
-def check(study: Study, *, decode: bool, by_class: bool) -> None:
+def check(study: Study, *, decode: bool, by_class: bool, near_duplicates: bool) -> None:
     manifests = [*study.manifests, *(study.manifest(name) for name in study.experiment.datasets)]
     manifests = list({manifest.name: manifest for manifest in manifests}.values())
     for manifest in manifests:
@@ -40,6 +40,8 @@ def check(study: Study, *, decode: bool, by_class: bool) -> None:
         say(f"chosen: {choice}")
     for warning in data_warnings(study, leaks):
         say(f"warning: {warning}")
+    if near_duplicates:
+        _list_near_duplicates(study, manifests)
     if plan:
         if computes(plan):
             announce("here, it would run", plan, Team(study, None, debug=False).size())
@@ -80,6 +82,17 @@ def _decode_all(manifests: list[Manifest]) -> None:
     ]
     if broken:
         raise UserError(f"{len(broken):,} images do not decode: {listing(broken, 1000)}")
+
+
+def _list_near_duplicates(study: Study, manifests: list[Manifest]) -> None:
+    from anchorprobe.stages.near_leaks import near_leaks
+
+    leaks, count = near_leaks(study, manifests)
+    say(f"{len(leaks):,} of {count:,} scored images look like resized or re-saved training images")
+    for scored, trained, similarity in leaks:
+        say(f"near duplicate ({similarity:.3f}): {scored} is like {trained}")
+    if leaks:
+        say("Look at the pairs, and remove one of each that is a copy: the report does not mark these.")
 
 
 def _work_left(study: Study, plan: list[Unit], previews: Previews) -> Table:

@@ -40,6 +40,8 @@ def export(study: Study, run: Run, evaluation: str | None, source: str | None, f
     import_missing(study, [run])
     with located(run):
         probe = Probe(study, run, chosen, fitted_on, study.request(run, chosen.name))
+        if probe.folds:
+            raise UserError(f'"{chosen.name}" has a head for each fold; export from an evaluation without `folds`')
         if not probe.has(probe.head_files[0]):
             raise UserError(f"its head is not fitted yet, or is damaged; {run_first('run')}")
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):

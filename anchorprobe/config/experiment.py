@@ -12,6 +12,7 @@ from anchorprobe.config.arms import Arm, arms_of
 from anchorprobe.config.mapping import as_text
 from anchorprobe.config.merging import check_partial, validated
 from anchorprobe.config.settings import ANY_DATA, ExperimentSettings
+from anchorprobe.config.shots import with_single_shots
 from anchorprobe.config.yaml_file import parse_config, read_config
 from anchorprobe_core.data.settings import KINDS, CifarCSettings, DatasetSettings
 from anchorprobe_core.errors import UserError, located, unknown
@@ -84,7 +85,7 @@ def load_experiment(given: Config, overrides: Iterable[str] = ()) -> Experiment:
         config, text = read_config(path, overrides), path.read_bytes()
     with located(path):
         _refuse_misplaced(config)
-        settings = validated(ExperimentSettings, {"": config})
+        settings = with_single_shots(validated(ExperimentSettings, {"": config}))
         check_partial(PretrainSettings, "pretrain", settings.pretrain)
         datasets = {name: _dataset(name, given) for name, given in settings.datasets.items()}
         arms: dict[str, Arm] = {}

@@ -79,6 +79,11 @@ class EvaluationSettings(Settings):
     """In place of each source, pool all the others."""
     targets: list[str] | None = Field(default=None, min_length=1)
     """Domains to score on. Every domain with a test split if unset."""
+    whole_targets: bool = False
+    """Score an OOD domain on all of its images, and not on its test split alone."""
+    folds: Annotated[int, Field(ge=2, le=100)] | None = None
+    """Cross-validate, for small data: splits are pooled, and every image is scored once, by a head that has not seen
+    it."""
     target_datasets: list[str] = Field(default=[])
     """Other data sets whose domains are further OOD targets, with classes matched by name."""
     restrict_classes: list[str] = Field(default=[])

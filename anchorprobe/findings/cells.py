@@ -20,7 +20,7 @@ CELL = [*ARM, "source", "target"]
 COLUMNS = [
     *(*ARM, "seed", "source", "target", "setting", "n", *METRICS, "drop", "spread", "severity", "n_unknown_class"),
     *("passes", "probe", "n_train", "draws", "C", "converged", "C_at_edge", "head", "predictions"),
-    *("target_seen", "n_seen"),
+    *("target_seen", "n_seen", "shots", "folds"),
 ]
 """Of `results.csv`, in order."""
 MARKS = {"target_seen": "ood_seen", "images_seen": "images_seen", "classes_unmatched": "classes_unmatched"}
@@ -30,7 +30,7 @@ MARKS = {"target_seen": "ood_seen", "images_seen": "images_seen", "classes_unmat
 def read_cells(cells: list[Cell]) -> pd.DataFrame:
     """A row for each cell. Besides `COLUMNS`, it has what is pooled over cells later.
 
-    Those are `correct` [draws, N], the `origins` [N] of its images, the reliability `bins`,
+    Those are `correct` [draws, N], the `origins` and the `overlap` of its images, the reliability `bins`,
     `class_accuracies` in the order of `class_names`, and the `relabelled` accuracy.
     """
     describe = cache(_describe)
@@ -54,7 +54,7 @@ def _describe(target: Target) -> _Described:
 
 
 def _row(cell: Cell, target: _Described) -> Row:
-    """Few-shot metrics are means over the draws; `C` and `head` are those of the first."""
+    """Few-shot metrics are means over the draws; `C` and `head` are those of the first, and of its first fold."""
     arrays, header = read_arrays(cell.file, "predictions")
     fits, correct = header["fits"], arrays["correct"]
     by_draw = {name: values for name, values in arrays.items() if values.ndim == 2}
@@ -72,6 +72,7 @@ def _row(cell: Cell, target: _Described) -> Row:
         "C_at_edge": any(fit.get("at_edge", False) for fit in fits),
         "correct": correct,
         "origins": cell.origins,
+        "overlap": cell.overlap,
         "relabelled": relabelled_accuracy(arrays["prediction"][0], target.classes, correct[0]),
         "bins": reliability(arrays["confidence"].ravel(), correct.ravel()),
         "class_names": target.class_names,

@@ -13,6 +13,8 @@ class PairedCell(NamedTuple):
     """Model minus baseline, right being 1 and wrong 0: [seeds, few-shot draws, images]."""
     origins: np.ndarray
     """Which picture each image is [images]. Cells may share pictures, as they are or corrupted."""
+    overlap: np.ndarray | float = 1.0
+    """The factor on each image's variance, for the overlap of folds."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,9 @@ class Difference:
         for cell in cells:
             values = cell.differences.mean((0, 1))
             size = len(values)
-            pulls.append((values - values.mean()) / np.sqrt(size * max(1, size - 1)) / len(cells))
+            pulls.append(
+                (values - values.mean()) * np.sqrt(cell.overlap) / np.sqrt(size * max(1, size - 1)) / len(cells)
+            )
         # Summed for each picture first, because its errors in different cells are not independent.
         _, picture = np.unique(np.concatenate([cell.origins for cell in cells]), return_inverse=True)
         return cls(means.mean(1), means.mean(0), float(np.linalg.norm(np.bincount(picture, np.concatenate(pulls)))))

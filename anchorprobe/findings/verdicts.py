@@ -65,12 +65,13 @@ def _differences(cells: pd.DataFrame, baseline: str) -> Iterator[tuple[Row, Diff
     correct = {cell: np.array(list(seeds), np.int8) for cell, seeds in cells.groupby(CELL)["correct"]}
     marked = cells.groupby(CELL)[list(MARKS.values())].any()
     flags = dict(zip(marked.index, marked.to_numpy(), strict=True))
+    overlaps = dict(zip(cells[CELL].itertuples(index=False, name=None), cells["overlap"], strict=True))
     others = cells[cells["model"] != baseline].drop_duplicates(CELL)
     paired, marks = [], []
     for evaluation, model, source, target, origins in others[[*CELL, "origins"]].itertuples(index=False):
         own, base = (evaluation, model, source, target), (evaluation, baseline, source, target)
         # Fixed weights have one seed, and a full fit one draw; either is set against each of the other's.
-        paired.append(PairedCell(correct[own] - correct[base], origins))
+        paired.append(PairedCell(correct[own] - correct[base], origins, np.maximum(overlaps[own], overlaps[base])))
         marks.append(flags[own] | flags[base])
     members = in_scopes(others.assign(pair=range(len(paired))))
     for (evaluation, model, scope, source, target), pairs in members.groupby(SCOPE, sort=False, dropna=False)["pair"]:

@@ -84,13 +84,14 @@ def heat_maps(cells: list[Row]) -> Figure:
     width = 1.8 + 0.45 * len(targets)
     figure, panels = _panels(models, width, 1.8 + 0.35 * len(sources), max(1, int(14 / width)))
     for panel, model in zip(panels, models, strict=True):
-        own = select(cells, model=model)
-        values = 100 * np.reshape([row["accuracy"] for row in own], (len(sources), -1))
-        panel.imshow(values, cmap="Blues", vmin=0, vmax=100, aspect="auto")
-        for ((y, x), value), row in zip(np.ndenumerate(values), own, strict=True):
+        values = np.full((len(sources), len(targets)), np.nan)  # A source may have no test split of its own.
+        for row in select(cells, model=model):
+            y, x = sources.index(row["source"]), targets.index(row["target"])
+            value = values[y, x] = 100 * row["accuracy"]
             panel.text(
                 x, y, f"{value:.1f}{marks(row)}", ha="center", va="center", size=8, color="w" if value > 60 else "k"
             )
+        panel.imshow(values, cmap="Blues", vmin=0, vmax=100, aspect="auto")
         panel.set_xticks(range(len(targets)), map(printable, targets), rotation=40, ha="right")
         panel.set_yticks(range(len(sources)), map(printable, sources))
     return figure

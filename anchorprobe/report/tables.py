@@ -117,8 +117,11 @@ def accuracy_table(part: Row) -> Table:
     entries: dict[tuple[str, str], dict[str, list[Row]]] = {}
     for row in cells:
         entries.setdefault((row["model"], row["source"]), {}).setdefault(column[row["target"]], []).append(row)
-    rows = [[*names, *map(_marked_mean, by_column.values())] for names, by_column in entries.items()]
-    header = ["model", "source", *dict.fromkeys(column.values())]
+    columns = list(dict.fromkeys(column.values()))
+    rows = [
+        [*names, *(_marked_mean(own[one]) if one in own else "" for one in columns)] for names, own in entries.items()
+    ]
+    header = ["model", "source", *columns]
     caption = " ".join(["Top-1 accuracy in %, mean over seeds. * In distribution.", *mark_notes(cells)])
     return Table("accuracy", "Accuracy, source x target", header, rows, 2, caption)
 

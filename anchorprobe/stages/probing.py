@@ -1,6 +1,7 @@
 """The probe stage: a head for each source, and what it makes of each image of each target."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,10 @@ from anchorprobe_core.runtime.terminal import progress, say_remade
 from anchorprobe_core.storage.atomic import write_file
 from anchorprobe_core.storage.formats import pack_arrays
 from probe.heads import Head, LinearHead, load_head, save_head
-from probe.scoring import ANOMALY_SCORES, PerImage, score
+from probe.scoring import ANOMALY_SCORES, PerImage, score_by_fold
+
+Heads = list[list[Head]]
+"""By draw and by fold."""
 
 
 def probe(study: Study, unit: Unit, failures: Failures) -> bool:
@@ -37,8 +41,10 @@ def probe(study: Study, unit: Unit, failures: Failures) -> bool:
 
 def _complete(probe: Probe) -> None:
     """Fit and score whatever is missing or damaged."""
-    heads = [_head(probe, draw, file) for draw, file in enumerate(probe.head_files)]
-    for target in probe.evaluation.targets:
+    heads: Heads = [[] for _ in range(probe.settings.repeats)]
+    for (draw, fold), file in probe.heads.items():
+        heads[draw].append(_head(probe, draw, fold, file))
+    for target in probe.targets:
         if not probe.has(file := probe.predictions_file(target)):
             say_remade(file)
             write_file(file, _predictions(probe, heads, target))
@@ -48,21 +54,22 @@ def _complete(probe: Probe) -> None:
             write_file(file, _anomaly_scores(probe, heads, anomalies))
 
 
-def _head(probe: Probe, draw: int, file: Path) -> Head:
+def _head(probe: Probe, draw: int, fold: int | None, file: Path) -> Head:
     """Always as it is stored: a fresh one lies otherwise in memory, and on some processors rounds otherwise."""
     if not probe.has(file):
         say_remade(file)
-        save_head(file, _fitted(probe, draw) if probe.settings.needs.fitted else _own_classifier(probe))
+        save_head(file, _fitted(probe, draw, fold) if probe.settings.needs.fitted else _own_classifier(probe))
     return load_head(file)
 
 
-def _fitted(probe: Probe, draw: int) -> Head:
+def _fitted(probe: Probe, draw: int, fold: int | None) -> Head:
     from probe.fitting import fit_head
 
-    (images, origins), settings = probe.fitted_on(draw), probe.settings
+    (images, origins), settings = probe.fitted_on(draw, fold), probe.settings
     columns = ("mean", "views", "masked_views") if settings.needs.views else ("mean",)
     features = probe.features.read(images, *columns)
-    return fit_head(features, images.labels(probe.classes), probe.classes, settings, origins)
+    classes = [name for name in probe.classes if name in images.class_names]  # A fold may hold all of a class.
+    return fit_head(features, images.labels(classes), classes, settings, origins)
 
 
 def _own_classifier(probe: Probe) -> Head:
@@ -73,25 +80,36 @@ def _own_classifier(probe: Probe) -> Head:
     return LinearHead(probe.output_names, *read_classifier(backbone))
 
 
-def _scored(probe: Probe, heads: list[Head], images: Images, labels: np.ndarray, restricted: bool = False) -> PerImage:
-    """Columns [draws, N]."""
-    features = probe.features.read(images, "mean", "spread", "views")
-    draws = [score(head, features, labels, restricted) for head in heads]
+def _scored(probe: Probe, heads: Heads, images: Images, labels: np.ndarray, restricted: bool = False) -> PerImage:
+    """Columns [draws, N]. Each image is scored by the head of its fold."""
+    features, folds = probe.features.read(images, "mean", "spread", "views"), probe.folds_of(images)
+    draws = [score_by_fold(own, folds, probe.classes, features, labels, restricted) for own in heads]
     return {name: np.stack([draw[name] for draw in draws]) for name in draws[0]}
 
 
-def _predictions(probe: Probe, heads: list[Head], target: Target) -> bytes:
+def _predictions(probe: Probe, heads: Heads, target: Target) -> bytes:
     images = target.images
     ids = "\0".join(images.ids).encode(errors="surrogateescape")
     labels = images.labels(probe.classes)
     arrays = _scored(probe, heads, images, labels, target.restricted)
+    if probe.folds:
+        folds = arrays["fold"] = probe.folds_of(images)
+        known = np.array([np.isin(probe.classes, head.names) for head in heads[0]])
+        labels = np.where(known[folds, labels], labels, -1)
     arrays |= {"label": labels, "ids": np.frombuffer(ids, np.uint8)}
     # The accuracy is for whoever looks into the file. The report computes its own.
-    header = {"classes": probe.classes, "fits": [head.fit for head in heads], "accuracy": arrays["correct"].mean()}
+    header = {"classes": probe.classes, "fits": list(map(_fit, heads)), "accuracy": arrays["correct"].mean()}
     return pack_arrays("predictions", arrays, header)
 
 
-def _anomaly_scores(probe: Probe, heads: list[Head], anomalies: Images) -> bytes:
+def _fit(folds: list[Head]) -> dict[str, Any]:
+    """How the first fold's went, with the troubles of any."""
+    fits = [head.fit for head in folds]
+    joined = {"converged": all, "at_edge": any}
+    return fits[0] | {name: join(fit[name] for fit in fits) for name, join in joined.items() if name in fits[0]}
+
+
+def _anomaly_scores(probe: Probe, heads: Heads, anomalies: Images) -> bytes:
     sides = {
         side: _scored(probe, heads, images, np.full(len(images), -1))
         for side, images in (("normal", probe.source.test), ("anomalous", anomalies))

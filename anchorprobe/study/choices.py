@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from anchorprobe.config.arms import Arm
 from anchorprobe.config.experiment import dataset_mentions
 from anchorprobe.study.evaluations import Evaluation
+from anchorprobe.study.folds import overlap_factor
 from anchorprobe.study.leaks import Leaks
 from anchorprobe.study.probes import classifier_classes
 from anchorprobe.study.study import Study
@@ -46,7 +47,11 @@ def _of_dataset(study: Study, manifest: Manifest) -> Iterator[str]:
     if variants := _respelt_domains(study, manifest):
         yield f"the config's domains are matched by spelling: {as_matches(variants)}"
     if made := [domain for domain in manifest.domains() if domain in manifest.made_splits]:
-        uses = {place.rpartition(".")[2] for place, name in dataset_mentions(study.experiment) if name == manifest.name}
+        crossed = {
+            f"evaluations.{name}.dataset" for name, one in study.experiment.settings.evaluations.items() if one.folds
+        }
+        places = {place for place, name in dataset_mentions(study.experiment) if name == manifest.name} - crossed
+        uses = {place.rpartition(".")[2] for place in places}
         if "dataset" in uses:
             share = f"{100 * settings.held_out_share:g}% of the images, with seed {settings.seed}"
             yield f"a test split is made for {listing(made)}, of {share}; {_MADE_SPLITS[settings.split_by]}"
@@ -112,6 +117,7 @@ def _of_precomputed(study: Study, arm: Arm) -> Iterator[str]:
 
 
 def _of_evaluation(evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
+    yield from _of_scored_images(evaluation, any(arm.probes[evaluation.name].needs.fitted for arm in leaks.cards))
     sources: dict[str, dict[str, None]] = defaultdict(dict)
     for probe in (arm.probes[evaluation.name] for arm in leaks.cards):
         for source in evaluation.sources if probe.needs.is_solved and probe.normalize == "auto" else ():
@@ -130,3 +136,21 @@ def _of_evaluation(evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
             f"files of {listing(copies.namesakes)} are named as an earlier target's are, but look like other pictures "
             "and count as such; same_name_is_copy overrides this"
         )
+
+
+def _of_scored_images(evaluation: Evaluation, is_fitted: bool) -> Iterator[str]:
+    manifest, folds = evaluation.sources[0].manifest, evaluation.sources[0].folds
+    wholes = [f"{target.name} ({len(target.images):,})" for target in evaluation.targets if target.is_whole]
+    if folds and is_fitted:
+        yield (
+            f"every image is scored once, by one of {folds} heads that each leave out a fold, drawn with seed "
+            f"{manifest.seed}; for the folds' overlap, intervals on a source's own images are "
+            f"{overlap_factor(folds) ** 0.5:.2f} times as wide"
+        )
+        fitted_on = dict.fromkeys(domain for source in evaluation.sources for domain in source.domains)
+        if own := [
+            name for name in fitted_on if len(manifest.splits_of(name)) > 1 and name not in manifest.made_splits
+        ]:
+            yield f"the folds pool the splits that {listing(own)} came with"
+    elif wholes:
+        yield f"{'these' if folds else 'where they are OOD, these'} are scored on all their images: {listing(wholes)}"

@@ -15,7 +15,7 @@ from anchorprobe.study.pairings import FileNames, Pairing, by_order
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.pixels.likeness import are_copies, traits
 from anchorprobe_core.errors import UserError
-from anchorprobe_core.storage.hashes import hash_bytes, read_memory, short_hashes, write_memory
+from anchorprobe_core.storage.hashes import find_rows, hash_bytes, read_memory, short_hashes, write_memory
 
 _SAMPLE, _SAMPLE_OF_CLASS = 64, 8
 _VERSION = b"1"
@@ -23,9 +23,19 @@ _VERSION = b"1"
 
 
 class Copies:
-    """Within and among the `named` sets, and between those and the `others`. `told` is `same_name_is_copy`."""
+    """Within and among the `named` sets, and between those and the `others`. `told` is `same_name_is_copy`.
 
-    def __init__(self, named: Mapping[str, Images], others: Iterable[Images], told: bool | None, memory: Path) -> None:
+    `pooled` gives the splits of those named sets that are whole domains. The splits take their origins from them.
+    """
+
+    def __init__(
+        self,
+        named: Mapping[str, Images],
+        others: Iterable[Images],
+        told: bool | None,
+        memory: Path,
+        pooled: Mapping[Images, list[Images]],
+    ) -> None:
         self.origins: dict[Images, np.ndarray] = {}
         """For each set, short hashes [N] that are equal for copies of one picture."""
         self.copied: list[str] = []
@@ -33,7 +43,9 @@ class Copies:
         self.namesakes: list[str] = []
         """Those whose files are mostly named as an earlier set's are, and yet count as other pictures."""
         self._told, self._memory = told, memory / "copies"
-        self._names, self._traits = cache(FileNames), cache(lambda images, row: traits(images.open(row)))
+        self._pooled = {images for images, splits in pooled.items() if len(splits) > 1}
+        self._names = cache(lambda images: FileNames(images, in_turn=images in self._pooled))
+        self._traits = cache(lambda images, row: traits(images.open(row)))
         leaders: dict[bytes, Images] = {}
         for name, images in named.items():
             if (leader := leaders.get(images.origins.tobytes())) is None:
@@ -41,6 +53,9 @@ class Copies:
                 leaders[images.origins.tobytes()] = images
             else:
                 self.origins[images] = self.origins[leader]
+        for whole, splits in pooled.items():
+            for split in splits:
+                self.origins.setdefault(split, self.origins[whole][find_rows(whole.hashes, split.hashes)])
         for images in others:
             if images not in self.origins:
                 self._trace(images, list(leaders.values()), None)
@@ -69,7 +84,7 @@ class Copies:
             follow(other, exact, trusts_names)
             for pairing in (*names.same_but_for_affixes(self._names(other)), *by_order(images, other)):
                 follow(other, pairing, False)
-        follow(images, names.repeated(), trusts_names)
+        follow(images, names.repeated(), trusts_names and images not in self._pooled)
         if name is not None and traced.any():
             self.copied.append(name)
         elif name is not None and has_namesakes and not any(np.isin(origins, self.origins[o]).any() for o in earlier):

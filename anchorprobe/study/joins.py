@@ -23,9 +23,8 @@ class Use(NamedTuple):
 
 def uses_in(evaluation: Evaluation) -> Iterator[Use]:
     for source in evaluation.sources:
-        for domain in source.domains:
-            for split in ("train", "test") if evaluation.anomalies else ("train",):
-                yield Use(source.manifest.name, domain, source.manifest.part(domain, split))
+        splits = [source.parts(split) for split in (("train", "test") if evaluation.anomalies else ("train",))]
+        yield from (Use(source.manifest.name, domain, parts[domain]) for domain in source.domains for parts in splits)
     yield from (Use(target.dataset, target.domain, target.images) for target in evaluation.targets)
     yield from (Use(name, None, images) for name, images in evaluation.anomalies.items())
 

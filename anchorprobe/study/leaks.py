@@ -10,7 +10,6 @@ from functools import cache
 import numpy as np
 
 from anchorprobe.config.arms import Arm
-from anchorprobe.study.copies import Copies
 from anchorprobe.study.evaluations import Evaluation, Source, Target
 from anchorprobe.study.study import Study
 from anchorprobe_core.backbones.checkpoint import ModelCard
@@ -30,17 +29,11 @@ class Leaks:
 
     def __init__(self, study: Study, cards: Cards) -> None:
         self.study, self.cards = study, cards
-        self.copies = cache(self._copies)
+        self.copies = study.copies
         self.seen = cache(self._seen)
         self._shared = cache(self._count_shared)
         self._fed = cache(self._images_in_feed)
         self._fitted = cache(self._images_in_source)
-
-    def _copies(self, evaluation: Evaluation) -> Copies:
-        """Among the targets, and between them and anything that may have been trained on."""
-        trains = [part for data in self.study.manifests for (_, split), part in data.parts.items() if split == "train"]
-        targets = {target.name: target.images for target in evaluation.targets}
-        return Copies(targets, trains, evaluation.same_name_is_copy, self.study.memory)
 
     def _seen(self, arm: Arm, evaluation: Evaluation) -> Seen:
         card = self.cards[arm]
@@ -86,9 +79,17 @@ class Leaks:
         return flags
 
     def _images_in_source(self, evaluation: Evaluation, source: Source, target: Target) -> np.ndarray:
-        origins = self.copies(evaluation).origins
-        trained = np.concatenate([origins[source.manifest.part(domain, "train")] for domain in source.domains])
-        return source.trains_on(target.images) | np.isin(origins[target.images], trained)
+        origins, trained = self.copies(evaluation).origins[target.images], self.study.traced(evaluation, source)
+        if not source.folds:
+            return source.trains_on(target.images) | np.isin(origins, trained)
+        own, scored = (
+            self.study.folds(evaluation, source).of_rows,
+            self.study.folds_of(evaluation, source, target.images),
+        )
+        flags = np.zeros(len(origins), bool)
+        for fold in range(source.folds):
+            flags[scored == fold] = np.isin(origins[scored == fold], trained[own != fold])
+        return flags
 
     # A classifier that is scored as it is
 
@@ -147,9 +148,10 @@ class Leaks:
                 )
 
     def _of_source(self, evaluation: Evaluation, source: Source) -> Iterator[str]:
-        for target in filter(self._is_own_data, evaluation.targets):
-            identical = source.trains_on(target.images)
-            altered = self._fitted(evaluation, source, target) & ~identical
+        for target in filter(self._is_own_data, evaluation.targets_for[source]):
+            fitted = self._fitted(evaluation, source, target)
+            identical = np.zeros_like(fitted) if source.folds else source.trains_on(target.images)
+            altered = fitted & ~identical
             for leaked, relation in ((identical, "byte-identical to"), (altered, "altered copies of")):
                 if leaked.any():
                     yield (
@@ -161,7 +163,8 @@ class Leaks:
         """The subjects of "fed the pretraining or the bank"."""
         for target in filter(self._is_own_data, evaluation.targets):
             if leaked := self._in_feeds(seen, evaluation, target.images).sum():
-                yield f"leak: {leaked:,} of the {len(target.images):,} test images of {target.name}"
+                which = "scored" if target.is_whole else "test"
+                yield f"leak: {leaked:,} of the {len(target.images):,} {which} images of {target.name}"
             if any(target.setting(source) == "OOD" for source in evaluation.sources):
                 if self.has_seen_domain(seen, target):
                     yield f"the OOD target {target.name}"

@@ -16,14 +16,19 @@ _LEADING_WORDS = re.compile(r"(?:.*[-_. ])?")
 
 
 class FileNames:
-    """Each row's class and file name, less folders and suffix, as numbers that hold in this process only."""
+    """Each row's class and file name, less folders and suffix, as numbers that hold in this process only.
 
-    def __init__(self, images: Images) -> None:
+    With `in_turn`, for splits that are pooled, the second row of a name is paired with another set's second.
+    """
+
+    def __init__(self, images: Images, in_turn: bool) -> None:
         stems = [path.rpartition("/")[2].rsplit(".", 1)[0] for path in images.ids]
         start, end = _shared_words(stems), _shared_words([stem[::-1] for stem in stems])
-        self._whole = self._bare = _numbers(images, stems)
+        self._plain = _numbers(images, stems)
+        self._whole = self._bare = _with_turns(self._plain) if in_turn else self._plain
         if start or end:
-            self._bare = _numbers(images, [stem[start : len(stem) - end] for stem in stems])
+            bare = _numbers(images, [stem[start : len(stem) - end] for stem in stems])
+            self._bare = _with_turns(bare) if in_turn else bare
 
     def same_as(self, other: "FileNames") -> Pairing:
         return _equal(self._whole, other._whole)
@@ -35,7 +40,7 @@ class FileNames:
 
     def repeated(self) -> Pairing:
         """Within the set: each row whose name came before, in another subfolder, and the first with that name."""
-        rows, firsts = _equal(self._whole, self._whole)
+        rows, firsts = _equal(self._plain, self._plain)
         return rows[rows != firsts], firsts[rows != firsts]
 
 
@@ -53,6 +58,14 @@ def _shared_words(stems: list[str]) -> int:
 
 def _numbers(images: Images, stems: list[str]) -> np.ndarray:
     return np.fromiter(map(hash, zip(map(loose, images.classes), stems, strict=True)), np.int64, len(stems))
+
+
+def _with_turns(numbers: np.ndarray) -> np.ndarray:
+    """Each plus the count of its earlier occurrences."""
+    order = np.argsort(numbers, kind="stable")
+    turns = np.empty_like(numbers)
+    turns[order] = np.arange(len(numbers)) - np.searchsorted(numbers[order], numbers[order])
+    return numbers + turns
 
 
 def _equal(own: np.ndarray, theirs: np.ndarray) -> Pairing:

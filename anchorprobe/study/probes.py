@@ -15,7 +15,7 @@ from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.storage.damage import is_sound
 from anchorprobe_core.storage.formats import read_arrays
-from anchorprobe_core.storage.hashes import hash_json
+from anchorprobe_core.storage.hashes import hash_array, hash_json
 from feature_cache.missing import Wanted, families
 from feature_cache.precomputed import Precomputed
 from feature_cache.request import Request
@@ -27,7 +27,7 @@ PROBE_VERSION = 1
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """One run's head on one source; one for each draw if it is few-shot."""
+    """One run's head on one source; one for each draw if it is few-shot, and for each fold."""
 
     study: Study
     run: Run
@@ -49,10 +49,29 @@ class Probe:
             return settings.for_images(0, 0)
         return settings.for_images(self.source.size(settings.shots), len(self.source.classes))
 
-    def fitted_on(self, draw: int) -> tuple[Images, np.ndarray]:
+    @property
+    def folds(self) -> int | None:
+        """A classifier that is not fitted scores every fold."""
+        return self.source.folds if self.settings.needs.fitted else None
+
+    def fitted_on(self, draw: int, fold: int | None = None) -> tuple[Images, np.ndarray]:
         """A head's training images, and which picture each of them is [N]."""
-        rows = self.source.drawn(self.settings, draw)
+        rest = None if fold is None else np.flatnonzero(self.study.folds(self.evaluation, self.source).of_rows != fold)
+        rows = self.source.drawn(self.settings, draw, rest)
         return self.source.train.take(rows), self.study.origins_in(self.evaluation, self.source)[rows]
+
+    def folds_of(self, scored: Images) -> np.ndarray:
+        """The fold whose head scores each image [N]."""
+        if not self.folds:
+            return np.zeros(len(scored), np.int64)
+        return self.study.folds_of(self.evaluation, self.source, scored)
+
+    def _with_folds(self, key: str, *scored: Images) -> str:
+        return hash_json([key, *(hash_array(self.folds_of(images)) for images in scored)]) if self.folds else key
+
+    @property
+    def targets(self) -> list[Target]:
+        return self.evaluation.targets_for[self.source]
 
     @cached_property
     def output_names(self) -> list[str]:
@@ -69,6 +88,8 @@ class Probe:
     def folder(self) -> Path:
         fitted_on = self.source.train.fingerprint if self.settings.needs.fitted else None
         decided_by = [PROBE_VERSION, self.features.key, self.settings.key(), fitted_on, self.output_names]
+        if self.folds:
+            decided_by.append(hash_array(self.study.folds(self.evaluation, self.source).of_rows))
         return self.study.experiment.output / "probes" / hash_json([*decided_by, *self._corrections()])[:16]
 
     def _corrections(self) -> Iterator[str]:
@@ -80,11 +101,20 @@ class Probe:
             yield from self.study.groupings(self.evaluation, self.source, settings)
 
     @cached_property
+    def heads(self) -> dict[tuple[int, int | None], Path]:
+        """The file of each draw and fold."""
+        return {
+            (draw, fold): self.folder / f"head-{draw}{'' if fold is None else f'-fold-{fold}'}.safetensors"
+            for draw in range(self.settings.repeats)
+            for fold in (range(self.folds) if self.folds else [None])
+        }
+
+    @property
     def head_files(self) -> list[Path]:
-        return [self.folder / f"head-{draw}.safetensors" for draw in range(self.settings.repeats)]
+        return list(self.heads.values())
 
     def predictions_file(self, target: Target) -> Path:
-        return self.folder / f"target-{target.key(self.classes)[:16]}.safetensors"
+        return self.folder / f"target-{self._with_folds(target.key(self.classes), target.images)[:16]}.safetensors"
 
     @property
     def anomalies(self) -> dict[str, Images]:
@@ -92,14 +122,14 @@ class Probe:
 
     def anomalies_file(self, anomalies: Images) -> Path:
         key = hash_json([self.source.test.fingerprint, anomalies.fingerprint])
-        return self.folder / f"anomalies-{key[:16]}.safetensors"
+        return self.folder / f"anomalies-{self._with_folds(key, anomalies)[:16]}.safetensors"
 
     @cached_property
     def outputs(self) -> dict[Path, list[Images]]:
         """Each file that it writes, with the images whose features go into it."""
         fitted_on = [self.source.train] if self.settings.needs.fitted else []
         outputs = dict.fromkeys(self.head_files, fitted_on)
-        for target in self.evaluation.targets:
+        for target in self.targets:
             outputs[self.predictions_file(target)] = [target.images]
         for anomalies in self.anomalies.values():
             outputs[self.anomalies_file(anomalies)] = [self.source.test, anomalies]

@@ -17,6 +17,7 @@ import numpy as np
 
 from anchorprobe.study.choices import choices_made
 from anchorprobe.study.evaluations import Target
+from anchorprobe.study.folds import overlap_factor
 from anchorprobe.study.leaks import Leaks
 from anchorprobe.study.probes import Probe, probes_of
 from anchorprobe.study.report_files import intact_files, stored_report
@@ -49,6 +50,8 @@ class Cell:
     target: Target
     origins: np.ndarray
     """Which picture each of its images is [N]."""
+    overlap: np.ndarray
+    """The factor on each image's variance [N or 1]: above 1 if it has trained the heads of other folds."""
     file: Path
 
 
@@ -75,6 +78,7 @@ class ReportInputs:
         scored: list[Cell | Rejection] = [*self.cells, *self.rejections]
         stored = [[one.facts, read_metadata(one.file, "predictions")] for one in scored]
         origins = list(map(hash_array, {cell.target: cell.origins for cell in self.cells}.values()))
+        origins += [hash_array(cell.overlap) for cell in self.cells if len(cell.overlap) > 1]
         return hash_bytes(json.dumps([stored, origins, self.trained, self.context]).encode(), *_reporting_code())
 
 
@@ -118,7 +122,7 @@ def _cells(study: Study, probes: list[Probe], leaks: Leaks) -> Iterator[Cell]:
     output = study.experiment.output
     for probe in probes:
         arm, evaluation = probe.run.arm, probe.evaluation
-        for target in evaluation.targets:
+        for target in probe.targets:
             file = probe.predictions_file(target)
             facts = _names(probe) | {
                 "target": target.name,
@@ -131,8 +135,15 @@ def _cells(study: Study, probes: list[Probe], leaks: Leaks) -> Iterator[Cell]:
                 "predictions": file.relative_to(output).as_posix(),
                 "target_seen": leaks.has_seen_domain(leaks.seen(arm, evaluation), target),
                 "n_seen": leaks.images_seen(arm, evaluation, probe.source, target),
+                "shots": probe.settings.shots,
+                "folds": probe.folds,
             }
-            yield Cell(facts, target, leaks.copies(evaluation).origins[target.images], file)
+            origins = study.copies(evaluation).origins[target.images]
+            overlap = np.ones(1)
+            if probe.folds:
+                is_source = np.isin(origins, study.traced(evaluation, probe.source))
+                overlap = np.where(is_source, overlap_factor(probe.folds), 1.0)
+            yield Cell(facts, target, origins, overlap, file)
 
 
 def _logs(study: Study, runs: list[Run]) -> list[Row]:

@@ -12,6 +12,7 @@ from anchorprobe.config.arms import Arm
 from anchorprobe.config.experiment import Experiment, dataset_mentions
 from anchorprobe.study.copies import Copies
 from anchorprobe.study.evaluations import Evaluation, Source, resolve_evaluation
+from anchorprobe.study.folds import Folds, dealt
 from anchorprobe.study.imports import name_of_import
 from anchorprobe.study.joins import joined, uses_in
 from anchorprobe_core.backbones.checkpoint import (
@@ -29,7 +30,7 @@ from anchorprobe_core.data.load import load_manifest
 from anchorprobe_core.data.manifest import Images, Manifest
 from anchorprobe_core.errors import UserError, located, run_first, unknown
 from anchorprobe_core.storage.damage import is_sound
-from anchorprobe_core.storage.hashes import among, find_rows, hash_array, hash_json
+from anchorprobe_core.storage.hashes import among, find_rows, hash_array, hash_json, short_hashes
 from feature_cache.precomputed import Precomputed
 from feature_cache.request import Request
 from feature_cache.settings import BankSettings, ReferenceSettings
@@ -71,6 +72,9 @@ class Study:
         self.training = cache(self._training)
         self.imported = cache(self.place_of_import)
         self.origins_in = cache(self._origins_in)
+        self.copies = cache(self._copies)
+        self.folds = cache(self._folds)
+        self.folds_of = cache(self._folds_of)
         self.groupings = cache(self._groupings)
         self.feeds = cache(self._feeds)
         self._seen_beside = cache(Seen.of)
@@ -129,7 +133,7 @@ class Study:
     def _training_images(self, dataset: str, domains: tuple[str, ...]) -> Images:
         """A train split for pretraining or a bank, without copies of any test image of the experiment."""
         images = self.split_of(dataset, domains, "train")
-        scored = [part.hashes for evaluation in self.evaluations.values() for part in evaluation.scored_images()]
+        scored = [part.hashes for evaluation in self.evaluations.values() for part in evaluation.held_out]
         tests = np.concatenate([*(manifest.test_hashes for manifest in self.manifests), *scored])
         images = images.take(find_rows(tests, images.hashes) < 0)
         if not len(images):
@@ -144,15 +148,47 @@ class Study:
 
     def _origins_in(self, evaluation: Evaluation, source: Source) -> np.ndarray:
         """Which picture each of its training images is [N]. No target has a say, since a head's key covers this."""
-        parts = {domain: source.manifest.part(domain, "train") for domain in source.domains}
-        copies = Copies(parts, (), evaluation.same_name_is_copy, self.memory)
+        parts = source.parts("train")
+        pooled = {part: source.manifest.splits_of(domain) for domain, part in parts.items() if source.folds}
+        copies = Copies(parts, (), evaluation.same_name_is_copy, self.memory, pooled)
         return np.concatenate([copies.origins[part] for part in parts.values()])
+
+    def _copies(self, evaluation: Evaluation) -> Copies:
+        """Among the targets, and between them and anything that may have been trained on."""
+        trains = [part for data in self.manifests for (_, split), part in data.parts.items() if split == "train"]
+        trains += [part for source in evaluation.sources if source.folds for part in source.parts("train").values()]
+        widest = {target.name: target for target in sorted(evaluation.targets, key=lambda target: target.is_whole)}
+        pooled = {
+            target.images: self.manifest(target.dataset).splits_of(target.domain)
+            for target in widest.values()
+            if target.is_whole
+        }
+        targets = {target.name: widest[target.name].images for target in evaluation.targets}
+        return Copies(targets, trains, evaluation.same_name_is_copy, self.memory, pooled)
+
+    def traced(self, evaluation: Evaluation, source: Source) -> np.ndarray:
+        """Which picture each of its training images is [N], in the terms of the evaluation's targets."""
+        return np.concatenate([self.copies(evaluation).origins[part] for part in source.parts("train").values()])
+
+    def _folds(self, evaluation: Evaluation, source: Source) -> Folds:
+        assert source.folds
+        origins, seed = self.origins_in(evaluation, source), source.manifest.seed
+        if (pictures := len(np.unique(origins))) < source.folds:
+            raise UserError(f'folds: "{source.name}" has {pictures} distinct images, too few for {source.folds} folds')
+        return Folds(source.train, dealt(source.train, origins, source.folds, seed), source.folds, seed)
+
+    def _folds_of(self, evaluation: Evaluation, source: Source, scored: Images) -> np.ndarray:
+        """The fold whose head scores each image [N]."""
+        origins = self.copies(evaluation).origins.get(scored)
+        origins = short_hashes(scored.origins) if origins is None else origins
+        return self.folds(evaluation, source).of(scored, origins, self.traced(evaluation, source))
 
     def _groupings(self, evaluation: Evaluation, source: Source, settings: ProbeSettings) -> list[str]:
         """A hash of which rows are copies of which, for each draw that has any."""
         origins, found = self.origins_in(evaluation, source), []
         for draw in range(settings.repeats) if len(np.unique(origins)) < len(origins) else ():
-            _, first, inverse = np.unique(origins[source.drawn(settings, draw)], return_index=True, return_inverse=True)
+            rows = slice(None) if source.folds else source.drawn(settings, draw)  # Each fold has a draw of its own.
+            _, first, inverse = np.unique(origins[rows], return_index=True, return_inverse=True)
             if len(first) < len(inverse):
                 found.append(hash_array(first[inverse].astype("<i8")))
         return found

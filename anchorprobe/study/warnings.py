@@ -1,5 +1,6 @@
 """What a reader should know about the data, and how the models see it, before trusting a number."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
@@ -75,14 +76,12 @@ def _of_snapshots(study: Study, run: Run) -> Iterator[str]:
 
 
 def _of_evaluation(study: Study, evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
-    sizes = {
-        target.name: len(np.unique(leaks.copies(evaluation).origins[target.images])) for target in evaluation.targets
-    }
-    if few := [f"{name} ({size})" for name, size in sizes.items() if size < _FEW_IMAGES]:
+    sizes = {target: len(np.unique(study.copies(evaluation).origins[target.images])) for target in evaluation.targets}
+    if few := [f"{target.name} ({size})" for target, size in sizes.items() if size < _FEW_IMAGES]:
         yield f"intervals are unreliable on fewer than {_FEW_IMAGES} test images: {listing(few)}"
     fitted = [arm.probes[evaluation.name] for arm in leaks.cards if arm.probes[evaluation.name].needs.fitted]
     for source in evaluation.sources if fitted else ():
-        yield from _of_source(source, evaluation.targets, max(probe.shots or 0 for probe in fitted))
+        yield from _of_source(source, evaluation.targets_for[source], max(probe.shots or 0 for probe in fitted))
     for arm, card in leaks.cards.items():
         if card and not arm.probes[evaluation.name].needs.fitted:
             yield from _of_classifier(
@@ -92,7 +91,13 @@ def _of_evaluation(study: Study, evaluation: Evaluation, leaks: Leaks) -> Iterat
 
 
 def _of_source(source: Source, targets: list[Target], shots: int) -> Iterator[str]:
-    if short := [name for name, size in source.class_sizes.items() if size < shots]:
+    sizes = {
+        name: size - math.ceil(size / source.folds) if source.folds else size
+        for name, size in source.class_sizes.items()
+    }
+    if lone := [name for name, size in sizes.items() if size == 0]:
+        yield f"{source.name} has one image of {listing(lone)}, so the head that scores it lacks its class"
+    if short := [name for name, size in sizes.items() if size < shots]:
         yield f"{source.name} has fewer than {shots} training images of {listing(short)}"
     if copies := len(source.train) - len(source.train.pictures):
         yield f"{copies:,} training images of {source.name} repeat others, and so weigh more in its heads"

@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from anchorprobe_core.data import settings
+from anchorprobe_core.data.label_names import name_labels
 from anchorprobe_core.data.manifest import SYNTHETIC, UNSPLIT, ChangedError, Images, Manifest
 from anchorprobe_core.data.pixels.corruptions import corrupted
 from anchorprobe_core.data.sampling import held_out, held_out_by_content, per_class
-from anchorprobe_core.data.sources import cifar_c, domainnet, folders, idx, lists
+from anchorprobe_core.data.sources import cifar_c, domainnet, folders, idx, lists, of_torchvision, shards
 from anchorprobe_core.data.spelling import settle_classes, settle_domains
-from anchorprobe_core.errors import UserError, listing
+from anchorprobe_core.errors import UserError, listing, located
 from anchorprobe_core.runtime.terminal import progress
 from anchorprobe_core.storage.hashes import read_memory, short_hashes, write_memory
 
@@ -23,13 +24,17 @@ def load_manifest(
 ) -> Manifest:
     """Read, check, split, limit and corrupt. Hashes are kept in `memory`; `sibling` opens another data set."""
     manifest = _read(name, source, memory, sibling)
+    manifest.seed, manifest.choices = source.seed, list(dict.fromkeys(manifest.choices))
+    if source.label_names:
+        with located("label_names"):
+            name_labels(manifest, source.label_names)
     if source.on_unreadable == "skip":
         _drop_unreadable(manifest, memory)
     absent = [part.where(row) for part in manifest.parts.values() for row in np.flatnonzero(part.hashes == b"")]
     if absent:
         raise UserError(f"{len(absent):,} images are missing, empty or closed to you: {listing(absent, 1000)}")
     if not manifest.parts:
-        raise UserError("; ".join(["it holds no usable images", *manifest.notes]))
+        raise UserError("; ".join(["it holds no usable images", *manifest.notes, *manifest.choices]))
     settle_domains(manifest)
     settle_classes(manifest)
     _complete_splits(manifest, source)
@@ -57,9 +62,17 @@ def _read(name: str, source: settings.DatasetSettings, memory: Path, sibling: Ca
             return idx.read_idx(name, source, memory)
         case settings.CifarCSettings():
             return cifar_c.read_cifar_c(name, source, memory, sibling(source.classes_from))
+        case settings.TorchvisionSettings():
+            return of_torchvision.read_torchvision(name, source, memory)
+        case settings.TableSettings():
+            from anchorprobe_core.data.sources.table import read_table
+
+            return read_table(name, source, memory)
+    assert isinstance(source, settings.HubSettings)
+    if files := shards.local_shards(source):
+        return shards.read_shards(name, files, source, memory)
     from anchorprobe_core.data.sources.hub import read_hub
 
-    assert isinstance(source, settings.HubSettings)
     return read_hub(name, source, memory)
 
 
@@ -121,11 +134,13 @@ def _complete_splits(manifest: Manifest, source: settings.DatasetSettings) -> No
         manifest.choices.append(f"the val split serves as the test split of {listing(promoted)}")
     tested = manifest.domains("test")
     if tested and (untested := [domain for domain in manifest.domains() if domain not in tested]):
-        manifest.notes.append(f"there is no test split of {listing(untested)}, so nothing is scored there")
+        manifest.notes.append(
+            f"there is no test split of {listing(untested)}, so only `whole_targets` and `folds` score it"
+        )
 
 
 def _pictures(manifest: Manifest, domain: str) -> np.ndarray:
-    hashes = [images.hashes for (name, _), images in manifest.parts.items() if name == domain]
+    hashes = [images.hashes for images in manifest.splits_of(domain)]
     return np.unique(short_hashes(np.concatenate(hashes)))
 
 
@@ -134,5 +149,7 @@ def _add_corruptions(manifest: Manifest, wanted: settings.CorruptionSettings, se
         for name in wanted.names:
             for severity in wanted.severities:
                 shifted = f"{domain}{SYNTHETIC}{name}_{severity}"
-                manifest.parts[shifted, "test"] = corrupted(manifest.parts[domain, "test"], name, severity, seed)
+                corrupt = partial(corrupted, name=name, severity=severity, seed=seed)
+                manifest.parts[shifted, "test"] = corrupt(manifest.parts[domain, "test"])
+                manifest.synthetic[shifted] = domain, corrupt
                 manifest.severities[shifted] = severity

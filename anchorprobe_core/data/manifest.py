@@ -180,6 +180,9 @@ class Manifest:
     parts: dict[tuple[str, str], Images]
     severities: dict[str, int] = field(default_factory=dict)
     """The severity of each corrupted domain."""
+    synthetic: dict[str, tuple[str, Callable[[Images], Images]]] = field(default_factory=dict)
+    """For each domain that `corruptions` has made, the clean one and what is done to its images."""
+    seed: int = 0
     made_splits: set[str] = field(default_factory=set)
     """Domains that came without a split."""
     ordered_as_text: bool = False
@@ -195,6 +198,11 @@ class Manifest:
     """What may be wrong with it."""
     choices: list[str] = field(default_factory=list)
     """What was decided for the user in reading it."""
+    _wholes: dict[str, Images] = field(default_factory=dict)
+
+    def add(self, domain: str, split: str, images: Images) -> None:
+        earlier = self.parts.get((domain, split))
+        self.parts[domain, split] = images if earlier is None else Images.join([earlier, images])
 
     def domains(self, split: str | None = None) -> list[str]:
         return list(dict.fromkeys(domain for domain, has in self.parts if split in (None, has)))
@@ -214,11 +222,32 @@ class Manifest:
         self.require(domain, split)
         return self.parts[self.domain(domain), split]
 
+    def splits_of(self, domain: str) -> list[Images]:
+        return [images for (name, _), images in self.parts.items() if name == domain]
+
+    def whole(self, domain: str) -> Images:
+        """The images of all its splits, in the order of their ids, so that it does not matter how they were split."""
+        if domain not in self._wholes:
+            clean, corrupt = self.synthetic.get(domain, (domain, None))
+            parts = self.splits_of(clean)
+            if len(parts) == 1:
+                self._wholes[domain] = self.parts.get((domain, "test"), parts[0])
+            elif corrupt:
+                self._wholes[domain] = corrupt(self.whole(clean))
+            else:
+                pooled = Images.pool(parts)
+                self._wholes[domain] = pooled.take(np.argsort(pooled.ids, kind="stable"))
+        return self._wholes[domain]
+
     def require(self, domain: str, split: str) -> None:
         domain = self.domain(domain)
         if (domain, split) not in self.parts:
             splits = [has for name, has in self.parts if name == domain]
-            hint = "; set test_fraction to make one" if (split, splits) == ("test", ["train"]) else ""
+            hints = {
+                ("test", "train"): "; make one, as with `test_fraction: 0.2` on the data set",
+                ("train", "test"): "; cross-validate, as with `folds: 5` on the evaluation",
+            }
+            hint = hints.get((split, " ".join(splits)), "")
             raise UserError(unknown("split", split, splits, f'"{domain}" of dataset "{self.name}"') + hint)
 
     def classes_of(self, images: Images) -> list[str]:

@@ -1,9 +1,10 @@
 """Settings of the data sources."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
+from anchorprobe_core.data.patterns import Pattern
 from anchorprobe_core.settings import Seed, Settings, UserPath
 
 CorruptionName = Literal["noise", "blur", "contrast", "brightness", "fog", "jpeg"]
@@ -17,6 +18,22 @@ Layout = Literal[
     "split/domain/class",
     "corruption/severity/class",
 ]
+TorchvisionName = Literal[
+    "CIFAR10", "CIFAR100", "DTD", "FGVCAircraft", "Flowers102", "Food101", "OxfordIIITPet", "StanfordCars"
+]
+
+
+def _with_text_keys(given: Any) -> Any:
+    """A split may be called 0 or true."""
+    return {str(key): value for key, value in given.items()} if isinstance(given, dict) else given
+
+
+def _checked_pattern(given: Any) -> Any:
+    if isinstance(given, dict):
+        raise ValueError('put it in quotes, as in "{class}"')
+    if isinstance(given, str):
+        Pattern.parse(given)
+    return given
 
 
 class CorruptionSettings(Settings):
@@ -32,9 +49,15 @@ class DatasetSettings(Settings):
     """Keys that every kind of data set takes."""
 
     kind: str
-    """`lists`, `folders`, `hub`, `domainnet`, `cifar_c` or `idx`."""
+    """`folders`, `lists`, `table`, `hub`, `torchvision`, `domainnet`, `cifar_c` or `idx`."""
     domains: list[str] | None = Field(default=None, min_length=1)
     """Read only these domains."""
+    splits: Annotated[dict[str, Literal["train", "val", "test"] | None], BeforeValidator(_with_text_keys)] = Field(
+        default={}
+    )
+    """From the data's own name for a split to `train`, `val` or `test`, or to `null`, which leaves it out."""
+    label_names: str | None = None
+    """Names for classes that are numbers: `imagenet` for its WordNet ids, or a file with a name on each line."""
     test_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Share held out where the data has no split (0.2 if unset). If set, also splits train-only data."""
     split_by: Literal["order", "content"] = "order"
@@ -43,7 +66,7 @@ class DatasetSettings(Settings):
     limit_per_class: PositiveInt | None = None
     """Keep a seeded subset of each class in each split, for a trial."""
     seed: Seed = 0
-    """Seed of the made split, the subset and the corruptions."""
+    """Seed of the made split, the folds, the subset and the corruptions."""
     on_unreadable: Literal["error", "skip"] = "error"
     """`skip` decodes every image once, and drops the unreadable ones for all models alike."""
     corruptions: CorruptionSettings | None = None
@@ -53,12 +76,18 @@ class DatasetSettings(Settings):
     def held_out_share(self) -> float:
         return self.test_fraction or 0.2
 
+    def column(self, role: str) -> str | None:
+        """What `<role>_column` says, in the kinds that have it."""
+        return getattr(self, f"{role}_column", None)
+
 
 class ListsSettings(DatasetSettings):
-    """`kind: lists`: files `<root>/<domain>_<split>.txt` with lines `path label`."""
+    """`kind: lists`: files `<domain>_<split>.txt`, `<split>.txt` or `<domain>.txt`, with lines `path label`."""
 
     root: UserPath
-    """Folder that holds the lists; their paths are relative to it."""
+    """Folder that the lists' paths start from."""
+    lists: UserPath | None = None
+    """Folder of the lists. If unset, `root`, or else the one folder in it that has lists."""
     class_names: Literal["auto", "folders", "labels"] = "auto"
     """Name each class after its images' folder, or after the label in the list."""
 
@@ -81,18 +110,56 @@ class FoldersSettings(DatasetSettings):
     """Top of the tree."""
     layout: Layout | None = None
     """What the folder levels mean; inferred if unset. `flat` is unlabelled, for anomalies."""
+    pattern: Annotated[str | None, BeforeValidator(_checked_pattern)] = Field(
+        default=None, min_length=1, max_length=300
+    )
+    """In place of `layout`, for any tree, as in `"{domain}/images/{class}"` or `"{split}/{class}_*.jpg"`."""
+    labels: UserPath | None = None
+    """A file with the labels of one folder that is not sorted into classes, as ImageNet's `val` is not."""
     class_ids: Literal["auto", "sorted"] = "auto"
     """Classes are counted in text order. Where that gives 0, 1, 10, 2, `auto` takes the numbers for the ids, and
     `sorted` keeps it, as torchvision's `ImageFolder` does."""
 
+    @model_validator(mode="after")
+    def _one_description(self) -> Self:
+        if self.layout and self.pattern:
+            raise ValueError("give `layout` or `pattern`, not both")
+        return self
+
+
+class TableSettings(DatasetSettings):
+    """`kind: table`: a CSV, TSV or parquet file with a row for each image."""
+
+    path: UserPath
+    """The file, or a folder with `metadata.csv` files or with `[<domain>_]<split>.csv`."""
+    root: UserPath | None = None
+    """Folder that the paths start from; that of the file if unset."""
+    path_column: str | None = None
+    """If unset, the one that holds paths of images."""
+    label_column: str | None = None
+    """If unset, `label`, or else `class`, `class_name`, `category` or `cls`."""
+    domain_column: str | None = None
+    """`domain` if unset and there is such a column."""
+    split_column: str | None = None
+    """If unset, `split`, or else one that holds only names of splits."""
+
+
+class TorchvisionSettings(DatasetSettings):
+    """`kind: torchvision`: a data set as torchvision downloads it, with its official splits and class names."""
+
+    name: TorchvisionName
+    """Its class in `torchvision.datasets`."""
+    root: UserPath
+    """The `root` that torchvision was given."""
+
 
 class HubSettings(DatasetSettings):
-    """`kind: hub`: anything that the `datasets` library reads."""
+    """`kind: hub`: a data set of the `datasets` library, parquet files with pictures in them, or WebDataset shards."""
 
     path: str
-    """Hub name, folder of `<split>.parquet` files, or `save_to_disk` folder."""
+    """Hub name, `save_to_disk` folder, or folder of `<split>.parquet` or `<split>-<number>.tar` files."""
     name: str | None = None
-    """Configuration of a hub data set that has several, or subfolder of a parquet folder."""
+    """Configuration of a hub data set that has several, or subfolder of a folder of files."""
     revision: str | None = None
     """Branch, tag or commit on the hub."""
     image_column: str | None = None
@@ -102,7 +169,7 @@ class HubSettings(DatasetSettings):
     domain_column: str | None = None
     """`domain` if unset and there is such a column."""
     id_column: str | None = None
-    """`image_path` if unset and there is such a column; otherwise ids are `<split>/<row>`."""
+    """`image_path` if unset and there is such a column; otherwise ids are `<split>/<row>`, or in shards the names."""
     class_ids: Literal["auto", "sorted"] = "auto"
     """As for `folders`, where a class-label column has the names 0, 1, 10, 2."""
 
@@ -126,7 +193,9 @@ class IdxSettings(DatasetSettings):
 KINDS: dict[str, type[DatasetSettings]] = {
     "lists": ListsSettings,
     "folders": FoldersSettings,
+    "table": TableSettings,
     "hub": HubSettings,
+    "torchvision": TorchvisionSettings,
     "domainnet": DomainNetSettings,
     "cifar_c": CifarCSettings,
     "idx": IdxSettings,

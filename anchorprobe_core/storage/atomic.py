@@ -2,8 +2,10 @@
 
 import os
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import xxhash
 
@@ -14,15 +16,24 @@ _PARTIAL = ".partial"
 
 def write_file(path: Path, content: bytes | memoryview) -> None:
     """Replace `path` with `content`, or leave it as it was."""
+    with written_aside(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def written_aside(path: Path) -> Iterator[BinaryIO]:
+    """A file that replaces `path` once it is whole."""
     aside = path.with_name(f".{uuid.uuid4().hex}{_PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with aside.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         aside.replace(path)
     except OSError as error:
+        if error.errno is None:  # Not the system's, and so not about writing.
+            raise
         raise UserError(f"cannot write {path}: {error.strerror}; what was saved before is intact") from error
     finally:
         with suppress(OSError):

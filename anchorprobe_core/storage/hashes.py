@@ -57,18 +57,25 @@ def among(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     return np.searchsorted(known, wanted, "right") > np.searchsorted(known, wanted)
 
 
-def read_memory(path: Path) -> np.ndarray:
-    """Hashes that `write_memory` kept. A memory only saves time, so a lost or damaged one is empty."""
+def read_kept(path: Path) -> bytes:
+    """What `write_kept` kept. It only saves time, so if it is lost or damaged it is empty."""
     with suppress(FileNotFoundError):
         content = path.read_bytes()
-        if xxhash.xxh3_128_digest(content[16:]) == content[:16]:
-            return np.frombuffer(content, HASH, offset=16)
-    return np.empty(0, HASH)
+        if xxhash.xxh3_128_digest(kept := content[16:]) == content[:16]:
+            return kept
+    return b""
+
+
+def write_kept(path: Path, content: bytes) -> None:
+    write_file(path, xxhash.xxh3_128_digest(content) + content)
+
+
+def read_memory(path: Path) -> np.ndarray:
+    return np.frombuffer(read_kept(path), HASH)
 
 
 def write_memory(path: Path, hashes: np.ndarray) -> None:
-    content = hashes.astype(HASH).tobytes()
-    write_file(path, xxhash.xxh3_128_digest(content) + content)
+    write_kept(path, hashes.astype(HASH).tobytes())
 
 
 def file_stamp(path: str) -> str:

@@ -9,10 +9,9 @@ datasets:
   imagenet: {kind: folders, root: data/imagenet}
   cifar10: {kind: hub, path: uoft-cs/cifar10}
   cifar100: {kind: hub, path: uoft-cs/cifar100, label_column: fine_label}
-  # These three are <root>/<split>/<class>/<image>; UCF101 as one frame of each clip.
-  ucf101: {kind: folders, root: data/ucf101}
-  flowers102: {kind: folders, root: data/flowers102}
-  cars: {kind: folders, root: data/stanford-cars}
+  ucf101: {kind: folders, root: data/ucf101}  # <split>/<class>/<image>, with one frame of each clip
+  flowers102: {kind: torchvision, name: Flowers102, root: data}
+  cars: {kind: torchvision, name: StanfordCars, root: data}
 
 pretrain:
   dataset: imagenet

@@ -1,7 +1,5 @@
-"""Images kept as one array in one file, for `cifar_c` and `idx`."""
+"""Images kept as one array in one file, which is mapped and not loaded."""
 
-import gzip
-import zlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,19 +15,17 @@ from anchorprobe_core.storage.hashes import HASH, file_stamp, hash_array, read_m
 
 @dataclass
 class ArrayFile:
-    """A `.npy` file or a gzipped IDX file, as the reader of its rows."""
+    """A `.npy` file, as the reader of its rows."""
 
     path: Path
+    packed: Path | None = None
+    """The user's file, if this is our copy of it."""
 
     @cached_property
     def array(self) -> np.ndarray:
         try:
-            if require_path(self.path, "file").suffix == ".npy":
-                return np.load(self.path, mmap_mode="r")
-            content = gzip.decompress(self.path.read_bytes())
-            shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
-            return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape)
-        except (OSError, ValueError, EOFError, IndexError, zlib.error) as error:
+            return np.load(require_path(self.path, "file"), mmap_mode="r")
+        except (OSError, ValueError, EOFError) as error:
             raise UserError(f"cannot read {self.path}: {first_line(error)}") from error
 
     def __call__(self, row: int, expected: bytes) -> Image.Image:
@@ -38,17 +34,21 @@ class ArrayFile:
         require_hash(expected, hash_array(pixels))
         return Image.fromarray(pixels).convert("RGB")
 
-    def __getstate__(self) -> dict[str, Path]:
-        return {"path": self.path}  # A spawned worker maps the file again, and is not sent a copy.
+    def __getstate__(self) -> dict[str, Path | None]:
+        return {
+            "path": self.path,
+            "packed": self.packed,
+        }  # A spawned worker maps the file again, and is not sent a copy.
 
     def images(self, classes: list[str], memory: Path) -> Images:
+        shown = self.packed or self.path
         if self.array.dtype != np.uint8 or self.array.ndim < 3 or len(self.array) != len(classes):
             raise UserError(
-                f"{self.path} holds {self.array.dtype} {self.array.shape}; expected {len(classes)} uint8 images"
+                f"{shown} holds {self.array.dtype} {self.array.shape}; expected {len(classes)} uint8 images"
             )
         kept = memory / file_stamp(str(self.path.resolve()))
         if len(hashes := read_memory(kept)) != len(classes):
             hashes = np.array([hash_array(pixels) for pixels in np.asarray(self.array)], HASH)
             write_memory(kept, hashes)
         rows = range(len(classes))
-        return Images.of((f"{self.path.name}/{row}" for row in rows), hashes, classes, self, rows)
+        return Images.of((f"{shown.name}/{row}" for row in rows), hashes, classes, self, rows)

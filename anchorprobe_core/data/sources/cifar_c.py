@@ -8,6 +8,7 @@ import numpy as np
 from anchorprobe_core.data.manifest import Manifest, chosen_domains
 from anchorprobe_core.data.settings import CifarCSettings
 from anchorprobe_core.data.sources.array_files import ArrayFile
+from anchorprobe_core.data.splits import meant_splits
 from anchorprobe_core.errors import UserError, listing, require_path
 from anchorprobe_core.storage.hashes import HASH, hash_json
 
@@ -27,8 +28,9 @@ def read_cifar_c(name: str, settings: CifarCSettings, memory: Path, clean: Manif
     whole = {file: ArrayFile(file).images(classes, memory) for file in {file for file, _ in blocks.values()}}
     manifest = Manifest(name, clean.class_ids, {})
     manifest.choices.append(f"label i is the class with id i in {clean.name}: {listing(names.values(), 4)}")
-    for domain, (file, severity) in blocks.items():
+    split = meant_splits(["test"], settings.splits, manifest.choices)["test"]
+    for domain, (file, severity) in blocks.items() if split else ():
         rows = slice((severity - 1) * size, severity * size)
-        manifest.parts[domain, "test"] = replace(whole[file].take(rows), origins=origins)
+        manifest.parts[domain, split or ""] = replace(whole[file].take(rows), origins=origins)
         manifest.severities[domain] = severity
     return manifest

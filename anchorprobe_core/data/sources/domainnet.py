@@ -19,7 +19,7 @@ _LIST_NAMES = {
 def read_domainnet(name: str, settings: DomainNetSettings, memory: Path) -> Manifest:
     require_path(settings.root)
     folder = require_path(settings.lists or settings.root)
-    found = {size: find_lists(folder, pattern, name) for size, pattern in _LIST_NAMES.items()}
+    found = {size: find_lists(folder, pattern, name, {}) for size, pattern in _LIST_NAMES.items()}
     sizes = [size for size, files in found.items() if files and settings.classes in (None, size)]
     if not sizes:
         raise UserError(f'"{folder}" holds no such DomainNet lists; see `anchorprobe data download domainnet`')

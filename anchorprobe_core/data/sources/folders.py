@@ -8,63 +8,134 @@ from pathlib import Path
 
 import numpy as np
 
-from anchorprobe_core.data.manifest import (
-    UNLABELLED,
-    UNSPLIT,
-    Images,
-    Manifest,
-    chosen_domains,
-)
-from anchorprobe_core.data.names import SPLIT_NAMES, canonical, split_meant
+from anchorprobe_core.data.manifest import UNLABELLED, UNSPLIT, Images, Manifest, chosen_domains
+from anchorprobe_core.data.names import SPLIT_NAMES, canonical
+from anchorprobe_core.data.patterns import Pattern
 from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES, looks_like_image
 from anchorprobe_core.data.settings import FoldersSettings
+from anchorprobe_core.data.sources.label_files import filed_by_label, shipped_label_file
+from anchorprobe_core.data.sources.layouts import (
+    SEVERITIES,
+    Folder,
+    Tree,
+    UnclearError,
+    infer_layout,
+    layout_advice,
+    without_fillers,
+)
+from anchorprobe_core.data.sources.table_files import has_tables, metadata_files, tables_advice
+from anchorprobe_core.data.splits import as_yaml, meant_splits
 from anchorprobe_core.errors import UserError, listing, require_path
 from anchorprobe_core.storage.hashes import HASH, hash_json
 
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini"}
 _SIDECARS = {"txt", "md", "csv", "tsv", "json", "jsonl", "xml", "yaml", "yml"}
-_SEVERITIES = set("12345")
-Folder = tuple[str, ...]
+Matches = list[tuple[dict[str, str], list[str]]]
+"""What the pattern's names stand for, with the images for which they do."""
 
 
 def read_folders(name: str, settings: FoldersSettings, memory: Path) -> Manifest:
-    others: list[str] = []
-    tree = dict(_walk(require_path(settings.root).resolve(), (), frozenset(), others))
-    notes = [f"{len(others):,} files are not images and were ignored: {listing(others, 3)}"] if others else []
-    if ("test",) in tree and any(len(f) == 2 and SPLIT_NAMES.get(f[0]) == "val" for f in tree):
-        notes.append(f"{len(tree.pop(('test',))):,} unlabelled images in test/ were ignored")  # as in ImageNet
-    if not tree:
-        raise UserError(f'"{settings.root}" holds no images')
-    layout = settings.layout or _infer_layout(tree)
-    levels = [] if layout == "flat" else layout.split("/")
-
+    manifest = Manifest(name, {}, {})
+    matches = _matches(_tree(settings, manifest), settings, manifest)
+    given = (level["split"] for level, _ in matches if "split" in level)
+    splits = meant_splits(given, settings.splits, manifest.choices)
     rows: dict[tuple[str, str], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
-    severities = {}
-    choices = [] if settings.layout else [f"the folders are read as layout: {layout}"]
-    for folder, files in tree.items():
-        if len(folder) < len(levels):
-            raise UserError(f'"{files[0]}" is not inside the folders of layout {layout}')
-        level = dict(zip(levels, map(canonical, folder), strict=False))
-        domain = level.get("domain", name)
-        split = _split(level["split"]) if "split" in level else UNSPLIT
-        if level.get("split", split) != split:
-            choices.append(f'the folder "{level["split"]}" is the {split} split')
+    for level, files in matches:
+        domain, split = level.get("domain", name), splits[level.get("split", UNSPLIT)]
         if "severity" in level:
-            if level["severity"] not in _SEVERITIES:
-                raise UserError(f'"{"/".join(folder[:2])}" is not a severity from 1 to 5')
+            if level["severity"] not in SEVERITIES:
+                raise UserError(f'"{level["corruption"]}/{level["severity"]}" is not a severity from 1 to 5')
             domain, split = f"{level['corruption']}_{level['severity']}", "test"
-            severities[domain] = int(level["severity"])
-        names, classes = rows[domain, split if levels else "test"]
-        names += files
-        classes += [level.get("class", UNLABELLED)] * len(files)
-
+            manifest.severities[domain] = int(level["severity"])
+        if split is not None:
+            names, classes = rows[domain, split or (UNSPLIT if "class" in level else "test")]
+            names += files
+            classes += [level.get("class", UNLABELLED)] * len(files)
     domains = chosen_domains(rows, settings.domains, name)
-    parts = {key: Images.of_files(settings.root, *rows[key], memory) for key in rows if key[0] in domains}
-    if severities:
-        parts = {key: _with_shared_origins(images) for key, images in parts.items()}
-    manifest = Manifest(name, {}, parts, severities, notes=notes, choices=list(dict.fromkeys(choices)))
+    manifest.parts = {key: Images.of_files(settings.root, *rows[key], memory) for key in rows if key[0] in domains}
+    if manifest.severities:
+        depth = Pattern.parse(settings.pattern).depth_of("corruption", "severity") if settings.pattern else 2
+        manifest.parts = {key: _with_shared_origins(images, depth) for key, images in manifest.parts.items()}
     manifest.number_classes((classes for _, classes in rows.values()), always_sorted=settings.class_ids == "sorted")
     return manifest
+
+
+def _tree(settings: FoldersSettings, manifest: Manifest) -> Tree:
+    others: list[str] = []
+    tree = dict(_walk(require_path(settings.root).resolve(), (), frozenset(), others))
+    if others:
+        manifest.notes.append(f"{len(others):,} files are not images and were ignored: {listing(others, 3)}")
+    if not tree:
+        packed = any(name.endswith((".tar", ".parquet")) for name in others)
+        hint = f"; for shards or parquet files, use `kind: hub, path: {as_yaml(settings.root)}`" if packed else ""
+        raise UserError(f'"{settings.root}" holds no images{hint}')
+    is_inferred = not settings.layout and not settings.pattern
+    if labels := settings.labels or (shipped_label_file(settings.root, tree) if is_inferred else None):
+        tree = filed_by_label(tree, require_path(labels, "file"), settings.root, manifest.choices)
+    plain = {folder: without_fillers(folder) if is_inferred else folder for folder in tree}
+    if not settings.pattern and any(len(f) > 1 and SPLIT_NAMES.get(f[0]) == "val" for f in plain.values()):
+        for folder in [folder for folder in tree if plain[folder] == ("test",)]:  # As in ImageNet.
+            manifest.notes.append(f"{len(tree.pop(folder)):,} unlabelled images in test/ were ignored")
+    return tree
+
+
+def _matches(tree: Tree, settings: FoldersSettings, manifest: Manifest) -> Matches:
+    if settings.pattern:
+        return _by_pattern(tree, settings, manifest)
+    layout, tree = (settings.layout, tree) if settings.layout else _inferred(tree, settings, manifest)
+    levels = [] if layout == "flat" else layout.split("/")
+    if shallow := [files[0] for folder, files in tree.items() if len(folder) < len(levels)]:
+        raise UserError(f'"{shallow[0]}" is not inside the folders of layout {layout}; {_advice(tree, settings)}')
+    return [(dict(zip(levels, map(canonical, folder), strict=False)), files) for folder, files in tree.items()]
+
+
+def _inferred(tree: Tree, settings: FoldersSettings, manifest: Manifest) -> tuple[str, Tree]:
+    """The layout, and the tree that has it."""
+    try:
+        layout, passed = infer_layout(tree, settings.splits), ""
+    except UnclearError as doubt:
+        plain: Tree = defaultdict(list)
+        for folder, files in tree.items():
+            plain[without_fillers(folder)] += files
+        try:
+            layout = infer_layout(plain, settings.splits)
+        except UnclearError:
+            raise UserError(f"{doubt}; {_advice(tree, settings)}") from None
+        fillers = sorted({name for folder in tree for name in folder} - {name for folder in plain for name in folder})
+        tree, passed = plain, f", passing through the folders named {listing(fillers)}"
+    manifest.choices.append(f"the folders are read as layout: {layout}{passed}")
+    if metadata_files(settings.root) or (layout == "flat" and has_tables(settings.root)):
+        manifest.notes.append(f"no label is taken from a table; {tables_advice(settings.root)}")
+    return layout, tree
+
+
+def _advice(tree: Tree, settings: FoldersSettings) -> str:
+    if metadata_files(settings.root) or not any(tree.keys() - {()}):
+        return tables_advice(settings.root) if has_tables(settings.root) else "without classes, use `layout: flat`"
+    advice = layout_advice(tree, settings.splits)
+    flat = [folder[0] for folder in map(without_fillers, tree) if len(folder) == 1 and folder[0] in SPLIT_NAMES]
+    if flat and not settings.labels:
+        advice += f"; or, if a file holds the labels of {flat[0]}/, name it under `labels`"
+    return advice + (f"; or, {tables_advice(settings.root)}" if has_tables(settings.root) else "")
+
+
+def _by_pattern(tree: Tree, settings: FoldersSettings, manifest: Manifest) -> Matches:
+    pattern, matches, others = Pattern.parse(canonical(settings.pattern or "")), [], []
+    for folder, files in tree.items():
+        path = tuple(map(canonical, folder))
+        if pattern.may_name_files and len(folder) == len(pattern.levels) - 1:
+            found = [(pattern.match((*path, canonical(file.rpartition("/")[2]))), [file]) for file in files]
+        else:
+            found = [(pattern.match(path), files)]
+        matches += [(level, own) for level, own in found if level is not None]
+        others += [file for level, own in found if level is None for file in own]
+    if not matches:
+        raise UserError(
+            f'no image, such as "{others[0]}", fits the pattern {settings.pattern}; {_advice(tree, settings)}'
+        )
+    if others:
+        manifest.notes.append(f"{len(others):,} images do not fit the pattern and were ignored: {listing(others, 3)}")
+    return matches
 
 
 def _walk(path: Path, folder: Folder, above: frozenset[Path], others: list[str]) -> Iterator[tuple[Folder, list[str]]]:
@@ -92,51 +163,7 @@ def _walk(path: Path, folder: Folder, above: frozenset[Path], others: list[str])
         yield from _walk(path / child, (*folder, child), above | {real}, others)
 
 
-def _split(name: str) -> str:
-    if (split := split_meant(name)) is None:
-        raise UserError(f'the folder "{name}" is at the split level, but is none of {listing(SPLIT_NAMES)}')
-    return split
-
-
-def _are_splits(names: set[str]) -> bool:
-    """One folder named Training says little; beside Testing it is a split."""
-    meant = set(map(split_meant, names))
-    return names <= SPLIT_NAMES.keys() or (None not in meant and len(meant) > 1)
-
-
-def _infer_layout(tree: dict[Folder, list[str]]) -> str:
-    def ambiguous(reason: str) -> UserError:
-        return UserError(f"{reason}; set `layout` to say what the levels are, such as domain/split/class")
-
-    shallow, deep = min(tree, key=len), max(tree, key=len)
-    if len(shallow) != len(deep):
-        raise ambiguous(f'"{tree[shallow][0]}" and "{tree[deep][0]}" lie at different depths')
-    levels = [{folder[depth].lower() for folder in tree} for depth in range(len(deep))]
-    is_split = list(map(_are_splits, levels))
-    if not levels:
-        return "flat"
-    if is_split[-1]:
-        raise ambiguous(f"the innermost folders, {listing(sorted(levels[-1]))}, could be splits or classes")
-    if len(levels) == 1:
-        return "class"
-    if len(levels[-1]) == 1:
-        raise ambiguous(f'every image lies in a folder "{deep[-1]}", which may not be a class')
-    if is_split[0] and len(levels) <= 3:
-        return "split/class" if len(levels) == 2 else "split/domain/class"
-    if len(levels) == 2:
-        if levels[0] & SPLIT_NAMES.keys():
-            raise ambiguous(f"the top folders, {listing(sorted(levels[0]))}, could be splits or domains")
-        if len(levels[0]) > 1 and len(levels[1]) == len(tree):
-            raise ambiguous("the top folders share no subfolder, so they could be domains or classes")
-        return "domain/class"
-    if len(levels) == 3 and is_split[1]:
-        return "domain/split/class"
-    if len(levels) == 3 and levels[1] <= _SEVERITIES:
-        return "corruption/severity/class"
-    raise ambiguous(f'no level of "{tree[deep][0]}" holds only splits')
-
-
-def _with_shared_origins(images: Images) -> Images:
-    """In ImageNet-C, files of the same class and name are copies of one picture."""
-    origins = np.array([hash_json(id_.split("/", 2)[2]) for id_ in images.ids], HASH)
+def _with_shared_origins(images: Images, depth: int) -> Images:
+    """In ImageNet-C, files of the same class and name are copies of one picture. The first `depth` levels differ."""
+    origins = np.array([hash_json(id_.split("/", depth)[-1]) for id_ in images.ids], HASH)
     return replace(images, origins=origins)

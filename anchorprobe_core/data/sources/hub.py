@@ -22,6 +22,8 @@ from anchorprobe_core.data.manifest import (
 from anchorprobe_core.data.names import SPLIT_NAMES, canonical, is_number, split_meant
 from anchorprobe_core.data.settings import HubSettings
 from anchorprobe_core.data.sources.parquet import open_parquet
+from anchorprobe_core.data.sources.rows import column_advice
+from anchorprobe_core.data.splits import splits_advice, told_splits
 from anchorprobe_core.errors import UserError, first_line, listing, require_path, unknown
 from anchorprobe_core.storage.hashes import (
     HASH,
@@ -70,10 +72,14 @@ def read_hub(name: str, settings: HubSettings, memory: Path) -> Manifest:
     manifest = Manifest(name, {}, {})
     tables = _open(settings, memory)
     named: dict[str, int] = {}
+    taken: dict[tuple[str, str], str] = {}
+    told = told_splits(tables, settings.splits, manifest.choices)
+    untold = [given for given in tables if given not in told]
     for given, table in tables.items():
-        split = _split(given, tables)
+        split = told[given] if given in told else _split(given, tables)
         if split is None:
-            manifest.notes.append(f'the split "{given}" was ignored')
+            if given not in told:
+                manifest.notes.append(f'the split "{given}" was ignored; {splits_advice([given], settings.splits)}')
             continue
         columns = _columns(table.features, settings)
         classes = _texts(table, columns["label"]) if columns["label"] else [UNLABELLED] * len(table)
@@ -82,8 +88,11 @@ def read_hub(name: str, settings: HubSettings, memory: Path) -> Manifest:
                 raise UserError(f'row {classes.index(UNLABELLED)} of the split "{given}" has no label')
             manifest.notes.append(f'the split "{given}" has no labels and was ignored')
             continue
-        if split not in (given, UNSPLIT):
+        if split not in (given, UNSPLIT) and given in untold:
             manifest.choices.append(f'"{given}" is the {split} split')
+        if not columns["label"] and (rest := [name for name in table.features if name not in columns.values()]):
+            advice = column_advice("label", rest[0])
+            manifest.notes += [f"it has no labels, unless one of {listing(rest)} is: {advice}"]
         found = {role: column for role, column in columns.items() if column and not getattr(settings, f"{role}_column")}
         if found:
             manifest.choices.append(", ".join(f'{role}_column is "{column}"' for role, column in found.items()))
@@ -99,9 +108,10 @@ def read_hub(name: str, settings: HubSettings, memory: Path) -> Manifest:
         images = Images.of(ids, reader.hashes(memory), classes, reader, rows)
         domains = np.array(_texts(table, columns["domain"]) if columns["domain"] else [name] * len(table))
         for domain in np.unique(domains).tolist():
-            if (domain, split) in manifest.parts:
-                raise UserError(f'more than one of its splits is a "{split}" split')
-            manifest.parts[domain, split] = images.take(domains == domain)
+            if given in untold and taken.setdefault((domain, split), given) != given:
+                advice = splits_advice([given], settings.splits)
+                raise UserError(f'more than one of its splits is a "{split}" split; {advice}')
+            manifest.add(domain, split, images.take(domains == domain))
     kept = chosen_domains(manifest.parts, settings.domains, name)
     labels = {label for images in manifest.parts.values() for label in images.classes} - {UNLABELLED}
     if are_misordered_numbers(list(named)):  # As the library makes them from folders.
@@ -149,7 +159,7 @@ def _columns(features: Any, settings: HubSettings) -> dict[str, Any]:
         if usual in features:
             return usual
         if len(candidates) > 1:
-            raise UserError(f"set {role}_column to one of {listing(candidates)}")
+            raise UserError(f"the {role} could be any of {listing(candidates)}; {column_advice(role, candidates[0])}")
         return candidates[0] if candidates else None
 
     pictures = [
@@ -163,9 +173,12 @@ def _columns(features: Any, settings: HubSettings) -> dict[str, Any]:
         "id": choose("id", "image_path", []),
     }
     if columns["image"] is None:
-        raise UserError(f"set image_column to one of {listing(features)}")
+        raw = [column for column, kind in features.items() if "binary" in getattr(kind, "dtype", "")]
+        advice = column_advice("image", raw[0]) if raw else "for a table of paths, use `kind: table`"
+        raise UserError(f"none of the columns {listing(features)} is marked as pictures; {advice}")
     rest = [column for column in features if column not in columns.values()]
     labels = [column for column in rest if isinstance(features[column], datasets.ClassLabel)]
+    labels = labels or [column for column in rest if column == "cls" and "__key__" in features]  # WebDataset's.
     return {**columns, "label": choose("label", "label", labels)}
 
 

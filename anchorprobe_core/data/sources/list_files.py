@@ -7,29 +7,41 @@ from pathlib import Path
 from anchorprobe_core.data.manifest import UNSPLIT
 from anchorprobe_core.data.names import SPLIT_NAMES, canonical, mentions_split, respelt, split_meant
 from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES
+from anchorprobe_core.data.splits import Told
 from anchorprobe_core.errors import UserError, listing
 
 ListFiles = dict[tuple[str, str], Path]
-"""By (domain, split)."""
-_PLAIN = re.compile(rf"(?:(?P<domain>[^.].*)_)?(?P<split>{'|'.join(SPLIT_NAMES)})\.txt", re.IGNORECASE)
+"""By domain and split. A split that `splits` may speak of keeps its own name."""
+_KFOLD = re.compile(r"(?P<domain>[^.].*)_(?P<split>train|crossval|test)_kfold\.txt", re.IGNORECASE)
 _TEXTS = {"txt", "csv", "tsv", "lst", "list"}
 _IMAGE_PATH = re.compile(rf"\.(?:{'|'.join(IMAGE_SUFFIXES)})\b".encode(), re.IGNORECASE)
+_LABELLED = re.compile(_IMAGE_PATH.pattern + rb"""["']?[ \t]+\S""", re.IGNORECASE)
 
 
-def find_lists(folder: Path, pattern: re.Pattern[str], dataset: str) -> ListFiles:
+def find_lists(folder: Path, pattern: re.Pattern[str], dataset: str, told: Told) -> ListFiles:
     """Domain and split are the groups of `pattern`."""
     files: ListFiles = {}
     for file in sorted(folder.iterdir()):
         if match := pattern.fullmatch(file.name):
-            key = canonical(match["domain"] or dataset), SPLIT_NAMES.get(match["split"].lower(), UNSPLIT)
+            split = match["split"].lower()
+            if split not in map(str.lower, told):
+                split = {**SPLIT_NAMES, "crossval": "val"}.get(split, UNSPLIT)
+            key = canonical(match["domain"] or dataset), split
             if files.setdefault(key, file) != file:
                 raise UserError(f"{files[key]} and {file} are lists of the same split; remove one")
     return files
 
 
-def find_plain_lists(folder: Path, dataset: str, parses: Callable[[Path], bool]) -> tuple[ListFiles, list[str]]:
-    """Those named `[<domain>_]<split>.txt`, and misnamed ones that fill a gap among them; and notes on the rest."""
-    files, notes, ignored = find_lists(folder, _PLAIN, dataset), [], []
+def find_plain_lists(
+    folder: Path, dataset: str, told: Told, parses: Callable[[Path], bool]
+) -> tuple[ListFiles, list[str]]:
+    """Those named `[<domain>_]<split>.txt`, and misnamed ones that fill a gap among them; and notes on the rest.
+
+    Where there are none, those named `<domain>_<split>_kfold.txt`, or else `<domain>.txt`.
+    """
+    names = "|".join(map(re.escape, [*told, *SPLIT_NAMES]))
+    plain = re.compile(rf"(?:(?P<domain>[^.].*?)_)??(?P<split>{names})\.txt", re.IGNORECASE)
+    files, notes, ignored = find_lists(folder, plain, dataset, told), [], []
     domains = {domain for domain, _ in files}
     for file in other_lists(folder, files.values()):
         domain, split = _meant(file.name, dataset)
@@ -39,7 +51,24 @@ def find_plain_lists(folder: Path, dataset: str, parses: Callable[[Path], bool])
             notes.append(f"{file.name} is read as the {split} list of {domain}")
         else:
             ignored.append(file)
+    files = files or find_lists(folder, _KFOLD, dataset, told) or _unsplit(ignored)
+    ignored = [file for file in ignored if file not in files.values()]
     return dict(sorted(files.items(), key=lambda item: item[1])), notes + passed_over(ignored)
+
+
+def _unsplit(lists: list[Path]) -> ListFiles:
+    files: ListFiles = {}
+    for file in lists:
+        with file.open("rb") as opened:
+            is_labelled = _LABELLED.search(opened.read(2048).replace(b"\0", b""))
+        domain = canonical(re.sub(r"_list$", "", file.stem))
+        if file.suffix.lower() == ".txt" and is_labelled and files.setdefault((domain, UNSPLIT), file) != file:
+            raise UserError(f"{files[domain, UNSPLIT]} and {file} are lists of the same domain; remove one")
+    return files
+
+
+def is_kfold(file: Path) -> bool:
+    return bool(_KFOLD.fullmatch(file.name))
 
 
 def other_lists(folder: Path, taken: Collection[Path]) -> list[Path]:

@@ -1,8 +1,6 @@
 """`kind: lists`: text files of `path label` lines."""
 
-import os
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -10,10 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from anchorprobe_core.data.manifest import Images, Manifest, chosen_domains
+from anchorprobe_core.data.manifest import UNSPLIT, Images, Manifest, chosen_domains
 from anchorprobe_core.data.names import QUOTES, as_matches, canonical, main_spellings, seems_renumbered, unquoted
 from anchorprobe_core.data.settings import DomainNetSettings, ListsSettings
-from anchorprobe_core.data.sources.list_files import ListFiles, find_plain_lists
+from anchorprobe_core.data.sources.list_files import ListFiles, find_plain_lists, is_kfold
+from anchorprobe_core.data.sources.table_files import tables_advice
+from anchorprobe_core.data.sources.text_files import folder_of_images, plain_path, spelling_on_disk, text_of
+from anchorprobe_core.data.splits import as_yaml, meant_splits
 from anchorprobe_core.errors import UserError, listing, require_path
 
 _TIDY = 0.8
@@ -69,30 +70,67 @@ def _one_to_one(folders: list[str], labels: list[str]) -> Pairs:
 def read_lists(name: str, settings: ListsSettings, memory: Path) -> Manifest:
     def parses(file: Path) -> bool:
         with suppress(UserError):
-            return bool(_parse(file, settings.root).labels)
+            return bool(_parse(file).labels)
         return False
 
-    files, notes = find_plain_lists(require_path(settings.root), name, parses)
-    if not files:
-        raise UserError(f'"{settings.root}" holds no list named <domain>_<split>.txt or <split>.txt')
+    top = require_path(settings.lists or require_path(settings.root))
+    found = {top: find_plain_lists(top, name, settings.splits, parses)}
+    if not found[top][0] and not settings.lists:
+        inner = sorted({file.parent for file in top.glob("[!.]*/*.txt")})
+        found = {folder: find_plain_lists(folder, name, settings.splits, parses) for folder in inner}
+    found = {folder: own for folder, own in found.items() if own[0]}
+    if not found:
+        raise UserError(f'"{top}" holds no list named <domain>_<split>.txt or <domain>.txt; {tables_advice(top)}')
+    (folder, (files, notes)), *others = found.items()
+    if others:
+        raise UserError(f"each of {listing(found)} holds lists; choose one, as in `lists: {as_yaml(folder)}`")
     manifest = manifest_of_lists(name, settings, files, settings.class_names, memory)
     manifest.notes += notes
+    manifest.choices += [f'the lists are those in "{folder}"'] if folder != top else []
     return manifest
+
+
+def _without_repeats(lists: dict[tuple[str, str], _List], choices: list[str]) -> None:
+    """The test list of PACS's `kfold` files is the whole domain. Keep of it what no other list has."""
+    for (domain, split), listed in list(lists.items()):
+        others = {path for key, other in lists.items() if key[0] == domain and key[1] != split for path in other.paths}
+        if split == "test" and is_kfold(listed.file) and not others.isdisjoint(listed.paths):
+            rows = [row for row, path in enumerate(listed.paths) if path not in others]
+            del lists[domain, split]
+            if rows:
+                lists[domain, split] = _List(
+                    listed.file, [listed.paths[r] for r in rows], [listed.labels[r] for r in rows]
+                )
+            choices.append(
+                "the test lists also hold the images of the other lists, which are left out of them; "
+                "`whole_targets: true` scores an OOD domain on all of its images"
+            )
 
 
 def manifest_of_lists(
     name: str, settings: ListsSettings | DomainNetSettings, files: ListFiles, class_names: str, memory: Path
 ) -> Manifest:
-    domains = chosen_domains(files, settings.domains, name)
-    lists = {key: _parse(file, settings.root) for key, file in files.items() if key[0] in domains}
     manifest, pairs = Manifest(name, {}, {}), Pairs()
+    splits = meant_splits((split for _, split in files), settings.splits, manifest.choices)
+    domains = chosen_domains(files, settings.domains, name)
+    lists = {key: _parse(file) for key, file in files.items() if key[0] in domains and splits[key[1]] is not None}
+    if not lists:
+        return manifest
+    _without_repeats(lists, manifest.choices)
+
+    def advice(folder: Path) -> str:
+        return f"`root: {as_yaml(folder)}, lists: {as_yaml(next(iter(files.values())).parent)}`"
+
+    sample = [path for listed in lists.values() for path in listed.paths[:: max(1, len(listed.paths) // 16)]]
+    root = folder_of_images(settings.root, sample, manifest.choices, advice)
     if class_names == "auto":
         classes = _inferred_classes(list(lists.values()), manifest)
     else:
         classes = [listed.folders() if class_names == "folders" else listed.labels for listed in lists.values()]
-    for (key, listed), names in zip(lists.items(), classes, strict=True):
+    for ((domain, given), listed), names in zip(lists.items(), classes, strict=True):
         pairs.update(zip(names, listed.labels, strict=True))
-        manifest.parts[key] = Images.of_files(settings.root, listed.paths, names, memory)
+        paths = [path if path.isascii() else spelling_on_disk(root, path) for path in listed.paths]
+        manifest.add(domain, splits[given] or UNSPLIT, Images.of_files(root, paths, names, memory))
     variants = main_spellings(images.class_names for images in manifest.parts.values())
     ids = {name: int(label) for name, label in sorted(pairs) if _NUMBER.fullmatch(label)}
     if len({(variants.get(name, name), label) for name, label in pairs}) == len(set(ids.values())):
@@ -141,11 +179,8 @@ def _own_numberings(lists: list[_List]) -> Iterator[str]:
             )
 
 
-def _parse(file: Path, root: Path) -> _List:
-    try:
-        lines = file.read_text(encoding="utf-8-sig").split("\n")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{file} is not UTF-8 text (byte {error.start}); save it as UTF-8") from error
+def _parse(file: Path) -> _List:
+    lines = text_of(file).split("\n")
     listed, labels = _List(file, [], []), dict[str, str]()
     for number, line in enumerate(map(str.strip, lines), 1):
         if not line:
@@ -154,7 +189,7 @@ def _parse(file: Path, root: Path) -> _List:
         cells = quoted.groups() if quoted else line.rsplit("\t" if "\t" in line else None, 1)
         if len(cells) != 2 or "\0" in line:
             raise UserError(f'{file}, line {number}: expected "path label", got {line[:200]!r}')
-        path, label = unquoted(cells[0]).replace("\\", "/").removeprefix("./"), unquoted(cells[1])
+        path, label = plain_path(unquoted(cells[0])), unquoted(cells[1])
         if not label:
             raise UserError(f"{file}, line {number}: the label is empty")
         if label not in labels:
@@ -164,7 +199,7 @@ def _parse(file: Path, root: Path) -> _List:
             first = next(iter(labels.values()))
             if first.isdigit() != labels[label].isdigit() and not _names_its_folder(path, label):
                 raise UserError(f'{file}, line {number}: label "{label}" after "{first}" mixes ids and names')
-        listed.paths.append(path if path.isascii() else _spelling_on_disk(root, path))
+        listed.paths.append(path)
         listed.labels.append(labels[label])
     if not listed.paths:
         raise UserError(f"{file} lists no images")
@@ -173,11 +208,6 @@ def _parse(file: Path, root: Path) -> _List:
 
 def _names_its_folder(path: str, label: str) -> bool:
     return path.split("/")[-2:-1] == [label]
-
-
-def _spelling_on_disk(root: Path, path: str) -> str:
-    spellings = (path, canonical(path), unicodedata.normalize("NFD", path))
-    return next((spelling for spelling in spellings if os.path.exists(root / spelling)), path)
 
 
 def _clash(pairs: Iterable[tuple[str, str]]) -> tuple[str, list[str]] | None:

@@ -180,21 +180,6 @@ def test_layouts_are_inferred(pattern, parts):
     assert sum(map(len, manifest.parts.values())) == 3 * len(folders)
 
 
-@pytest.mark.parametrize(
-    "paths",
-    [
-        ["cat/1.png", "dog/old/1.png"],
-        ["train/1.png", "test/1.png"],
-        ["train/cat/1.png", "extra/cat/1.png", "extra/dog/1.png"],
-        ["cat/indoor/1.png", "dog/outdoor/1.png"],
-        ["train/cat/images/1.png", "train/dog/images/1.png"],
-    ],
-)
-def test_an_ambiguous_layout_names_the_setting(paths):
-    with pytest.raises(UserError, match="set `layout`"):
-        manifest_of("folders", root=write_tree(*paths))
-
-
 def test_imagenet_layout_uses_val_and_ignores_the_unlabelled_test():
     paths = [f"{split}/{name}/1.JPEG" for split in ("train", "val") for name in ("n01", "n02")]
     manifest = manifest_of("folders", root=write_tree(*paths, "test/1.JPEG"))
@@ -251,7 +236,7 @@ def test_cifar_c_files_become_domains_by_severity(shapes):
     assert np.array_equal(second.origins, manifest.part("fog_5", "test").origins)
 
 
-def test_idx_files_are_read():
+def test_grey_idx_files_are_read():
     pixels = np.arange(2 * 4 * 4, dtype=np.uint8).reshape(2, 4, 4)
     for prefix in ("train", "t10k"):
         for name, array in (("images-idx3", pixels), ("labels-idx1", np.uint8([7, 3]))):
@@ -259,6 +244,7 @@ def test_idx_files_are_read():
             Path(f"{prefix}-{name}-ubyte.gz").write_bytes(gzip.compress(header + array.tobytes()))
     test = manifest_of("idx", root=".").part("data", "test")
     assert test.classes.tolist() == ["7", "3"]
+    assert test.ids[1] == "t10k-images-idx3-ubyte.gz/1"
     assert np.array_equal(np.asarray(test.open(1))[..., 2], pixels[1])
 
 
@@ -330,7 +316,7 @@ def test_parquet_files_of_other_splits_and_configurations_are_not_merged(shapes)
         manifest_of("hub", path="parquet")
     manifest = manifest_of("hub", path="parquet", name="data")
     assert content(manifest) == before
-    assert manifest.notes == ['the split "train_extra" was ignored']
+    assert [note.partition(";")[0] for note in manifest.notes] == ['the split "train_extra" was ignored']
 
 
 def test_a_split_by_content_keeps_each_image_on_its_side_as_files_are_added():

@@ -1,0 +1,103 @@
+"""Telling what the levels of a tree are, and where that cannot be told, what to suggest."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from anchorprobe_core.data.names import SPLIT_NAMES, split_meant
+from anchorprobe_core.data.splits import Told, is_split, splits_advice
+from anchorprobe_core.errors import UserError, listing
+
+Folder = tuple[str, ...]
+Tree = dict[Folder, list[str]]
+"""The paths of the images in each folder that has any."""
+SEVERITIES = set("12345")
+_FILLERS = {"images", "image", "imgs", "img", "jpg", "jpegimages"}
+
+
+class UnclearError(UserError):
+    """The levels could be read in several ways."""
+
+
+def without_fillers(folder: Folder) -> Folder:
+    """Without those, such as `images`, that are only there to hold the files."""
+    return tuple(name for name in folder if name.lower() not in _FILLERS)
+
+
+def infer_layout(tree: Tree, told: Told) -> str:
+    shallow, deep = min(tree, key=len), max(tree, key=len)
+    if len(shallow) != len(deep):
+        raise UnclearError(f'"{tree[shallow][0]}" and "{tree[deep][0]}" lie at different depths')
+    levels = [{folder[depth].lower() for folder in tree} for depth in range(len(deep))]
+    splits = [_are_splits(names, told) for names in levels]
+    if not levels:
+        return "flat"
+    if splits[-1]:
+        raise UnclearError(f"the innermost folders, {listing(sorted(levels[-1]))}, could be splits or classes")
+    if len(levels) == 1:
+        return "class"
+    if len(levels[-1]) == 1:
+        raise UnclearError(f'every image lies in a folder "{deep[-1]}", which may not be a class')
+    if splits[0] and len(levels) <= 3:
+        return "split/class" if len(levels) == 2 else "split/domain/class"
+    if len(levels) == 2:
+        if levels[0] & SPLIT_NAMES.keys():
+            raise UnclearError(f"the top folders, {listing(sorted(levels[0]))}, could be splits or domains")
+        if len(levels[0]) > 1 and len(levels[1]) == len(tree):
+            raise UnclearError("the top folders share no subfolder, so they could be domains or classes")
+        return "domain/class"
+    if len(levels) == 3 and splits[1]:
+        return "domain/split/class"
+    if len(levels) == 3 and levels[1] <= SEVERITIES:
+        return "corruption/severity/class"
+    raise UnclearError(f'no level of "{tree[deep][0]}" holds only splits')
+
+
+def _are_splits(names: set[str], told: Told) -> bool:
+    """One folder named Training says little; beside Testing it is a split."""
+    if not all(is_split(name, told) for name in names):
+        return False
+    return bool(told) or names <= SPLIT_NAMES.keys() or len(set(map(split_meant, names))) > 1
+
+
+def layout_advice(tree: Tree, told: Told) -> str:
+    """Settings under which the tree loads."""
+    depths = sorted({len(folder) for folder in tree} - {0})
+    if len(depths) == 1:
+        for names in _levels(list(filter(None, tree)), depths[0])[:-1]:
+            strangers = [name for name in names if not is_split(name, told)]
+            if 0 < len(strangers) < len(names) and _infers(tree, dict(told) | dict.fromkeys(strangers)):
+                return f"if {listing(strangers)} are splits, {splits_advice(strangers, told)}"
+    found = dict.fromkeys(
+        one for depth in depths for one in _patterns([f for f in tree if len(f) >= depth], depth, told)
+    )
+    examples = " or ".join(f"`pattern: {json.dumps(one, ensure_ascii=False)}`" for one in list(found)[:3])
+    return f"say what the levels are, as in {examples}"
+
+
+def _infers(tree: Tree, told: Told) -> bool:
+    try:
+        return "split" in infer_layout(tree, told)
+    except UnclearError:
+        return False
+
+
+def _levels(folders: list[Folder], depth: int) -> list[list[str]]:
+    return [sorted({folder[level] for folder in folders}) for level in range(depth)]
+
+
+def _patterns(folders: list[Folder], depth: int, told: Told) -> Iterator[str]:
+    """With the class at the innermost level that varies, and then at the outermost."""
+    levels = _levels(folders, depth)
+    words = [names[0] if len(names) == 1 and not re.search(r"[{}*\\]", names[0]) else "*" for names in levels]
+    split = next((at for at, names in enumerate(levels) if all(is_split(name, told) for name in names)), None)
+    free = [at for at, names in enumerate(levels) if len(names) > 1 and at != split]
+    if not free:  # All that varies is taken for the class, or else there is only one.
+        place = split if split is not None and len(levels[split]) > 1 else depth - 1
+        yield "/".join([*words[:place], "{class}"])
+        return
+    if split is not None:
+        words[split] = "{split}"
+    for named in dict.fromkeys([tuple(free[-2:]), tuple(free[:1])]):
+        own = dict(zip(reversed(named), ("{class}", "{domain}"), strict=False))
+        yield "/".join(own.get(at, word) for at, word in enumerate(words[: max(*named, split or 0) + 1]))

@@ -1,0 +1,133 @@
+"""From rows that each say their own label, domain and split, as those of tables and shards do, to a manifest."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+
+from anchorprobe_core.data.manifest import UNLABELLED, UNSPLIT, Images, Manifest, chosen_domains
+from anchorprobe_core.data.names import canonical, is_number, loose
+from anchorprobe_core.data.settings import DatasetSettings
+from anchorprobe_core.data.splits import as_yaml, is_split, meant_splits
+from anchorprobe_core.errors import UserError, listing, located, unknown
+
+USUAL_COLUMNS = {
+    "path": ("path", "file_name", "file_path", "image_path", "image", "file", "img_path", "img"),
+    "label": ("label", "class", "class_name", "category", "cls"),
+    "domain": ("domain",),
+    "split": ("split",),
+}
+"""By role, in any spelling. The first wins; two of the others are a doubt."""
+
+
+@dataclass(frozen=True)
+class Column:
+    """Text [N] with few distinct values."""
+
+    codes: np.ndarray
+    values: list[str]
+
+    @classmethod
+    def of(cls, texts: Sequence[str]) -> "Column":
+        known: dict[str, int] = {}
+        codes = np.fromiter((known.setdefault(text, len(known)) for text in texts), np.int32, len(texts))
+        return cls(codes, [canonical(text) for text in known])
+
+    @classmethod
+    def filled(cls, text: str, count: int) -> "Column":
+        return cls(np.zeros(count, np.int32), [text])
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return np.array(self.values, object)[self.codes[rows]]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Of one file. An empty text is a value that is not given."""
+
+    labels: Column
+    domains: Column
+    splits: Column
+    where: Callable[[int], str]
+    """Names a row as its user would look for it."""
+    images: Callable[[np.ndarray, np.ndarray], Images]
+    """From some rows and their classes."""
+
+    def groups(self) -> dict[tuple[str, str], np.ndarray]:
+        """The rows of each domain and split, as they are spelt here."""
+        pairs = self.domains.codes.astype(np.int64) * len(self.splits.values) + self.splits.codes
+        order = np.argsort(pairs, kind="stable")
+        groups: dict[tuple[str, str], np.ndarray] = {}
+        for rows in np.split(order, np.flatnonzero(np.diff(pairs[order])) + 1):
+            key = self.domains.take(rows[:1])[0], self.splits.take(rows[:1])[0]
+            groups[key] = np.sort(np.append(groups[key], rows)) if key in groups else rows
+        return groups
+
+
+def as_text(value: object) -> str:
+    """A cell of a format that has types. A gap turns a column of integers into floats, so 3.0 is 3."""
+    if value is None or value != value:
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def column_for(role: str, given: str | None, columns: Sequence[str]) -> str | None:
+    """The one that `<role>_column` names, or else the one with a usual name."""
+    for wanted in [[given]] if given is not None else [USUAL_COLUMNS[role][:1], USUAL_COLUMNS[role][1:]]:
+        found = [name for name in columns if name == given] or [n for n in columns if loose(n) in map(loose, wanted)]
+        if len(set(found)) < len(found):
+            raise UserError(f'two columns are named "{found[0]}"; rename one')
+        if len(found) > 1:
+            raise UserError(f"the {role} could be any of {listing(found)}; {column_advice(role, found[0])}")
+        if found:
+            return found[0]
+    if given is not None:
+        raise UserError(f"{role}_column: {unknown('column', given, columns)}")
+    return None
+
+
+def column_advice(role: str, column: str) -> str:
+    return f"name its column, as in `{role}_column: {as_yaml(column)}`"
+
+
+def fill(manifest: Manifest, files: Sequence[Rows], settings: DatasetSettings) -> None:
+    """Give `manifest` its parts and its classes."""
+    groups = [(file, domain, split, rows) for file in files for (domain, split), rows in file.groups().items()]
+    splits = _splits(groups, settings, manifest)
+    groups = [
+        (file, domain, split, rows) for file, domain, given, rows in groups if (split := splits[given]) is not None
+    ]
+    has_domains = any(domain for _, domain, _, _ in groups)
+    with_splits = {domain for _, domain, split, _ in groups if split != UNSPLIT}
+    for file, domain, split, rows in groups:
+        if (has_domains and not domain) or (split == UNSPLIT and domain in with_splits):
+            raise UserError(f"{file.where(rows[0])} has no {'domain' if has_domains and not domain else 'split'}")
+    has_labels = any(any(file.labels.values) for file in files)
+    keys = [(domain or manifest.name, split) for _, domain, split, _ in groups]
+    kept, names = chosen_domains(keys, settings.domains, manifest.name), []
+    pieces = defaultdict(list)
+    for (file, _, _, rows), (domain, split) in zip(groups, keys, strict=True):
+        classes = file.labels.take(rows)
+        names.append(set(classes))
+        if has_labels and names[-1] == {UNLABELLED} and split != UNSPLIT:
+            manifest.notes.append(f"{len(rows):,} images of {domain} {split} have no labels and were ignored")
+        elif has_labels and UNLABELLED in names[-1]:
+            raise UserError(f"{file.where(rows[np.argmax(classes == UNLABELLED)])} has no label")
+        elif domain in kept:
+            pieces[domain, split or (UNSPLIT if has_labels else "test")].append(file.images(rows, classes))
+    manifest.parts = {key: Images.join(own) for key, own in pieces.items()}
+    labels = set().union(*names) - {UNLABELLED}
+    if len({int(label) for label in labels if is_number(label)}) == len(labels):
+        manifest.class_ids = {label: int(label) for label in sorted(labels, key=int)}
+    else:
+        manifest.number_classes(names)
+
+
+def _splits(
+    groups: list[tuple[Rows, str, str, np.ndarray]], settings: DatasetSettings, manifest: Manifest
+) -> dict[str, str | None]:
+    strange = [(file, rows) for file, _, split, rows in groups if split and not is_split(split, settings.splits)]
+    with located(strange[0][0].where(strange[0][1][0])) if strange else nullcontext():
+        return meant_splits((split for _, _, split, _ in groups), settings.splits, manifest.choices)

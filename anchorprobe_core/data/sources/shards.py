@@ -1,0 +1,210 @@
+"""WebDataset shards, read where they lie. The `datasets` library would copy them, and loses an image whose suffix is
+not that of the first few."""
+
+import gzip
+import json
+import re
+import shutil
+import tarfile
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from anchorprobe_core.data.manifest import Images, Manifest, decode_unchanged
+from anchorprobe_core.data.names import canonical
+from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES
+from anchorprobe_core.data.settings import HubSettings
+from anchorprobe_core.data.sources.rows import Column, Rows, as_text, column_advice, column_for, fill
+from anchorprobe_core.data.sources.unpacked import unpacked
+from anchorprobe_core.data.splits import as_yaml, places
+from anchorprobe_core.errors import UserError, first_line, listing, located
+from anchorprobe_core.runtime.terminal import progress
+from anchorprobe_core.storage.hashes import file_stamp, hash_bytes, hash_json, read_kept, write_kept
+
+_SHARD = re.compile(r"(?P<stem>[^.].*?)??[-_.]?(?:\d+(?:-of-\d+)?)?\.(?P<suffix>tar|tar\.gz|tgz)")
+_MEMBER = re.compile(r"(?:\./)?(?P<key>(?:.*/)?[^./][^./]*)\.(?P<field>[^/]+)")
+_TEXTS = {"cls", "txt", "text", "label", "class", "id", "index", "domain", "split"}
+_LONGEST = 200
+"""A longer text is a caption, and is not kept."""
+_VERSION = 1
+"""Raise this with any change to what `_scan` gives, which is remembered."""
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Reads (offset, size) from a tar file."""
+
+    file: str
+
+    def __call__(self, place: tuple[int, int], expected: bytes) -> Image.Image:
+        with open(self.file, "rb") as opened:
+            opened.seek(place[0])
+            return decode_unchanged(opened.read(place[1]), expected)
+
+
+@dataclass(frozen=True)
+class _Shard:
+    file: Path
+    reader: _Reader
+    pictures: list[list[Any]]
+    """The name, offset, size and hash of each sample's image."""
+    fields: dict[str, list[str]]
+
+
+def local_shards(settings: HubSettings) -> dict[Path, str]:
+    """Each with its path from the folder, less its number and its suffix. None if the folder holds other tables."""
+    path = Path(settings.path, settings.name or "").expanduser()
+    if path.is_file():
+        return {path: ""} if _SHARD.fullmatch(path.name) else {}
+    if not path.is_dir() or any((path / name).exists() for name in ("dataset_dict.json", "state.json")):
+        return {}
+    files = sorted(file for depth in range(3) for file in path.glob("[!.]*/" * depth + "[!.]*.t[ag][rz]*"))
+    # img2dataset puts a parquet file of the same name beside each shard.
+    if files and any(not file.with_suffix(".tar").exists() for file in path.rglob("[!.]*.parquet")):
+        return {}
+    matches = {file: _SHARD.fullmatch(file.name) for file in files}
+    return {
+        file: "/".join([*file.relative_to(path).parts[:-1], match["stem"] or ""])
+        for file, match in matches.items()
+        if match
+    }
+
+
+def read_shards(name: str, files: dict[Path, str], settings: HubSettings, memory: Path) -> Manifest:
+    manifest, shards = Manifest(name, {}, {}), []
+    with progress(f"index {name}", len(files)) as advance:
+        for file in files:
+            shards.append(_indexed(file, settings.image_column, memory))
+            advance(1)
+    fields = list(dict.fromkeys(field for shard in shards for field in shard.fields))
+    roles = {role: column_for(role, _field(settings.column(role)), fields) for role in ("label", "domain", "split")}
+    if roles["label"] is None and (rest := [field for field in fields if field not in roles.values()]):
+        manifest.notes.append(f"it has no labels, unless one of {listing(rest)} is: {column_advice('label', rest[0])}")
+    if chosen := [
+        f'{role}_column is "{field}"' for role, field in roles.items() if field and not settings.column(role)
+    ]:
+        manifest.choices.append(", ".join(chosen))
+    roles["id"] = settings.id_column and column_for("id", _field(settings.id_column), fields)
+    stems = list(_without_shared_stem(files).values())
+    found = places(stems, settings.splits)
+    if roles["domain"] is None and (domains := sorted({domain for domain, _ in found.values()} - {""})):
+        manifest.choices.append(f"the shards' names give the domains {listing(domains)}")
+    fill(manifest, [_rows(shard, roles, found[stem]) for shard, stem in zip(shards, stems, strict=True)], settings)
+    return manifest
+
+
+def _without_shared_stem(files: dict[Path, str]) -> dict[Path, str]:
+    """In `photo/shard-0.tar` and `sketch/shard-0.tar`, the word "shard" says nothing."""
+    folders = {file: stem.rpartition("/")[0] for file, stem in files.items()}
+    stems = {stem.rpartition("/")[2] for stem in files.values()}
+    return folders if len(stems) == 1 and len(set(folders.values())) > 1 else files
+
+
+def _field(name: str | None) -> str | None:
+    """As `_scan` names it: `json.label` and `label.txt` are both `label`."""
+    return name and re.sub(r"^json\.|\.(txt|text|cls)$", "", name)
+
+
+def _rows(shard: _Shard, roles: dict[str, str | None], place: tuple[str, str]) -> Rows:
+    count = len(shard.pictures)
+
+    def texts(role: str, otherwise: str) -> list[str]:
+        field = roles[role]
+        return shard.fields.get(field, [""] * count) if field else [otherwise] * count
+
+    def images(rows: np.ndarray, classes: np.ndarray) -> Images:
+        names, offsets, sizes, hashes = zip(*(shard.pictures[row] for row in rows), strict=True)
+        ids = np.array(texts("id", ""), object)[rows] if roles["id"] else names
+        return Images.of(map(canonical, ids), hashes, classes, shard.reader, zip(offsets, sizes, strict=True))
+
+    def where(row: int) -> str:
+        return f'{shard.file}: the sample "{shard.pictures[row][0]}"'
+
+    labels, domains, splits = texts("label", ""), texts("domain", place[0]), texts("split", place[1])
+    return Rows(Column.of(labels), Column.of(domains), Column.of(splits), where, images)
+
+
+def _indexed(file: Path, image_field: str | None, memory: Path) -> _Shard:
+    def write(copy: Any) -> None:
+        with gzip.open(file) as opened:
+            shutil.copyfileobj(opened, copy)
+
+    plain = file.resolve() if file.suffix == ".tar" else unpacked(file, "shard.tar", write, memory)
+    kept = memory / "shards" / hash_json([str(plain), image_field])
+    stamp = [_VERSION, file_stamp(str(plain))]
+    index = json.loads(read_kept(kept) or "{}")
+    if index.get("stamp") != stamp:
+        with located(file):
+            index = {"stamp": stamp, **_scan(plain, image_field)}
+        write_kept(kept, json.dumps(index).encode())
+    return _Shard(file, _Reader(str(plain)), index["pictures"], index["fields"])
+
+
+def _scan(file: Path, image_field: str | None) -> dict[str, Any]:
+    pictures, samples = [], []
+    try:
+        with tarfile.open(file, "r:") as tar:
+            for key, members in _samples(tar).items():
+                member = _picture(key, members, image_field)
+                content = _content(tar, member)
+                name = member.name.removeprefix("./")
+                pictures.append([name, member.offset_data, member.size, hash_bytes(content) if content else ""])
+                samples.append(dict(_fields(tar, members)))
+    except (tarfile.TarError, OSError) as error:
+        raise UserError(f"it is no whole tar file: {first_line(error)}") from error
+    if not pictures:
+        raise UserError("it holds no samples")
+    names = dict.fromkeys(name for sample in samples for name in sample)
+    return {"pictures": pictures, "fields": {name: [sample.get(name, "") for sample in samples] for name in names}}
+
+
+def _samples(tar: Any) -> dict[str, dict[str, tarfile.TarInfo]]:
+    """Members by the part of their name before its first dot, and then by the rest."""
+    samples: dict[str, dict[str, tarfile.TarInfo]] = defaultdict(dict)
+    for member in tar.getmembers():
+        if (match := _MEMBER.fullmatch(member.name)) and (member.islnk() or member.issym()):
+            raise UserError(f'"{member.name}" is a link; pack the files themselves')
+        if match and member.isfile() and samples[match["key"]].setdefault(match["field"], member) is not member:
+            raise UserError(f'it holds "{member.name}" twice')
+    tar.fileobj.seek(tar.offset)
+    if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile takes a bad header for the end.
+        raise tarfile.ReadError(f"it is cut short or damaged at byte {tar.offset:,}")
+    return samples
+
+
+def _picture(key: str, members: dict[str, tarfile.TarInfo], wanted: str | None) -> tarfile.TarInfo:
+    found = [field for field in members if field.rpartition(".")[2].lower() in IMAGE_SUFFIXES]
+    if wanted is None and len(found) > 1:
+        raise UserError(
+            f'the sample "{key}" has the images {listing(found)}; choose one, as in `image_column: {as_yaml(found[0])}`'
+        )
+    if (wanted or next(iter(found), None)) not in members:
+        raise UserError(f'the sample "{key}" has no {wanted or "image"}, only {listing(members)}')
+    return members[wanted or found[0]]
+
+
+def _content(tar: Any, member: tarfile.TarInfo) -> bytes:
+    return tar.extractfile(member).read()
+
+
+def _fields(tar: Any, members: dict[str, tarfile.TarInfo]) -> Iterator[tuple[str, str]]:
+    """Short texts: whole members, and the top-level values of JSON ones."""
+    for field, member in members.items():
+        suffix = field.rpartition(".")[2].lower()
+        try:
+            if suffix == "json":
+                value = json.loads(_content(tar, member))
+                values = value if isinstance(value, dict) else {field: value}
+            elif suffix in _TEXTS and member.size <= _LONGEST:
+                values = {_field(field): _content(tar, member).decode("utf-8-sig")}
+            else:
+                continue
+        except ValueError as error:
+            raise UserError(f'cannot read "{member.name}": {first_line(error)}') from error
+        texts = ((name, as_text(value).strip()) for name, value in values.items() if not isinstance(value, dict | list))
+        yield from ((str(name), text) for name, text in texts if len(text) <= _LONGEST)

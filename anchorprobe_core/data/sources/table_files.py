@@ -1,0 +1,47 @@
+"""Finding the tables of a folder, for `kind: table` and for the advice of the other kinds."""
+
+from pathlib import Path
+
+from anchorprobe_core.data.manifest import UNSPLIT, Manifest
+from anchorprobe_core.data.splits import Told, as_yaml, places
+from anchorprobe_core.errors import listing
+
+_SUFFIXES = (".csv", ".tsv", ".parquet")
+
+
+def _tables(folder: Path, pattern: str) -> list[Path]:
+    found = (file for file in folder.glob(pattern) if file.suffix.lower() in _SUFFIXES)
+    return sorted(file for file in found if not file.relative_to(folder).as_posix().startswith("__MACOSX"))
+
+
+def metadata_files(folder: Path) -> list[Path]:
+    return [file for depth in range(3) for file in _tables(folder, "[!.]*/" * depth + "[Mm]etadata.*")]
+
+
+def find_tables(folder: Path, told: Told, manifest: Manifest) -> dict[Path, tuple[str, str]]:
+    """Its metadata files, or else those named `[<domain>_]<split>`, each with the domain and split in its path."""
+    beside = _tables(folder, "[!.]*")
+    names = {file: "/".join(file.relative_to(folder).parts[:-1]) for file in metadata_files(folder)}
+    if not names:
+        names = {file: file.stem for file in beside if places([file.stem], told)[file.stem][1] != UNSPLIT}
+    if not names:
+        return {}
+    found = places(names.values(), told)
+    manifest.choices.append(f"the tables are {listing(file.relative_to(folder) for file in names)}")
+    if others := [file.name for file in beside if file not in names]:
+        manifest.notes.append(f"these tables are not read: {listing(others)}")
+    return {file: found[name] for file, name in names.items()}
+
+
+def tables_advice(folder: Path) -> str:
+    """For a folder that is not of the kind that it was given as."""
+    beside = _tables(folder, "[!.]*")
+    if find_tables(folder, {}, Manifest("", {}, {})):
+        return f"for the tables in it, use `kind: table, path: {as_yaml(folder)}`"
+    if beside:
+        return f"for a table in it, use `kind: table, path: {as_yaml(beside[0])}`"
+    return f"for folders of images, use `kind: folders, root: {as_yaml(folder)}`"
+
+
+def has_tables(folder: Path) -> bool:
+    return bool(_tables(folder, "[!.]*") or metadata_files(folder))

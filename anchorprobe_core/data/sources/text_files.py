@@ -1,0 +1,55 @@
+"""Text files that name images, and finding the images that they name."""
+
+import os
+import unicodedata
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from anchorprobe_core.data.names import canonical
+from anchorprobe_core.errors import UserError, listing
+
+
+def text_of(file: Path) -> str:
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{file} is not UTF-8 text (byte {error.start}); save it as UTF-8") from error
+
+
+def lines_of(file: Path) -> list[tuple[int, str]]:
+    """Those that are not empty, stripped, with their numbers."""
+    return [(number, line) for number, line in enumerate(map(str.strip, text_of(file).split("\n")), 1) if line]
+
+
+def plain_path(path: str) -> str:
+    return path.replace("\\", "/").removeprefix("./")
+
+
+def spelling_on_disk(root: Path, path: str) -> str:
+    if path.isascii():
+        return path
+    spellings = (path, canonical(path), unicodedata.normalize("NFD", path))
+    return next((spelling for spelling in spellings if os.path.exists(root / spelling)), path)
+
+
+def folder_of_images(
+    root: Path, paths: Sequence[str], choices: list[str], advice: Callable[[Path], str], likely: str = ""
+) -> Path:
+    """`root`, unless it has none of a sample of `paths`, and one folder in it, or the one above it, has them all.
+
+    A folder named `likely` wins, since `train/` and `test/` often hold files of the same names.
+    """
+    sample = paths[:: max(1, len(paths) // 16)]
+
+    def found_in(folder: Path) -> list[bool]:
+        return [os.path.exists(folder / spelling_on_disk(folder, path)) for path in sample]
+
+    if any(found_in(root)):
+        return root
+    near = [*sorted(entry for entry in root.glob("[!.]*") if entry.is_dir()), root.resolve().parent]
+    holders = [folder for folder in near if all(found_in(folder))]
+    holders = [folder for folder in holders if folder.name == likely] or holders
+    if len(holders) > 1:
+        raise UserError(f'"{sample[0]}" is in each of {listing(holders)}; choose one, as in {advice(holders[0])}')
+    choices += [f'the paths are taken to start from "{folder}", where the images are' for folder in holders]
+    return holders[0] if holders else root

@@ -1,0 +1,90 @@
+"""What the data's own names for its splits stand for: by the `splits` setting, or else by their spelling."""
+
+import json
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping
+
+from anchorprobe_core.data.manifest import UNSPLIT
+from anchorprobe_core.data.names import canonical, loose, quoted, split_meant
+from anchorprobe_core.errors import UserError, unknown
+
+Told = Mapping[str, str | None]
+"""The `splits` setting. None drops a split."""
+_GAP = re.compile(r"[-_./ ]+")
+
+
+def is_split(name: str, told: Told) -> bool:
+    return bool(split_meant(name)) or loose(name) in map(loose, told)
+
+
+def told_splits(names: Iterable[str], told: Told, choices: list[str]) -> dict[str, str | None]:
+    """What `told` makes of those `names` that it speaks of. A key that speaks of none is a slip."""
+    names = [name for name in dict.fromkeys(names) if name != UNSPLIT]
+    found: dict[str, str | None] = {}
+    for key, split in told.items():
+        meant = [name for name in names if loose(name) == loose(key)]
+        meant = meant or [name for name in names if split_meant(key) and split_meant(name) == split_meant(key)]
+        if not meant:
+            raise UserError(f"splits: {unknown('split', key, names)}" + ("" if names else "; the data has no splits"))
+        for name in meant:
+            if found.setdefault(name, split) != split:
+                raise UserError(f'splits: two keys say different things of "{name}"')
+            choices.append(f'the split "{name}" is ' + (f"read as {split}" if split else "left out"))
+    return found
+
+
+def meant_splits(names: Iterable[str], told: Told, choices: list[str]) -> dict[str, str | None]:
+    """The split that each of `names` stands for, or None if it is dropped."""
+    names = list(dict.fromkeys(names))
+    found = told_splits(names, told, choices)
+    for name in names:
+        if name not in found and (split := split_meant(name)):
+            found[name] = split
+            choices += [f'"{name}" is the {split} split'] if name != split else []
+    if strangers := [name for name in names if name not in found and name != UNSPLIT]:
+        raise UserError(f"{quoted(strangers)} must be train, val or test; {splits_advice(strangers, told)}")
+    return found | {UNSPLIT: UNSPLIT}
+
+
+def splits_advice(strangers: Collection[str], told: Told) -> str:
+    """With a setting that can be pasted. What `strangers` are is the user's to say, so it drops all that it can."""
+    example = dict(told) | dict.fromkeys(strangers)
+    if len(strangers) > 12:
+        return "say which each is under `splits`"
+    if all(map(str.isdigit, strangers)):
+        example |= dict(zip(sorted(strangers), ("train", "test"), strict=False))
+    pairs = ", ".join(f"{as_yaml(name)}: {split or 'null'}" for name, split in example.items())
+    return f"give each as train, val, test, or null to leave it out, as in `splits: {{{pairs}}}`"
+
+
+def as_yaml(text: object) -> str:
+    """A name or a path as it can be typed in a config."""
+    is_plain = re.fullmatch(r"(?!(?i:null|true|false)$)[A-Za-z_/][\w./-]*", str(text))
+    return str(text) if is_plain else json.dumps(str(text), ensure_ascii=False)
+
+
+def places(names: Iterable[str], told: Told) -> dict[str, tuple[str, str]]:
+    """The domain and the split in each of `names`, such as `photo/train` or `photo-train`. Either may be empty."""
+    found = {name: _place(canonical(name), told) for name in names}
+    trained = {domain for domain, split in found.values() if split_meant(split) == "train"}
+    shortest = min((domain for domain, _ in found.values()), key=len)
+    if shortest in trained and len(trained) == 1 and os.path.commonprefix([d for d, _ in found.values()]) == shortest:  # noqa: RUF071
+        # Beside `train`, both `id_val` and `train_extra` name splits.
+        for name, (domain, _) in found.items():
+            if domain != shortest:
+                found[name] = shortest, canonical(name).removeprefix(shortest).strip("-_./ ")
+    if len({domain for domain, _ in found.values()}) == 1:
+        return {name: ("", split) for name, (_, split) in found.items()}
+    return found
+
+
+def _place(name: str, told: Told) -> tuple[str, str]:
+    """A split is a whole folder, or the last words."""
+    levels = [level for level in name.split("/") if level]
+    if splits := [level for level in levels if is_split(level, told)]:
+        return "/".join(level for level in levels if not is_split(level, told)), splits[-1]
+    for gap in _GAP.finditer(name):
+        if is_split(name[gap.end() :], told):
+            return name[: gap.start()], name[gap.end() :]
+    return "/".join(levels), UNSPLIT

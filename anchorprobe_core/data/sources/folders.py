@@ -23,8 +23,8 @@ from anchorprobe_core.data.sources.layouts import (
     layout_advice,
     without_fillers,
 )
-from anchorprobe_core.data.sources.table_files import has_tables, metadata_files, tables_advice
-from anchorprobe_core.data.splits import as_yaml, meant_splits
+from anchorprobe_core.data.sources.table_files import has_tables, kind_advice, metadata_files
+from anchorprobe_core.data.splits import meant_splits
 from anchorprobe_core.errors import UserError, listing, require_path
 from anchorprobe_core.storage.hashes import HASH, hash_json
 
@@ -66,13 +66,11 @@ def _tree(settings: FoldersSettings, manifest: Manifest) -> Tree:
     if others:
         manifest.notes.append(f"{len(others):,} files are not images and were ignored: {listing(others, 3)}")
     if not tree:
-        packed = any(name.endswith((".tar", ".parquet")) for name in others)
-        hint = f"; for shards or parquet files, use `kind: hub, path: {as_yaml(settings.root)}`" if packed else ""
-        raise UserError(f'"{settings.root}" holds no images{hint}')
+        raise UserError(f'"{settings.root}" holds no images' + (f"; {kind_advice(settings.root)}" if others else ""))
     is_inferred = not settings.layout and not settings.pattern
-    if labels := settings.labels or (shipped_label_file(settings.root, tree) if is_inferred else None):
+    if labels := settings.labels or (shipped_label_file(settings.root, tree) if not settings.pattern else None):
         tree = filed_by_label(tree, require_path(labels, "file"), settings.root, manifest.choices)
-    plain = {folder: without_fillers(folder) if is_inferred else folder for folder in tree}
+    plain = {folder: without_fillers(folder) if is_inferred or labels else folder for folder in tree}
     if not settings.pattern and any(len(f) > 1 and SPLIT_NAMES.get(f[0]) == "val" for f in plain.values()):
         for folder in [folder for folder in tree if plain[folder] == ("test",)]:  # As in ImageNet.
             manifest.notes.append(f"{len(tree.pop(folder)):,} unlabelled images in test/ were ignored")
@@ -85,7 +83,9 @@ def _matches(tree: Tree, settings: FoldersSettings, manifest: Manifest) -> Match
     layout, tree = (settings.layout, tree) if settings.layout else _inferred(tree, settings, manifest)
     levels = [] if layout == "flat" else layout.split("/")
     if shallow := [files[0] for folder, files in tree.items() if len(folder) < len(levels)]:
-        raise UserError(f'"{shallow[0]}" is not inside the folders of layout {layout}; {_advice(tree, settings)}')
+        raise UserError(
+            f'"{shallow[0]}" is not inside the folders of layout {layout}; without `layout`, {_advice(tree, settings)}'
+        )
     return [(dict(zip(levels, map(canonical, folder), strict=False)), files) for folder, files in tree.items()]
 
 
@@ -105,18 +105,18 @@ def _inferred(tree: Tree, settings: FoldersSettings, manifest: Manifest) -> tupl
         tree, passed = plain, f", passing through the folders named {listing(fillers)}"
     manifest.choices.append(f"the folders are read as layout: {layout}{passed}")
     if metadata_files(settings.root) or (layout == "flat" and has_tables(settings.root)):
-        manifest.notes.append(f"no label is taken from a table; {tables_advice(settings.root)}")
+        manifest.notes.append(f"no label is taken from a table; {kind_advice(settings.root)}")
     return layout, tree
 
 
 def _advice(tree: Tree, settings: FoldersSettings) -> str:
     if metadata_files(settings.root) or not any(tree.keys() - {()}):
-        return tables_advice(settings.root) if has_tables(settings.root) else "without classes, use `layout: flat`"
+        return kind_advice(settings.root) if has_tables(settings.root) else "without classes, use `layout: flat`"
     advice = layout_advice(tree, settings.splits)
     flat = [folder[0] for folder in map(without_fillers, tree) if len(folder) == 1 and folder[0] in SPLIT_NAMES]
     if flat and not settings.labels:
         advice += f"; or, if a file holds the labels of {flat[0]}/, name it under `labels`"
-    return advice + (f"; or, {tables_advice(settings.root)}" if has_tables(settings.root) else "")
+    return advice + (f"; or, {kind_advice(settings.root)}" if has_tables(settings.root) else "")
 
 
 def _by_pattern(tree: Tree, settings: FoldersSettings, manifest: Manifest) -> Matches:

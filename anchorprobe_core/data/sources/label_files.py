@@ -38,7 +38,7 @@ def filed_by_label(tree: Tree, file: Path, root: Path, choices: list[str]) -> Tr
         )
     split = () if without_fillers(folder) else _split_in(f"{root.resolve().name} {file.name}")
     for path, label in zip(tree[folder], labels, strict=True):
-        rest.setdefault((*split, *folder, label), []).append(path)
+        rest.setdefault((*split, *without_fillers(folder), label), []).append(path)
     return dict(sorted(rest.items()))
 
 

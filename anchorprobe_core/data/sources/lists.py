@@ -12,7 +12,7 @@ from anchorprobe_core.data.manifest import UNSPLIT, Images, Manifest, chosen_dom
 from anchorprobe_core.data.names import QUOTES, as_matches, canonical, main_spellings, seems_renumbered, unquoted
 from anchorprobe_core.data.settings import DomainNetSettings, ListsSettings
 from anchorprobe_core.data.sources.list_files import ListFiles, find_plain_lists, is_kfold
-from anchorprobe_core.data.sources.table_files import tables_advice
+from anchorprobe_core.data.sources.table_files import kind_advice
 from anchorprobe_core.data.sources.text_files import folder_of_images, plain_path, spelling_on_disk, text_of
 from anchorprobe_core.data.splits import as_yaml, meant_splits
 from anchorprobe_core.errors import UserError, listing, require_path
@@ -80,7 +80,7 @@ def read_lists(name: str, settings: ListsSettings, memory: Path) -> Manifest:
         found = {folder: find_plain_lists(folder, name, settings.splits, parses) for folder in inner}
     found = {folder: own for folder, own in found.items() if own[0]}
     if not found:
-        raise UserError(f'"{top}" holds no list named <domain>_<split>.txt or <domain>.txt; {tables_advice(top)}')
+        raise UserError(f'"{top}" holds no list named <domain>_<split>.txt or <domain>.txt; {kind_advice(top)}')
     (folder, (files, notes)), *others = found.items()
     if others:
         raise UserError(f"each of {listing(found)} holds lists; choose one, as in `lists: {as_yaml(folder)}`")

@@ -9,7 +9,7 @@ import datasets
 import numpy as np
 
 from anchorprobe_core.data.names import SPLIT_NAMES, split_meant
-from anchorprobe_core.data.sources.table_files import tables_advice
+from anchorprobe_core.data.sources.table_files import kind_advice
 from anchorprobe_core.errors import UserError, listing, require_path
 from anchorprobe_core.runtime.locks import locked
 from anchorprobe_core.runtime.terminal import say_remade
@@ -54,7 +54,7 @@ def _files_by_split(path: Path, name: str | None) -> dict[str, list[str]]:
             in_split_folder = file.parent != folder and bool(split_meant(file.parent.name)) and not split_meant(stem)
         groups[file.parent.name if in_split_folder else stem].append(file)
     if not groups:
-        raise UserError(f'"{path}" holds no parquet files or shards; {tables_advice(path)}')
+        raise UserError(f'"{path}" holds no parquet files or shards; {kind_advice(path)}')
     for split, files in groups.items():
         if len(folders := sorted({file.parent for file in files})) > 1:
             raise UserError(f'the split "{split}" is in each of {listing(folders)}; choose a folder with `name`')

@@ -16,12 +16,12 @@ import numpy as np
 from PIL import Image
 
 from anchorprobe_core.data.manifest import Images, Manifest, decode_unchanged
-from anchorprobe_core.data.names import canonical
+from anchorprobe_core.data.names import canonical, mentions_split
 from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES
 from anchorprobe_core.data.settings import HubSettings
 from anchorprobe_core.data.sources.rows import Column, Rows, as_text, column_advice, column_for, fill
 from anchorprobe_core.data.sources.unpacked import unpacked
-from anchorprobe_core.data.splits import as_yaml, places
+from anchorprobe_core.data.splits import Told, as_yaml, is_split, places
 from anchorprobe_core.errors import UserError, first_line, listing, located
 from anchorprobe_core.runtime.terminal import progress
 from anchorprobe_core.storage.hashes import file_stamp, hash_bytes, hash_json, read_kept, write_kept
@@ -90,7 +90,7 @@ def read_shards(name: str, files: dict[Path, str], settings: HubSettings, memory
     ]:
         manifest.choices.append(", ".join(chosen))
     roles["id"] = settings.id_column and column_for("id", _field(settings.id_column), fields)
-    stems = list(_without_shared_stem(files).values())
+    stems = _telling(list(files.values()), settings.splits)
     found = places(stems, settings.splits)
     if roles["domain"] is None and (domains := sorted({domain for domain, _ in found.values()} - {""})):
         manifest.choices.append(f"the shards' names give the domains {listing(domains)}")
@@ -98,11 +98,19 @@ def read_shards(name: str, files: dict[Path, str], settings: HubSettings, memory
     return manifest
 
 
-def _without_shared_stem(files: dict[Path, str]) -> dict[Path, str]:
-    """In `photo/shard-0.tar` and `sketch/shard-0.tar`, the word "shard" says nothing."""
-    folders = {file: stem.rpartition("/")[0] for file, stem in files.items()}
-    stems = {stem.rpartition("/")[2] for stem in files.values()}
-    return folders if len(stems) == 1 and len(set(folders.values())) > 1 else files
+def _telling(paths: list[str], told: Told) -> list[str]:
+    """Less the files' names, where those add nothing to their folders, as in `train/shard` and `test/shard`."""
+    stems = defaultdict(set)
+    for folder, _, stem in (path.rpartition("/") for path in paths):
+        stems[folder].add(stem)
+    every = set().union(*stems.values())
+    are_alike = len(stems) > 1 and len(every) == 1 and not mentions_split(min(every))
+    enough = {
+        folder
+        for folder, own in stems.items()
+        if len(own) == 1 and (are_alike or any(is_split(level, told) for level in folder.split("/")))
+    }
+    return [folder if (folder := path.rpartition("/")[0]) in enough else path for path in paths]
 
 
 def _field(name: str | None) -> str | None:

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from anchorprobe_core.data.sources.rows import as_text
+from anchorprobe_core.data.sources.table_files import holds_pictures
 from anchorprobe_core.errors import UserError, first_line
 
 SAMPLE = 50
@@ -114,7 +115,7 @@ def _parquet_sheet(file: Path) -> Sheet:
 
     opened = pyarrow.parquet.ParquetFile(file)
     columns = [field.name for field in opened.schema_arrow if not pyarrow.types.is_nested(field.type)]
-    if any("bytes" in str(field.type) and pyarrow.types.is_struct(field.type) for field in opened.schema_arrow):
+    if holds_pictures(file):
         raise UserError(f"{file} holds the pictures themselves; read it with `kind: hub`")
     first = next(opened.iter_batches(SAMPLE, columns=columns), None)
     return Sheet(file, columns, [list(map(as_text, row.values())) for row in (first.to_pylist() if first else ())])

@@ -13,7 +13,7 @@ from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES
 from anchorprobe_core.data.settings import TableSettings
 from anchorprobe_core.data.sources.rows import USUAL_COLUMNS, Column, Rows, column_advice, column_for, fill
 from anchorprobe_core.data.sources.sheets import Sheet, open_sheet
-from anchorprobe_core.data.sources.table_files import find_tables, tables_advice
+from anchorprobe_core.data.sources.table_files import find_tables, kind_advice
 from anchorprobe_core.data.sources.text_files import folder_of_images, plain_path, spelling_on_disk
 from anchorprobe_core.data.splits import as_yaml
 from anchorprobe_core.errors import UserError, listing, located, require_path
@@ -26,7 +26,7 @@ def read_table(name: str, settings: TableSettings, memory: Path) -> Manifest:
     if settings.path.is_dir():
         files = find_tables(settings.path, settings.splits, manifest)
         if not files:
-            raise UserError(f'"{settings.path}" holds no metadata.csv; {tables_advice(settings.path)}')
+            raise UserError(f'"{settings.path}" holds no metadata.csv; {kind_advice(settings.path)}')
     else:
         files = {require_path(settings.path, "file"): ("", "")}
     sheets = [open_sheet(file, _is_image_path) for file in files]
@@ -145,7 +145,7 @@ def _require_one_label(files: np.ndarray, labels: Column, numbers: np.ndarray, t
     for row in np.flatnonzero(pd.Series(files, dtype=object, copy=False).duplicated(keep=False)).tolist():
         earlier = first.setdefault(files[row], row)
         one, other = labels.take(np.array([earlier, row]))
-        if one != other:
+        if one != other and one and other:
             raise UserError(
                 f'{table}, rows {numbers[earlier]} and {numbers[row]} give {files[row]} the labels "{one}" and '
                 f'"{other}"; an image has one class'

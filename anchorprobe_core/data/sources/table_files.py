@@ -1,5 +1,6 @@
 """Finding the tables of a folder, for `kind: table` and for the advice of the other kinds."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from anchorprobe_core.data.manifest import UNSPLIT, Manifest
@@ -33,14 +34,26 @@ def find_tables(folder: Path, told: Told, manifest: Manifest) -> dict[Path, tupl
     return {file: found[name] for file, name in names.items()}
 
 
-def tables_advice(folder: Path) -> str:
+def kind_advice(folder: Path) -> str:
     """For a folder that is not of the kind that it was given as."""
-    beside = _tables(folder, "[!.]*")
+    beside, path = _tables(folder, "[!.]*"), as_yaml(folder)
+    shards = folder.glob("[!.]*[0-9].tar*")
+    parquets = [*folder.glob("[!.]*.parquet"), *folder.glob("data/[!.]*.parquet")]
+    if any(shards) or any(map(holds_pictures, parquets[:1])):
+        return f"for shards, or parquet files of pictures, use `kind: hub, path: {path}`"
     if find_tables(folder, {}, Manifest("", {}, {})):
-        return f"for the tables in it, use `kind: table, path: {as_yaml(folder)}`"
+        return f"for the tables in it, use `kind: table, path: {path}`"
     if beside:
         return f"for a table in it, use `kind: table, path: {as_yaml(beside[0])}`"
-    return f"for folders of images, use `kind: folders, root: {as_yaml(folder)}`"
+    return f"for folders of images, use `kind: folders, root: {path}`"
+
+
+def holds_pictures(parquet: Path) -> bool:
+    import pyarrow.parquet
+
+    with suppress(ValueError, OSError):
+        return any("bytes: " in str(field.type) for field in pyarrow.parquet.read_schema(parquet))
+    return False
 
 
 def has_tables(folder: Path) -> bool:

@@ -178,7 +178,7 @@ def test_the_folds_of_known_pictures_never_change():
     from anchorprobe_core.data.manifest import Images
 
     images = Images.of("abcdefgh", [f"{n:032x}" for n in range(8)], "xxxxxyyy", None, range(8))
-    assert dealt(images, np.arange(8), 3, 0).tolist() == [0]
+    assert dealt(images, np.arange(8), 3, 0).tolist() == [0, 1, 0, 2, 1, 1, 0, 2]
 
 
 def test_a_class_of_one_image_is_wrong_in_its_fold_and_shifts_no_other():
@@ -196,11 +196,11 @@ def test_a_class_of_one_image_is_wrong_in_its_fold_and_shifts_no_other():
 
 def test_the_interval_under_folds_is_widened_on_the_sources_own_images_alone():
     write_checkpoint("model", anchored=False)
-    models = FIXED | {"floor": {"weights": "pixels"}}
+    models = FIXED | {"other": {"weights": "model", "probe": {"seed": 1, "shots": 1}}}
     findings = findings_on(
         write_unsplit(), {"folds": 5, "probe": {"C": 1, "shots": 2, "draws": 1}}, datasets=UNSPLIT, models=models
     )
-    assert column(findings["cells"], "n_train") == [6] * 4
+    assert column(findings["cells"], "n_train") == [6, 6, 3, 3]
     compared = [row for row in findings["comparisons"] if row["scope"] == "cell"]
     for row, base, own, factor in zip(compared, findings["cells"][:2], findings["cells"][2:], (1.5, 1), strict=True):
         gaps = 1.0 * per_image(own)["correct"] - per_image(base)["correct"]

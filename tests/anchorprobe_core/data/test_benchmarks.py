@@ -78,7 +78,8 @@ def test_vlcs():
     source = line_of("VLCS")
     fill(source["root"], "{d}/{s}/{c}/{n}.jpg", d=["CALTECH", "SUN"], s=["train", "crossval", "test", "full"], c="01")
     expected = {"CALTECH train": 12, "CALTECH test": 6, "SUN train": 12, "SUN test": 6}
-    assert shape(manifest := manifest_of(**source)) == expected
+    manifest = manifest_of(**source)
+    assert shape(manifest) == expected
     assert mentions(manifest.choices, '"full" is left out')
 
 
@@ -155,7 +156,8 @@ def test_imagenet_with_a_flat_validation_folder(name):
     source = line_of("ImageNet, with a flat `val`") | {"labels": f"devkit/{name}"}
     write_imagenet(source["root"], "devkit", name)
     expected = {f"{image}.JPEG": WNIDS[t] for image, t in zip(VAL, TRUTH, strict=True)}
-    assert shape(whole := manifest_of(**source)) == {"data train": 9, "data test": 6}
+    whole = manifest_of(**source)
+    assert shape(whole) == {"data train": 9, "data test": 6}
     alone = manifest_of(**source | {"root": f"{source['root']}/val", "label_names": "imagenet"})
     assert shape(alone) == {"data test": 6}
     for test in (whole.part("data", "test"), alone.part("data", "test")):

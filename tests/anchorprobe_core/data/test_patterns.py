@@ -94,6 +94,7 @@ def test_every_setting_that_an_error_suggests_loads_the_tree(folders, settings):
     with pytest.raises(UserError) as error:
         manifest_of("folders", root=root, **settings)
     assert advised(error.value)
+    settings = settings | ({"layout": None} if "without `layout`" in str(error.value) else {})
     for advice in advised(error.value):
         assert manifest_of("folders", root=root, **settings | advice).class_ids
     assert len(manifest_of("folders", root=root, **settings | advised(error.value)[0]).class_ids) == 2

@@ -34,7 +34,9 @@ def test_shards_read_as_the_datasets_library_reads_them():
     [
         (["000000", "000001"], {}, ["data train", "data test"]),
         (["imagenet1k-train-0000", "imagenet1k-validation-00"], {}, ["data train", "data test"]),
-        (["train/0", "train/1", "test/shard-0"], {}, None),
+        (["train/0", "train/1", "test/shard-0"], {}, ["data train", "data test"]),
+        (["train/mine-train-0", "val/mine-val-0"], {}, ["data train", "data test"]),
+        (["art/train-0", "photo/train-0"], {}, ["art train", "photo train"]),
         (["train/shard_0", "test/shard_0"], {}, ["data train", "data test"]),
         (["art_painting-train-0", "photo-test-0"], {}, ["art_painting train", "photo test"]),
         (["art/train-0", "photo/test-0"], {}, ["art train", "photo test"]),
@@ -45,7 +47,7 @@ def test_the_names_of_shards_give_domains_and_splits(names, splits, parts):
     for name in names:
         write_tar(f"data/{name}.tar", members())
     manifest = manifest_of("hub", path="data", splits=splits)
-    assert {" ".join(key) for key in manifest.parts} == set(parts or ["data train", "data test"])
+    assert {" ".join(key) for key in manifest.parts} == set(parts)
     assert sum(map(len, manifest.parts.values())) == len(ROWS) * len(names)
 
 

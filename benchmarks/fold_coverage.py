@@ -28,7 +28,7 @@ CASES = {
     "equally good, unrelated": Case(150, 5, 32, (1.5, 1.5), 0.0),
     "equally good, near twins": Case(150, 5, 32, (1.5, 1.5), 0.95),
     "features of pure noise": Case(150, 5, 32, (0, 0), 0.0),
-    "more columns than images": Case(150, 5, 384, (2.5, 3.0), 0.5),
+    "more columns than images": Case(150, 5, 192, (2.5, 3.0), 0.5),
     "2 folds": Case(150, 2, 32, (1.0, 1.2), 0.5),
     "10 folds": Case(150, 10, 32, (1.0, 1.2), 0.5),
     "600 images": Case(600, 5, 32, (1.0, 1.2), 0.5),
@@ -53,11 +53,11 @@ def trial(case: Case, fresh: tuple[list[np.ndarray], np.ndarray], rng: np.random
         for fold in range(case.folds):
             head = LogisticRegression(C=0.1).fit(X[folds != fold], labels[folds != fold])
             right[arm, folds == fold] = head.predict(X[folds == fold]) == labels[folds == fold]
-            truth[arm] += np.mean(head.predict(fresh[0][arm]) == fresh[1]) / case.folds
+            truth[arm] += np.mean((fresh[0][arm] @ head.coef_.T + head.intercept_).argmax(1) == fresh[1]) / case.folds
     return right[1] - right[0], truth[1] - truth[0]
 
 
-def coverage(case: Case, trials: int, fresh_images: int = 30_000) -> dict[str, tuple[float, float]]:
+def coverage(case: Case, trials: int, fresh_images: int = 12_000) -> dict[str, tuple[float, float]]:
     """With and without the factor: for these heads, and for the mean over training sets of this size."""
     rng = np.random.default_rng(0)
     fresh = sample(case, fresh_images, rng)

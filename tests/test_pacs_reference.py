@@ -26,7 +26,7 @@ def write_pacs_as_others(given):
         paths = list(map(Path, file.read_text().split()[::2]))
         for path in paths:
             put(f"folders/{domain}/{split}/{path.parent.name}/{path.name}", (given / path).read_bytes())
-            put(f"pattern/{split}/pictures/{domain}/{path.parent.name}-{path.name}", (given / path).read_bytes())
+            put(f"pattern/{split}/pictures/{domain}/{path.parent.name}.{path.name}", (given / path).read_bytes())
             table.append(f"{path};{path.parent.name};{domain};{split}")
         for start in range(0, len(paths), 100):
             members = [
@@ -41,7 +41,7 @@ def write_pacs_as_others(given):
     put("labels.csv", "\r\n".join(table))
     return {
         "folders": {"kind": "folders", "root": "folders"},
-        "pattern": {"kind": "folders", "root": "pattern", "pattern": "{split}/pictures/{domain}/{class}-*.*"},
+        "pattern": {"kind": "folders", "root": "pattern", "pattern": "{split}/pictures/{domain}/{class}.*.*"},
         "table": {"kind": "table", "path": "labels.csv", "root": str(given), "domain_column": "Style"},
         "shards": {"kind": "hub", "path": "shards"},
     }

@@ -22,7 +22,8 @@ class Pattern:
     """Whether its last level may be a file. Otherwise a stray image would be taken for a class."""
 
     @classmethod
-    def parse(cls, text: str) -> "Pattern":
+    def parse(cls, text: str, *, short_class: bool = False) -> "Pattern":
+        """With `short_class`, the class takes as little as it can."""
         levels = [level for level in text.replace("\\", "/").split("/") if level not in ("", ".")]
         names = tuple(piece[1:-1] for piece in _PIECES.findall(text) if piece.startswith("{"))
         for name in names:
@@ -42,7 +43,8 @@ class Pattern:
             r"\{class\}.*\{(corruption|severity)\}|\{(corruption|severity)\}[^/]*$", text
         ):
             raise ValueError("{corruption} and {severity} name folders above {class}")
-        return cls(tuple(map(_compiled, levels)), names, bool(levels and _FILE_NAME.fullmatch(levels[-1])))
+        compiled = tuple(_compiled(level, short_class) for level in levels)
+        return cls(compiled, names, bool(levels and _FILE_NAME.fullmatch(levels[-1])))
 
     def depth_of(self, *names: str) -> int:
         """How many levels it takes to have all of `names`."""
@@ -59,8 +61,10 @@ class Pattern:
         return found
 
 
-def _compiled(level: str) -> re.Pattern[str]:
+def _compiled(level: str, short_class: bool) -> re.Pattern[str]:
     def translated(piece: str) -> str:
-        return ".*?" if piece == "*" else f"(?P<{piece[1:-1]}>.+)" if piece.startswith("{") else re.escape(piece)
+        if not piece.startswith("{"):
+            return ".*?" if piece == "*" else re.escape(piece)
+        return "(?P<class>.+?)" if short_class and piece == "{class}" else f"(?P<{piece[1:-1]}>.+)"
 
     return re.compile("".join(map(translated, _PIECES.split(level))), re.IGNORECASE | re.DOTALL)

@@ -135,6 +135,15 @@ def _by_pattern(tree: Tree, settings: FoldersSettings, manifest: Manifest) -> Ma
         )
     if others:
         manifest.notes.append(f"{len(others):,} images do not fit the pattern and were ignored: {listing(others, 3)}")
+    short, doubts = Pattern.parse(canonical(settings.pattern or ""), short_class=True), {}
+    for level, (file, *_) in matches if "class" in pattern.names else ():
+        other = short.match(tuple(canonical(file).split("/")))
+        if other and other["class"] != level["class"]:
+            doubts[level["class"]] = f'"{level["class"]}" and not "{other["class"]}"'
+    if doubts:
+        manifest.notes.append(
+            f"some names fit the pattern in two ways, and their class is {listing(doubts.values(), 3)}"
+        )
     return matches
 
 

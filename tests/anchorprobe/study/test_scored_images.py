@@ -41,7 +41,9 @@ def write_unsplit(root="data", domains=("day", "night"), sizes=(11, 10, 9)):
         for label, size in enumerate(sizes):
             Path(root, domain, f"c{label}").mkdir(parents=True)
             for n in range(size):
-                picture(rng, label + (n % 4 == 3), 20 * place).save(f"{root}/{domain}/c{label}/{domain}{n}.png")
+                picture(rng, label + (rng.random() < 0.25), 20 * place).save(
+                    f"{root}/{domain}/c{label}/{domain}{n}.png"
+                )
     return root
 
 
@@ -196,7 +198,7 @@ def test_a_class_of_one_image_is_wrong_in_its_fold_and_shifts_no_other():
 
 def test_the_interval_under_folds_is_widened_on_the_sources_own_images_alone():
     write_checkpoint("model", anchored=False)
-    models = FIXED | {"other": {"weights": "model", "probe": {"seed": 1, "shots": 1}}}
+    models = FIXED | {"other": {"weights": "model", "probe": {"kind": "knn", "temperature": 1e3, "shots": 1}}}
     findings = findings_on(
         write_unsplit(), {"folds": 5, "probe": {"C": 1, "shots": 2, "draws": 1}}, datasets=UNSPLIT, models=models
     )

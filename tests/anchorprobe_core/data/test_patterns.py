@@ -42,6 +42,13 @@ def test_images_that_do_not_fit_are_counted_and_never_become_classes():
     assert mentions(manifest.notes, "2 images do not fit", "stray.png")
 
 
+def test_a_name_that_fits_in_two_ways_is_pointed_out():
+    root = write_tree("dog_1.png", "cat_1.png")
+    assert manifest_of("folders", root=root, pattern="{class}_*.png").notes == []
+    write_tree("dog_056_1.png")
+    assert mentions(manifest_of("folders", root=root, pattern="{class}_*.png").notes, '"dog_056" and not "dog"')
+
+
 def test_corruptions_under_a_further_level_are_known_as_copies():
     root = write_tree(*(f"{kind}/2/cat/{n}.png" for kind in ("weather/fog", "blur/zoom") for n in range(2)))
     manifest = manifest_of("folders", root=root, pattern="*/{corruption}/{severity}/{class}")

@@ -7,15 +7,16 @@ of each class from 1.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
+from itertools import combinations, product
 from pathlib import Path
 
 import numpy as np
 
-from anchorprobe.study.pairings import FileNames, Pairing, by_order
+from anchorprobe.study.pairings import FileNames, Pairing
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.pixels.likeness import are_copies, traits
 from anchorprobe_core.errors import UserError
-from anchorprobe_core.storage.hashes import find_rows, hash_bytes, read_memory, short_hashes, write_memory
+from anchorprobe_core.storage.hashes import among, find_rows, hash_bytes, read_memory, short_hashes, write_memory
 
 _SAMPLE, _SAMPLE_OF_CLASS = 64, 8
 _VERSION = b"1"
@@ -25,7 +26,7 @@ _VERSION = b"1"
 class Copies:
     """Within and among the `named` sets, and between those and the `others`. `told` is `same_name_is_copy`.
 
-    `pooled` gives the splits of those named sets that are whole domains. The splits take their origins from them.
+    `pooled` gives the splits of those sets that are whole domains. The splits take their origins from them.
     """
 
     def __init__(
@@ -34,7 +35,7 @@ class Copies:
         others: Iterable[Images],
         told: bool | None,
         memory: Path,
-        pooled: Mapping[Images, list[Images]],
+        pooled: Mapping[Images, Mapping[str, Images]],
     ) -> None:
         self.origins: dict[Images, np.ndarray] = {}
         """For each set, short hashes [N] that are equal for copies of one picture."""
@@ -43,8 +44,7 @@ class Copies:
         self.namesakes: list[str] = []
         """Those whose files are mostly named as an earlier set's are, and yet count as other pictures."""
         self._told, self._memory = told, memory / "copies"
-        self._pooled = {images for images, splits in pooled.items() if len(splits) > 1}
-        self._names = cache(lambda images: FileNames(images, in_turn=images in self._pooled))
+        self._pooled, self._names = pooled, cache(self._names_by_split)
         self._traits = cache(lambda images, row: traits(images.open(row)))
         leaders: dict[bytes, Images] = {}
         for name, images in named.items():
@@ -54,11 +54,22 @@ class Copies:
             else:
                 self.origins[images] = self.origins[leader]
         for whole, splits in pooled.items():
-            for split in splits:
+            if whole not in self.origins:
+                self._trace(whole, list(leaders.values()), None)
+            for split in splits.values():
                 self.origins.setdefault(split, self.origins[whole][find_rows(whole.hashes, split.hashes)])
         for images in others:
             if images not in self.origins:
                 self._trace(images, list(leaders.values()), None)
+
+    def _names_by_split(self, images: Images) -> dict[str, FileNames]:
+        """All as one, unless it pools splits that use the same names, as those that each count from 1 do."""
+        names = FileNames(images, np.arange(len(images)))
+        splits = self._pooled.get(images, {})
+        if len(splits) < 2 or not len(names.repeated()[0]):
+            return {"test": names}
+        hashes = short_hashes(images.hashes)
+        return {split: FileNames(images, np.flatnonzero(among(own.pictures, hashes))) for split, own in splits.items()}
 
     def _trace(self, images: Images, earlier: list[Images], name: str | None) -> None:
         """Give each of `images` the origin of its first copy, among `earlier` or itself."""
@@ -77,14 +88,18 @@ class Copies:
 
         has_namesakes = False
         for other in earlier:
-            if traced.all():
-                break
-            exact = names.same_as(self._names(other))
-            has_namesakes |= 2 * len(exact[0]) > len(images)
-            follow(other, exact, trusts_names)
-            for pairing in (*names.same_but_for_affixes(self._names(other)), *by_order(images, other)):
-                follow(other, pairing, False)
-        follow(images, names.repeated(), trusts_names and images not in self._pooled)
+            for (split, own), (other_split, theirs) in product(names.items(), self._names(other).items()):
+                if traced[own.rows].all():
+                    continue
+                exact = own.same_as(theirs)
+                has_namesakes |= split == other_split and 2 * len(exact[0]) > len(own.rows)
+                follow(other, exact, trusts_names and split == other_split)
+                for pairing in (*own.same_but_for_affixes(theirs), *own.by_order(theirs)):
+                    follow(other, pairing, False)
+        for own in names.values():
+            follow(images, own.repeated(), trusts_names)
+        for theirs, own in combinations(names.values(), 2):
+            follow(images, own.same_as(theirs), False)
         if name is not None and traced.any():
             self.copied.append(name)
         elif name is not None and has_namesakes and not any(np.isin(origins, self.origins[o]).any() for o in earlier):

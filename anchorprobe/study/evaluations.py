@@ -38,6 +38,10 @@ class Source:
         manifest = self.manifest
         return {name: manifest.whole(name) if self.folds else manifest.part(name, split) for name in self.domains}
 
+    def pooled(self) -> dict[Images, dict[str, Images]]:
+        """The splits of each of its domains that it takes whole."""
+        return {self.manifest.whole(name): self.manifest.splits_of(name) for name in self.domains if self.folds}
+
     @cached_property
     def train(self) -> Images:
         return Images.pool(list(self.parts("train").values()))
@@ -145,7 +149,7 @@ class Evaluation:
 def _held_out(manifest: Manifest, domain: str) -> Images:
     """Nothing is fitted on an outside data set, so one that came without a split is used whole."""
     if domain in manifest.made_splits:
-        return Images.join(manifest.splits_of(domain))
+        return Images.join(list(manifest.splits_of(domain).values()))
     return manifest.part(domain, "test")
 
 
@@ -189,7 +193,7 @@ def _options(name: str, data: Manifest, domain: str, takes_all: bool, is_outside
     found = []
     if (domain, "test") in data.parts or not takes_all:
         found.append(_target(name, data, domain, _held_out(data, domain) if is_outside else data.part(domain, "test")))
-    if takes_all and (not found or len(found[0].images) < len(data.whole(domain))):
+    if takes_all and (not found or len(found[0].images.pictures) < len(data.whole(domain).pictures)):
         found.append(replace(_target(name, data, domain, data.whole(domain)), is_whole=True))
     return found
 

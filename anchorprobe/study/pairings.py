@@ -16,38 +16,37 @@ _LEADING_WORDS = re.compile(r"(?:.*[-_. ])?")
 
 
 class FileNames:
-    """Each row's class and file name, less folders and suffix, as numbers that hold in this process only.
+    """The class and file name of `rows`, less folders and suffix, as numbers that hold in this process only."""
 
-    With `in_turn`, for splits that are pooled, the second row of a name is paired with another set's second.
-    """
-
-    def __init__(self, images: Images, in_turn: bool) -> None:
+    def __init__(self, images: Images, rows: np.ndarray) -> None:
+        self.rows, images = rows, images if len(rows) == len(images) else images.take(rows)
         stems = [path.rpartition("/")[2].rsplit(".", 1)[0] for path in images.ids]
         start, end = _shared_words(stems), _shared_words([stem[::-1] for stem in stems])
-        self._plain = _numbers(images, stems)
-        self._whole = self._bare = _with_turns(self._plain) if in_turn else self._plain
+        self.classes = images.classes
+        self._whole = self._bare = _numbers(images, stems)
         if start or end:
-            bare = _numbers(images, [stem[start : len(stem) - end] for stem in stems])
-            self._bare = _with_turns(bare) if in_turn else bare
+            self._bare = _numbers(images, [stem[start : len(stem) - end] for stem in stems])
 
     def same_as(self, other: "FileNames") -> Pairing:
-        return _equal(self._whole, other._whole)
+        return self._with(other, _equal(self._whole, other._whole))
 
     def same_but_for_affixes(self, other: "FileNames") -> Iterator[Pairing]:
         """As `0001_fog.png` and `0001.png` are, where all files of a set begin or end alike."""
         if self._bare is not self._whole or other._bare is not other._whole:
-            yield _equal(self._bare, other._bare)
+            yield self._with(other, _equal(self._bare, other._bare))
+
+    def by_order(self, other: "FileNames") -> Iterator[Pairing]:
+        """For the rows of arrays and tables, which have no names."""
+        if np.array_equal(self.classes, other.classes):
+            yield self.rows, other.rows
 
     def repeated(self) -> Pairing:
         """Within the set: each row whose name came before, in another subfolder, and the first with that name."""
-        rows, firsts = _equal(self._plain, self._plain)
-        return rows[rows != firsts], firsts[rows != firsts]
+        rows, firsts = _equal(self._whole, self._whole)
+        return self._with(self, (rows[rows != firsts], firsts[rows != firsts]))
 
-
-def by_order(images: Images, other: Images) -> Iterator[Pairing]:
-    """For the rows of arrays and tables, which have no names."""
-    if len(images) == len(other) and np.array_equal(images.classes, other.classes):
-        yield np.arange(len(images)), np.arange(len(images))
+    def _with(self, other: "FileNames", places: Pairing) -> Pairing:
+        return self.rows[places[0]], other.rows[places[1]]
 
 
 def _shared_words(stems: list[str]) -> int:
@@ -58,14 +57,6 @@ def _shared_words(stems: list[str]) -> int:
 
 def _numbers(images: Images, stems: list[str]) -> np.ndarray:
     return np.fromiter(map(hash, zip(map(loose, images.classes), stems, strict=True)), np.int64, len(stems))
-
-
-def _with_turns(numbers: np.ndarray) -> np.ndarray:
-    """Each plus the count of its earlier occurrences."""
-    order = np.argsort(numbers, kind="stable")
-    turns = np.empty_like(numbers)
-    turns[order] = np.arange(len(numbers)) - np.searchsorted(numbers[order], numbers[order])
-    return numbers + turns
 
 
 def _equal(own: np.ndarray, theirs: np.ndarray) -> Pairing:

@@ -149,20 +149,19 @@ class Study:
     def _origins_in(self, evaluation: Evaluation, source: Source) -> np.ndarray:
         """Which picture each of its training images is [N]. No target has a say, since a head's key covers this."""
         parts = source.parts("train")
-        pooled = {part: source.manifest.splits_of(domain) for domain, part in parts.items() if source.folds}
-        copies = Copies(parts, (), evaluation.same_name_is_copy, self.memory, pooled)
+        copies = Copies(parts, (), evaluation.same_name_is_copy, self.memory, source.pooled())
         return np.concatenate([copies.origins[part] for part in parts.values()])
 
     def _copies(self, evaluation: Evaluation) -> Copies:
         """Among the targets, and between them and anything that may have been trained on."""
         trains = [part for data in self.manifests for (_, split), part in data.parts.items() if split == "train"]
-        trains += [part for source in evaluation.sources if source.folds for part in source.parts("train").values()]
         widest = {target.name: target for target in sorted(evaluation.targets, key=lambda target: target.is_whole)}
         pooled = {
             target.images: self.manifest(target.dataset).splits_of(target.domain)
             for target in widest.values()
             if target.is_whole
         }
+        pooled |= {whole: splits for source in evaluation.sources for whole, splits in source.pooled().items()}
         targets = {target.name: widest[target.name].images for target in evaluation.targets}
         return Copies(targets, trains, evaluation.same_name_is_copy, self.memory, pooled)
 
@@ -175,7 +174,12 @@ class Study:
         origins, seed = self.origins_in(evaluation, source), source.manifest.seed
         if (pictures := len(np.unique(origins))) < source.folds:
             raise UserError(f'folds: "{source.name}" has {pictures} distinct images, too few for {source.folds} folds')
-        return Folds(source.train, dealt(source.train, origins, source.folds, seed), source.folds, seed)
+        folds = dealt(source.train, origins, source.folds, seed)
+        if any(
+            len(set(source.train.classes[folds != fold])) < 2 <= len(source.classes) for fold in range(source.folds)
+        ):
+            raise UserError(f'folds: without one of its folds, "{source.name}" is left with a single class')
+        return Folds(source.train, folds, source.folds, seed)
 
     def _folds_of(self, evaluation: Evaluation, source: Source, scored: Images) -> np.ndarray:
         """The fold whose head scores each image [N]."""

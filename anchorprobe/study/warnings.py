@@ -79,6 +79,10 @@ def _of_evaluation(study: Study, evaluation: Evaluation, leaks: Leaks) -> Iterat
     sizes = {target: len(np.unique(study.copies(evaluation).origins[target.images])) for target in evaluation.targets}
     if few := [f"{target.name} ({size})" for target, size in sizes.items() if size < _FEW_IMAGES]:
         yield f"intervals are unreliable on fewer than {_FEW_IMAGES} test images: {listing(few)}"
+    asked = study.experiment.settings.evaluations[evaluation.name].probe
+    own = {arm.name: arm.probes[evaluation.name].shots for arm in leaks.cards}
+    if others := [f"{name} ({shots or 'all'})" for name, shots in own.items() if shots != asked.get("shots", shots)]:
+        yield f"these models have shots of their own, and not the evaluation's: {listing(others)}"
     fitted = [arm.probes[evaluation.name] for arm in leaks.cards if arm.probes[evaluation.name].needs.fitted]
     for source in evaluation.sources if fitted else ():
         yield from _of_source(source, evaluation.targets_for[source], max(probe.shots or 0 for probe in fitted))

@@ -16,7 +16,8 @@ def name_labels(manifest: Manifest, given: str) -> None:
     names = _imagenet_names() if given == IMAGENET else _names_in(require_path(Path(given).expanduser(), "file"))
     present = {name for images in manifest.parts.values() for name in images.class_names} - {UNLABELLED}
     numbers = {name: int(name) for name in present if is_number(name)}
-    first = _first_number(set(numbers.values()), len(names), given, manifest)
+    every = {int(name) for name in manifest.class_ids if is_number(name)}  # Also of the domains that are not read.
+    first = _first_number(every.union(numbers.values()), len(names), given, manifest)
     renamed = {name: names[number - first] for name, number in numbers.items()}
     renamed |= respellings(present - numbers.keys(), names)
     if strangers := sorted(present - renamed.keys() - set(names)):
@@ -40,9 +41,9 @@ def _first_number(numbers: set[int], count: int, given: str, manifest: Manifest)
         return 1
     if max(numbers) >= count:
         raise UserError(f"{span}, but there are {count:,} names")
-    if seems_renumbered(numbers, set(range(count))):
+    if min(numbers) > 0 or seems_renumbered(numbers, set(range(count))):
         manifest.notes.append(
-            f"{span}, and take their names from the first of {count:,}, counted from 0. That is wrong if the data "
+            f"{span}, and are taken to count the {count:,} names from 0. That is wrong if the data "
             "has its own numbering"
         )
     return 0

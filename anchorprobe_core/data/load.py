@@ -140,7 +140,7 @@ def _complete_splits(manifest: Manifest, source: settings.DatasetSettings) -> No
 
 
 def _pictures(manifest: Manifest, domain: str) -> np.ndarray:
-    hashes = [images.hashes for images in manifest.splits_of(domain)]
+    hashes = [images.hashes for images in manifest.splits_of(domain).values()]
     return np.unique(short_hashes(np.concatenate(hashes)))
 
 

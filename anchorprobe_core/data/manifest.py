@@ -115,6 +115,12 @@ class Images:
         first[np.unique(self.hashes, return_index=True)[1]] = True
         return self.take(first)
 
+    def once_by_id(self) -> "Images":
+        """In the order of the ids. A file that is listed twice, as by two splits, comes once."""
+        rows = self.take(np.argsort(self.ids, kind="stable"))
+        repeats = np.all([column[1:] == column[:-1] for column in (rows.ids, rows.hashes, rows.classes)], 0)
+        return rows.take(np.append(True, ~repeats))
+
     def where(self, row: int | np.integer) -> str:
         """The row's path, or its id if it is not a file."""
         reader = self.readers[row]
@@ -222,21 +228,20 @@ class Manifest:
         self.require(domain, split)
         return self.parts[self.domain(domain), split]
 
-    def splits_of(self, domain: str) -> list[Images]:
-        return [images for (name, _), images in self.parts.items() if name == domain]
+    def splits_of(self, domain: str) -> dict[str, Images]:
+        return {split: images for (name, split), images in self.parts.items() if name == domain}
 
     def whole(self, domain: str) -> Images:
         """The images of all its splits, in the order of their ids, so that it does not matter how they were split."""
         if domain not in self._wholes:
             clean, corrupt = self.synthetic.get(domain, (domain, None))
-            parts = self.splits_of(clean)
+            parts = list(self.splits_of(clean).values())
             if len(parts) == 1:
                 self._wholes[domain] = self.parts.get((domain, "test"), parts[0])
             elif corrupt:
                 self._wholes[domain] = corrupt(self.whole(clean))
             else:
-                pooled = Images.pool(parts)
-                self._wholes[domain] = pooled.take(np.argsort(pooled.ids, kind="stable"))
+                self._wholes[domain] = Images.pool(parts).once_by_id()
         return self._wholes[domain]
 
     def require(self, domain: str, split: str) -> None:

@@ -57,8 +57,13 @@ def split_meant(name: str) -> str | None:
     return match[1] if match else None
 
 
+def splits_in(name: str) -> set[str]:
+    """Those that its words mention."""
+    return set(filter(None, map(split_meant, re.split(r"[\W\d_]+", name))))
+
+
 def mentions_split(name: str) -> bool:
-    return any(map(split_meant, re.split(r"[\W\d_]+", name)))
+    return bool(splits_in(name))
 
 
 def look_alikes(names: Iterable[str]) -> list[list[str]]:

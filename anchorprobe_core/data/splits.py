@@ -1,7 +1,6 @@
 """What the data's own names for its splits stand for: by the `splits` setting, or else by their spelling."""
 
 import json
-import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 
@@ -64,19 +63,21 @@ def as_yaml(text: object) -> str:
     return str(text) if is_plain else json.dumps(str(text), ensure_ascii=False)
 
 
-def places(names: Iterable[str], told: Told) -> dict[str, tuple[str, str]]:
+def places(names: Iterable[str], told: Told, dataset: str) -> dict[str, tuple[str, str]]:
     """The domain and the split in each of `names`, such as `photo/train` or `photo-train`. Either may be empty."""
     found = {name: _place(canonical(name), told) for name in names}
-    trained = {domain for domain, split in found.values() if split_meant(split) == "train"}
-    shortest = min((domain for domain, _ in found.values()), key=len)
-    if shortest in trained and len(trained) == 1 and os.path.commonprefix([d for d, _ in found.values()]) == shortest:  # noqa: RUF071
-        # Beside `train`, both `id_val` and `train_extra` name splits.
-        for name, (domain, _) in found.items():
-            if domain != shortest:
-                found[name] = shortest, canonical(name).removeprefix(shortest).strip("-_./ ")
-    if len({domain for domain, _ in found.values()}) == 1:
-        return {name: ("", split) for name, (_, split) in found.items()}
-    return found
+    if not any(split for _, split in found.values()):
+        found = {name: _split_first(domain, told) for name, (domain, _) in found.items()}
+    with_splits = sorted({domain for domain, split in found.values() if split}, key=len, reverse=True)
+    for name, (domain, split) in found.items():
+        # Beside `photo-train`, both `photo-dev` and `photo-id_val` name splits of photo, and not further domains.
+        for known in with_splits:
+            rest = re.fullmatch(rf"{re.escape(known)}{_GAP.pattern}(.+)" if known else "(.+)", domain)
+            if rest and (not split or rest[1].lower() in ("id", "ood")):
+                found[name] = known, f"{rest[1]}_{split}" if split else rest[1]
+                break
+    is_one = len({domain for domain, _ in found.values()}) == 1
+    return {name: ("" if is_one else domain or dataset, split) for name, (domain, split) in found.items()}
 
 
 def _place(name: str, told: Told) -> tuple[str, str]:
@@ -88,3 +89,10 @@ def _place(name: str, told: Told) -> tuple[str, str]:
         if is_split(name[gap.end() :], told):
             return name[: gap.start()], name[gap.end() :]
     return "/".join(levels), UNSPLIT
+
+
+def _split_first(name: str, told: Told) -> tuple[str, str]:
+    for gap in reversed(list(_GAP.finditer(name))):
+        if is_split(split := name[: gap.start()], told):
+            return "" if name[gap.end() :].isdigit() else name[gap.end() :], split
+    return name, UNSPLIT

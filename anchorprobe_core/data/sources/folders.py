@@ -24,7 +24,7 @@ from anchorprobe_core.data.sources.layouts import (
     without_fillers,
 )
 from anchorprobe_core.data.sources.table_files import has_tables, kind_advice, metadata_files
-from anchorprobe_core.data.splits import meant_splits
+from anchorprobe_core.data.splits import as_yaml, meant_splits
 from anchorprobe_core.errors import UserError, listing, require_path
 from anchorprobe_core.storage.hashes import HASH, hash_json
 
@@ -68,10 +68,11 @@ def _tree(settings: FoldersSettings, manifest: Manifest) -> Tree:
     if not tree:
         raise UserError(f'"{settings.root}" holds no images' + (f"; {kind_advice(settings.root)}" if others else ""))
     is_inferred = not settings.layout and not settings.pattern
-    if labels := settings.labels or (shipped_label_file(settings.root, tree) if not settings.pattern else None):
+    may_be_shipped = is_inferred or settings.layout == "split/class"
+    if labels := settings.labels or (shipped_label_file(settings.root, tree) if may_be_shipped else None):
         tree = filed_by_label(tree, require_path(labels, "file"), settings.root, manifest.choices)
     plain = {folder: without_fillers(folder) if is_inferred or labels else folder for folder in tree}
-    if not settings.pattern and any(len(f) > 1 and SPLIT_NAMES.get(f[0]) == "val" for f in plain.values()):
+    if not settings.pattern and any(len(f) == 2 and SPLIT_NAMES.get(f[0]) == "val" for f in plain.values()):
         for folder in [folder for folder in tree if plain[folder] == ("test",)]:  # As in ImageNet.
             manifest.notes.append(f"{len(tree.pop(folder)):,} unlabelled images in test/ were ignored")
     return tree
@@ -130,9 +131,10 @@ def _by_pattern(tree: Tree, settings: FoldersSettings, manifest: Manifest) -> Ma
         matches += [(level, own) for level, own in found if level is not None]
         others += [file for level, own in found if level is None for file in own]
     if not matches:
-        raise UserError(
-            f'no image, such as "{others[0]}", fits the pattern {settings.pattern}; {_advice(tree, settings)}'
-        )
+        advice = _advice(tree, settings)
+        if not pattern.may_name_files and pattern.match(tuple(canonical(others[0]).split("/"))):
+            advice = f"to match files' names, end it in a suffix, as in `pattern: {as_yaml(f'{settings.pattern}.*')}`"
+        raise UserError(f'no image, such as "{others[0]}", fits the pattern {settings.pattern}; {advice}')
     if others:
         manifest.notes.append(f"{len(others):,} images do not fit the pattern and were ignored: {listing(others, 3)}")
     short, doubts = Pattern.parse(canonical(settings.pattern or ""), short_class=True), {}

@@ -3,7 +3,8 @@
 import re
 from pathlib import Path
 
-from anchorprobe_core.data.names import canonical, is_number, split_meant, unquoted
+from anchorprobe_core.data.names import canonical, is_number, splits_in, unquoted
+from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES
 from anchorprobe_core.data.sources.layouts import Folder, Tree, without_fillers
 from anchorprobe_core.data.sources.text_files import lines_of, plain_path
 from anchorprobe_core.errors import UserError, first_line, listing
@@ -11,6 +12,8 @@ from anchorprobe_core.errors import UserError, first_line, listing
 _SHIPPED = ("val/val_annotations.txt", "LOC_val_solution.csv")
 """With Tiny-ImageNet, and with ImageNet on Kaggle."""
 _DEVKIT = "ILSVRC2012_validation_ground_truth.txt"
+_SUFFIX = re.compile(rf"\.(?:{'|'.join(IMAGE_SUFFIXES)})$", re.IGNORECASE)
+_NAMED = re.compile(rf"""(.+?{_SUFFIX.pattern[:-1]}["']?)\s+(.+)""", re.IGNORECASE)
 _BOXES = re.compile(r"(\S+)(?:\s+-?\d+){4}(?:\s.*)?")
 
 
@@ -27,6 +30,8 @@ def filed_by_label(tree: Tree, file: Path, root: Path, choices: list[str]) -> Tr
         raise UserError(f"{file} holds no labels")
     is_in_order = len(lines[0][1]) == 1
     for number, cells in lines:
+        if len(cells) > 2:
+            raise UserError(f"{file}, line {number} has more than a file and its label; read it with `kind: table`")
         if (len(cells) == 1) != is_in_order or not all(cells):
             raise UserError(f"{file}, line {number}: expected {'a label' if is_in_order else 'a file and its label'}")
     folder, labels = (_in_order if is_in_order else _by_name)(tree, lines, file)
@@ -43,16 +48,18 @@ def filed_by_label(tree: Tree, file: Path, root: Path, choices: list[str]) -> Tr
 
 
 def _cells(line: str) -> list[str]:
-    """A file and its label, or a label alone. Boxes may follow."""
+    """A file and its label, or a label alone, less any boxes that follow."""
     separator = next((one for one in "\t,;" if one in line), None)
-    cells = [unquoted(cell) for cell in (line.split(separator)[:2] if separator else line.rsplit(None, 1))]
-    if boxed := _BOXES.fullmatch(cells[-1]):
-        cells[-1] = boxed[1]
-    return [*cells[:-1], canonical(cells[-1])]
+    named = _NAMED.fullmatch(line)
+    cells = line.rstrip(separator).split(separator) if separator else named.groups() if named else line.split(None, 1)
+    first, *rest = map(unquoted, cells)
+    if boxed := _BOXES.fullmatch(" ".join(rest)):
+        rest = [boxed[1]]
+    return [canonical(cell) for cell in (first, *rest)]
 
 
 def _stem(path: str) -> str:
-    return canonical(plain_path(path).rpartition("/")[2].rsplit(".", 1)[0])
+    return canonical(_SUFFIX.sub("", plain_path(path).rpartition("/")[2]))
 
 
 def _by_name(tree: Tree, lines: list[tuple[int, list[str]]], file: Path) -> tuple[Folder, list[str]]:
@@ -94,8 +101,7 @@ def _only(folders: list[Folder], file: Path, wanted: str) -> Folder:
 
 def _split_in(name: str) -> Folder:
     """The split, as a folder, if the words of `name` mention one that is scored."""
-    splits = set(map(split_meant, re.split(r"[\W\d_]+", name))) - {None}
-    return tuple(split for split in ("val", "test") if splits == {split})
+    return tuple(split for split in ("val", "test") if splits_in(name) == {split})
 
 
 def _named(labels: list[str], file: Path, classes: list[str], choices: list[str]) -> list[str]:

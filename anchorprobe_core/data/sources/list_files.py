@@ -7,7 +7,7 @@ from pathlib import Path
 from anchorprobe_core.data.manifest import UNSPLIT
 from anchorprobe_core.data.names import SPLIT_NAMES, canonical, mentions_split, respelt, split_meant
 from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES
-from anchorprobe_core.data.splits import Told
+from anchorprobe_core.data.splits import Told, places
 from anchorprobe_core.errors import UserError, listing
 
 ListFiles = dict[tuple[str, str], Path]
@@ -37,7 +37,7 @@ def find_plain_lists(
 ) -> tuple[ListFiles, list[str]]:
     """Those named `[<domain>_]<split>.txt`, and misnamed ones that fill a gap among them; and notes on the rest.
 
-    Where there are none, those named `<domain>_<split>_kfold.txt`, or else `<domain>.txt`.
+    Where there are none, those named `<domain>_<split>_kfold.txt`, or else `[<split>_]<domain>.txt`.
     """
     names = "|".join(map(re.escape, [*told, *SPLIT_NAMES]))
     plain = re.compile(rf"(?:(?P<domain>[^.].*?)_)??(?P<split>{names})\.txt", re.IGNORECASE)
@@ -51,20 +51,27 @@ def find_plain_lists(
             notes.append(f"{file.name} is read as the {split} list of {domain}")
         else:
             ignored.append(file)
-    files = files or find_lists(folder, _KFOLD, dataset, told) or _unsplit(ignored)
+    files = files or find_lists(folder, _KFOLD, dataset, told) or _by_stem(ignored, dataset, told)
     ignored = [file for file in ignored if file not in files.values()]
     return dict(sorted(files.items(), key=lambda item: item[1])), notes + passed_over(ignored)
 
 
-def _unsplit(lists: list[Path]) -> ListFiles:
-    files: ListFiles = {}
-    for file in lists:
-        with file.open("rb") as opened:
-            is_labelled = _LABELLED.search(opened.read(2048).replace(b"\0", b""))
-        domain = canonical(re.sub(r"_list$", "", file.stem))
-        if file.suffix.lower() == ".txt" and is_labelled and files.setdefault((domain, UNSPLIT), file) != file:
-            raise UserError(f"{files[domain, UNSPLIT]} and {file} are lists of the same domain; remove one")
+def _by_stem(lists: list[Path], dataset: str, told: Told) -> ListFiles:
+    stems = {
+        file: re.sub(r"_list$", "", file.stem) for file in lists if file.suffix.lower() == ".txt" and _has_labels(file)
+    }
+    found, files = places(stems.values(), told, dataset), ListFiles()
+    for file, stem in stems.items():
+        domain, split = found[stem]
+        key = domain or (dataset if split else canonical(stem)), split
+        if files.setdefault(key, file) != file:
+            raise UserError(f"{files[key]} and {file} are lists of the same split; remove one")
     return files
+
+
+def _has_labels(file: Path) -> bool:
+    with file.open("rb") as opened:
+        return bool(_LABELLED.search(opened.read(2048).replace(b"\0", b"")))
 
 
 def is_kfold(file: Path) -> bool:

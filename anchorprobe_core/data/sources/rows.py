@@ -1,14 +1,15 @@
 """From rows that each say their own label, domain and split, as those of tables and shards do, to a manifest."""
 
+import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 
 from anchorprobe_core.data.manifest import UNLABELLED, UNSPLIT, Images, Manifest, chosen_domains
-from anchorprobe_core.data.names import canonical, is_number, loose
+from anchorprobe_core.data.names import canonical, is_number, loose, quoted
 from anchorprobe_core.data.settings import DatasetSettings
 from anchorprobe_core.data.splits import as_yaml, is_split, meant_splits
 from anchorprobe_core.errors import UserError, listing, located, unknown
@@ -119,10 +120,20 @@ def fill(manifest: Manifest, files: Sequence[Rows], settings: DatasetSettings) -
             pieces[domain, split or (UNSPLIT if has_labels else "test")].append(file.images(rows, classes))
     manifest.parts = {key: Images.join(own) for key, own in pieces.items()}
     labels = set().union(*names) - {UNLABELLED}
+    manifest.notes += _doubtful(labels)
     if len({int(label) for label in labels if is_number(label)}) == len(labels):
         manifest.class_ids = {label: int(label) for label in sorted(labels, key=int)}
     else:
         manifest.number_classes(names)
+
+
+def _doubtful(labels: set[str]) -> Iterator[str]:
+    if "-1" in labels and len(labels) > 2:
+        yield 'the label "-1" is a class like any other; remove the rows that it marks as unlabelled'
+    if twins := sorted(
+        label for label in labels if (whole := re.fullmatch(r"(\d+)[.,]0+", label)) and whole[1] in labels
+    ):
+        yield f"labels are text, so {quoted(twins, 3)} and the same without the point are different classes"
 
 
 def _splits(

@@ -26,7 +26,7 @@ from anchorprobe_core.errors import UserError, first_line, listing, located
 from anchorprobe_core.runtime.terminal import progress
 from anchorprobe_core.storage.hashes import file_stamp, hash_bytes, hash_json, read_kept, write_kept
 
-_SHARD = re.compile(r"(?P<stem>[^.].*?)??[-_.]?(?:\d+(?:-of-\d+)?)?\.(?P<suffix>tar|tar\.gz|tgz)")
+_SHARD = re.compile(r"(?P<stem>[^.].*?)??[-_.]?(?:(?P<number>\d+)(?:-of-\d+)?)?\.(?:tar|tar\.gz|tgz)")
 _MEMBER = re.compile(r"(?:\./)?(?P<key>(?:.*/)?[^./][^./]*)\.(?P<field>[^/]+)")
 _TEXTS = {"cls", "txt", "text", "label", "class", "id", "index", "domain", "split"}
 _LONGEST = 200
@@ -91,11 +91,22 @@ def read_shards(name: str, files: dict[Path, str], settings: HubSettings, memory
         manifest.choices.append(", ".join(chosen))
     roles["id"] = settings.id_column and column_for("id", _field(settings.id_column), fields)
     stems = _telling(list(files.values()), settings.splits)
-    found = places(stems, settings.splits)
+    found = places(stems, settings.splits, name)
     if roles["domain"] is None and (domains := sorted({domain for domain, _ in found.values()} - {""})):
         manifest.choices.append(f"the shards' names give the domains {listing(domains)}")
+    manifest.notes += _gaps(files)
     fill(manifest, [_rows(shard, roles, found[stem]) for shard, stem in zip(shards, stems, strict=True)], settings)
     return manifest
+
+
+def _gaps(files: dict[Path, str]) -> Iterator[str]:
+    numbers = defaultdict(list)
+    for file, stem in files.items():
+        if (match := _SHARD.fullmatch(file.name)) and match["number"]:
+            numbers[stem].append(int(match["number"]))
+    for stem, own in numbers.items():
+        if max(own) - min(own) >= len(own):
+            yield f'the shards "{stem.strip("/")}" are one series, whose numbers have gaps: {listing(sorted(own))}'
 
 
 def _telling(paths: list[str], told: Told) -> list[str]:
@@ -134,6 +145,7 @@ def _rows(shard: _Shard, roles: dict[str, str | None], place: tuple[str, str]) -
         return f'{shard.file}: the sample "{shard.pictures[row][0]}"'
 
     labels, domains, splits = texts("label", ""), texts("domain", place[0]), texts("split", place[1])
+    labels = ["" if label == "-1" else label for label in labels]  # As the `datasets` library has it.
     return Rows(Column.of(labels), Column.of(domains), Column.of(splits), where, images)
 
 

@@ -1,24 +1,27 @@
 """`kind: table`: files with a row for each image: its path, its label, and perhaps its domain and its split."""
 
+import os
 import re
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from anchorprobe_core.data.manifest import Images, Manifest
-from anchorprobe_core.data.names import split_meant
 from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES
 from anchorprobe_core.data.settings import TableSettings
 from anchorprobe_core.data.sources.rows import USUAL_COLUMNS, Column, Rows, column_advice, column_for, fill
 from anchorprobe_core.data.sources.sheets import Sheet, open_sheet
 from anchorprobe_core.data.sources.table_files import find_tables, kind_advice
 from anchorprobe_core.data.sources.text_files import folder_of_images, plain_path, spelling_on_disk
-from anchorprobe_core.data.splits import as_yaml
+from anchorprobe_core.data.splits import as_yaml, is_split
 from anchorprobe_core.errors import UserError, listing, located, require_path
 
 _IMAGE_PATH = re.compile(rf"\.(?:{'|'.join(IMAGE_SUFFIXES)})\b", re.IGNORECASE)
+_SUFFIXES = (".jpg", ".png", ".jpeg", ".JPEG", ".JPG", ".tif")
 
 
 def read_table(name: str, settings: TableSettings, memory: Path) -> Manifest:
@@ -30,7 +33,7 @@ def read_table(name: str, settings: TableSettings, memory: Path) -> Manifest:
     else:
         files = {require_path(settings.path, "file"): ("", "")}
     sheets = [open_sheet(file, _is_image_path) for file in files]
-    roles = _roles(sheets, settings, manifest)
+    roles = _roles(sheets, settings, manifest, any(split for _, split in files.values()))
     tables = [_rows(*pair, files[pair[0].file], settings, manifest, memory) for pair in zip(sheets, roles, strict=True)]
     fill(manifest, tables, settings)
     return manifest
@@ -40,12 +43,12 @@ def _is_image_path(cell: str) -> bool:
     return bool(_IMAGE_PATH.search(cell))
 
 
-def _roles(sheets: list[Sheet], settings: TableSettings, manifest: Manifest) -> list[dict[str, str]]:
+def _roles(sheets: list[Sheet], settings: TableSettings, manifest: Manifest, has_splits: bool) -> list[dict[str, str]]:
     """For each sheet, the column of each role that it has."""
     found = []
     for sheet in sheets:
         with located(sheet.file):
-            found.append(_columns_of(sheet, settings))
+            found.append(_columns_of(sheet, settings, has_splits))
     for sheet, roles in zip(sheets, found, strict=True):
         rest = [column for column in sheet.columns if column and column not in roles.values()]
         if rest and not any("label" in other for other in found):
@@ -57,26 +60,36 @@ def _roles(sheets: list[Sheet], settings: TableSettings, manifest: Manifest) -> 
     return found
 
 
-def _columns_of(sheet: Sheet, settings: TableSettings) -> dict[str, str]:
-    """A path and a split are also known by their values."""
-    roles = {role: settings.column(role) for role in USUAL_COLUMNS}
-    found = {
-        role: column for role, given in roles.items() if given and (column := column_for(role, given, sheet.columns))
-    }
-    for role, looks_right in (("path", _is_image_path), ("split", split_meant), ("domain", None), ("label", None)):
-        if role in found:
-            continue
-        rest = [column for column in sheet.columns if column and column not in found.values()]
-        alike = [c for c in rest if looks_right and sheet.values(c) and all(map(looks_right, sheet.values(c)))]
-        column = column_for(role, None, alike or rest) if role == "path" else column_for(role, None, rest)
-        if column is None and role == "split":
-            alike = [one for one in alike if column_for("label", None, [one]) is None]  # DomainNet has a class "train".
-        if column is None and len(alike) > 1:
+def _columns_of(sheet: Sheet, settings: TableSettings, has_splits: bool) -> dict[str, str]:
+    """A path is also known by its values, and so is a split, unless the files' own names give them."""
+    given = {role: settings.column(role) for role in USUAL_COLUMNS}
+    found = {role: column for role, name in given.items() if name and (column := column_for(role, name, sheet.columns))}
+
+    def rest() -> list[str]:
+        return [column for column in sheet.columns if column and column not in found.values()]
+
+    def take(role: str, usual: str | None, alike: list[str]) -> None:
+        if usual is None and len(alike) > 1:
             raise UserError(f"the {role} could be any of {listing(alike)}; {column_advice(role, alike[0])}")
-        if column or alike:
-            found[role] = column or alike[0]
+        if usual or alike:
+            found[role] = usual or alike[0]
+
+    def share(column: str, looks_right: Callable[[str], bool]) -> float:
+        values = set(sheet.values(column))
+        return sum(map(looks_right, values)) / max(1, len(values))
+
     if "path" not in found:
-        raise UserError(f"none of the columns {listing(sheet.columns)} holds the paths of image files")
+        paths = [column for column in rest() if share(column, _is_image_path) > 0.5]
+        take("path", column_for("path", None, paths or rest()), paths)
+    if "path" not in found:
+        advice = column_advice("path", next(iter(rest()), "id"))
+        raise UserError(f"none of the columns {listing(sheet.columns)} looks like paths of images; {advice}")
+    for role in ("label", "domain"):
+        if role not in found:
+            take(role, column_for(role, None, rest()), [])
+    if "split" not in found:
+        splits = [column for column in rest() if share(column, partial(is_split, told=settings.splits)) >= 0.5]
+        take("split", column_for("split", None, rest()), [] if has_splits else splits)
     return found
 
 
@@ -100,8 +113,9 @@ def _rows(
 
     if "" in paths:
         raise UserError(f"{where(paths.index(''))} has no path")
-    root, prefix = _root(sheet.file, paths, settings, manifest)
-    files = np.fromiter((spelling_on_disk(root, prefix + path if prefix else path) for path in paths), object)
+    start, suffix = _start(sheet.file, paths, settings, manifest)
+    root, prefix = _root(start, settings) if not Path(paths[0]).is_absolute() else (start, "")
+    files = np.fromiter((spelling_on_disk(root, prefix + path + suffix) for path in paths), object)
     _require_one_label(files, columns["label"], numbers, sheet.file)
 
     def images(rows: np.ndarray, classes: np.ndarray) -> Images:
@@ -130,12 +144,23 @@ def _read(sheet: Sheet, roles: dict[str, str]) -> tuple[np.ndarray, dict[str, li
     return np.concatenate(numbers), texts
 
 
-def _root(file: Path, paths: list[str], settings: TableSettings, manifest: Manifest) -> tuple[Path, str]:
-    """The folder that ids start from, and what goes before each of `paths` to make it one."""
-    start = require_path(settings.root) if settings.root else file.parent
-    start = folder_of_images(start, paths, manifest.choices, lambda folder: f"`root: {as_yaml(folder)}`", file.stem)
+def _start(file: Path, paths: list[str], settings: TableSettings, manifest: Manifest) -> tuple[Path, str]:
+    """The folder that `paths` start from, and the suffix that they lack."""
+    given = require_path(settings.root) if settings.root else file.parent
+    sample = paths[:: max(1, len(paths) // 16)]
+    for suffix in ("",) if _is_image_path(paths[0]) else ("", *_SUFFIXES):
+        named = [path + suffix for path in sample]
+        start = folder_of_images(given, named, manifest.choices, lambda one: f"`root: {as_yaml(one)}`", file.stem)
+        if any(os.path.isfile(start / spelling_on_disk(start, path)) for path in named):
+            manifest.choices += [f'"{suffix}" is added to the paths'] if suffix else []
+            return start, suffix
+    return given, ""
+
+
+def _root(start: Path, settings: TableSettings) -> tuple[Path, str]:
+    """The folder that ids start from, and the way from there to `start`."""
     top = settings.root or settings.path
-    if not settings.path.is_dir() or start == top or not start.is_relative_to(top) or Path(paths[0]).is_absolute():
+    if not settings.path.is_dir() or start == top or not start.is_relative_to(top):
         return start, ""
     return top, f"{start.relative_to(top).as_posix()}/"  # The tables of a folder may each have a file of one name.
 

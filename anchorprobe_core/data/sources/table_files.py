@@ -24,10 +24,10 @@ def find_tables(folder: Path, told: Told, manifest: Manifest) -> dict[Path, tupl
     beside = _tables(folder, "[!.]*")
     names = {file: "/".join(file.relative_to(folder).parts[:-1]) for file in metadata_files(folder)}
     if not names:
-        names = {file: file.stem for file in beside if places([file.stem], told)[file.stem][1] != UNSPLIT}
+        names = {file: file.stem for file in beside if places([file.stem], told, "")[file.stem][1] != UNSPLIT}
     if not names:
         return {}
-    found = places(names.values(), told)
+    found = places(names.values(), told, manifest.name)
     manifest.choices.append(f"the tables are {listing(file.relative_to(folder) for file in names)}")
     if others := [file.name for file in beside if file not in names]:
         manifest.notes.append(f"these tables are not read: {listing(others)}")

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from anchorprobe_core.data.names import canonical
+from anchorprobe_core.data.names import canonical, splits_in
 from anchorprobe_core.errors import UserError, listing
 
 
@@ -37,7 +37,7 @@ def folder_of_images(
 ) -> Path:
     """`root`, unless it has none of a sample of `paths`, and one folder in it, or the one above it, has them all.
 
-    A folder named `likely` wins, since `train/` and `test/` often hold files of the same names.
+    One with the same split in its name as `likely` wins, since `train/` and `test/` often use the same names.
     """
     sample = paths[:: max(1, len(paths) // 16)]
 
@@ -48,7 +48,7 @@ def folder_of_images(
         return root
     near = [*sorted(entry for entry in root.glob("[!.]*") if entry.is_dir()), root.resolve().parent]
     holders = [folder for folder in near if all(found_in(folder))]
-    holders = [folder for folder in holders if folder.name == likely] or holders
+    holders = [folder for folder in holders if splits_in(folder.name) == splits_in(likely) != set()] or holders
     if len(holders) > 1:
         raise UserError(f'"{sample[0]}" is in each of {listing(holders)}; choose one, as in {advice(holders[0])}')
     choices += [f'the paths are taken to start from "{folder}", where the images are' for folder in holders]

@@ -1,6 +1,7 @@
 """`whole_targets`, `folds` and lists of shots."""
 
 import shutil
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -102,22 +103,36 @@ def test_pretraining_and_banks_take_what_they_took_and_what_they_took_is_marked(
     assert [row["images_seen"] for row in after["comparisons"] if row["scope"] == "mean OOD"] == [True]
 
 
-def write_blurred_copy(root):
+def write_darker_copy(root, splits):
+    """Each split numbers its files from 0."""
     rng = np.random.default_rng(0)
-    for name in (f"c{label}/{n}.png" for label in range(3) for n in range(20)):
-        for domain in ("day", "dusk"):
-            Path(root, domain, name).parent.mkdir(parents=True, exist_ok=True)
-        (image := picture(rng, int(name[1]), side=4).resize((16, 16))).save(Path(root, "day", name))
-        Image.eval(image, lambda value: value // 2).save(Path(root, "dusk", name))
+    for split, size in splits.items():
+        for label, n in product(range(3), range(size)):
+            image = picture(rng, label, side=4).resize((16, 16))
+            for domain, own in (("day", image), ("dusk", Image.eval(image, lambda value: value // 2))):
+                Path(root, domain, split, f"c{label}").mkdir(parents=True, exist_ok=True)
+                own.save(Path(root, domain, split, f"c{label}/{n}.png"))
     return root
 
 
-def test_copies_of_the_source_leak_into_a_whole_target_and_follow_their_fold():
-    root = write_blurred_copy("data")
-    assert column(findings_on(root, {"whole_targets": True}, datasets=UNSPLIT)["cells"], "n_seen") == [0, 48]
+@pytest.mark.parametrize("splits", [{"": 40}, {"train": 32, "test": 8}])
+def test_copies_of_the_source_leak_into_a_whole_target_and_follow_their_fold(splits):
+    root = write_darker_copy("data", splits)
+    assert column(findings_on(root, {"whole_targets": True}, datasets=UNSPLIT)["cells"], "n_seen") == [0, 96]
     cells = findings_on(root, {"folds": 4}, datasets=UNSPLIT)["cells"]
     assert column(cells, "n_seen") == [0, 0]
     assert np.array_equal(*(per_image(cell)["fold"] for cell in cells))
+    assert findings_on(root, {"folds": 4, "targets": ["dusk"]}, datasets=UNSPLIT)["cells"][0] == cells[1] | {
+        "drop": None
+    }
+
+
+def test_a_file_in_two_splits_is_scored_once():
+    root = write_shapes(Path("data"))
+    (root / "night_test.txt").write_text(
+        (root / "night_test.txt").read_text() + (root / "night_train.txt").read_text().partition("\n")[0]
+    )
+    assert column(findings_on(root, {"whole_targets": True})["cells"], "n") == [18, 54]
 
 
 def test_splits_that_number_their_files_alike_are_not_taken_for_copies(shapes):
@@ -272,6 +287,15 @@ def test_a_list_of_shots_is_an_evaluation_for_each(shapes):
     )
     assert (listed["cells"], listed["comparisons"]) == (apart["cells"], apart["comparisons"])
     assert [(cell["shots"], cell["n_train"]) for cell in listed["cells"][::2]] == [(1, 3), (3, 9), (None, 36)]
+    assert not mentions(listed["warnings"], "shots of their own")
+    own = findings_of(
+        write_config(
+            shapes, models={"m": {"weights": "model", "probe": {"shots": 3}}}, evaluations={"few": probe([1, 3])}
+        )
+    )
+    assert [text.partition(":")[0] for text in own["warnings"] if "of their own" in text] == [
+        'evaluation "few(shots=1)"'
+    ]
     study = study_of(write_config(shapes, models={"m": {"weights": "model", "probe": {"shots": [1, 2]}}}))
     assert {run.arm.name: probes_of(study, run)[0].settings.shots for run in study.runs()} == {
         "m(shots=1)": 1,

@@ -171,6 +171,7 @@ def test_imagenet_with_a_flat_validation_folder(name):
         (LABEL_FILES["val.txt"] + "gone.JPEG 1", r"missing: gone\.JPEG \(line 7\)"),
         (LABEL_FILES["val.txt"] + f"{VAL[0]}.JPEG 1", "line 7: .* another label"),
         (LABEL_FILES["ILSVRC2012_validation_ground_truth.txt"], "labels 1 to 3, which do not fit"),
+        ("file,site,label\n" + LABEL_FILES["val.txt"].replace(" ", ",x,"), "line 1 has more than a file and its label"),
         ("0\n1\n2\n", "no folder holds an image for each of its 3 lines"),
     ],
 )
@@ -181,6 +182,31 @@ def test_a_label_file_that_does_not_fit_is_refused(text, message):
         manifest_of("folders", root="data", labels="data/val.txt")
 
 
+@pytest.mark.parametrize("line", ["{} {}", '"{}","{}",', "{}\t{}"])
+def test_the_names_in_a_label_file_may_hold_spaces(line):
+    root = write_tree("a 1.jpg", "b.2.jpg")
+    put("labels.txt", line.format("a 1.jpg", "golden retriever") + "\n" + line.format("b.2.jpg", "n01 0 0 60 61"))
+    assert list(manifest_of("folders", root=root, labels="labels.txt").class_ids) == ["golden retriever", "n01"]
+
+
+def test_lists_may_have_their_split_first():
+    root = write_tree("cat/1.png", "dog/1.png")
+    for name in ("train_photo", "test_photo", "train_art"):
+        put(root / f"{name}.txt", "cat/1.png 0\ndog/1.png 1")
+    assert shape(manifest_of("lists", root=root)).keys() == {"photo train", "photo test", "art train"}
+
+
+def test_label_names_count_as_all_domains_do():
+    root = write_tree("a/1/x.png", "a/3/x.png", "b/1/x.png", "b/2/x.png")
+    put("names.txt", "cat\ndog\nfox")
+    assert manifest_of("folders", root=root, domains=["b"], label_names="names.txt").whole("b").class_names == {
+        "cat",
+        "dog",
+    }
+    put("names.txt", "cat\ndog\nfox\nhen\nowl")
+    assert mentions(manifest_of("folders", root=root, label_names="names.txt").notes, "names from 0")
+
+
 def test_tiny_imagenet():
     source = line_of("Tiny-ImageNet")
     fill(source["root"], "train/{c}/images/{c}_{n}.JPEG", c=WNIDS)
@@ -189,6 +215,7 @@ def test_tiny_imagenet():
     put(Path(source["root"], "val/val_annotations.txt"), lines)
     manifest = manifest_of(**source)
     assert shape(manifest) == {"data train": 9, "data test": 12}
+    assert shape(manifest_of(**source, layout="flat")) == {"data test": 33}
     test = manifest.part("data", "test")
     assert dict(zip(test.ids, test.classes, strict=True)) == {
         f"val/images/val_{n}.JPEG": WNIDS[n % 3] for n in range(12)

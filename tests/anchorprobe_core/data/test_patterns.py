@@ -49,6 +49,12 @@ def test_a_name_that_fits_in_two_ways_is_pointed_out():
     assert mentions(manifest_of("folders", root=root, pattern="{class}_*.png").notes, '"dog_056" and not "dog"')
 
 
+def test_a_pattern_for_files_without_a_suffix_is_put_right():
+    with pytest.raises(UserError) as error:
+        manifest_of("folders", root=write_tree("cat_1.jpg", "dog_1.jpg"), pattern="{class}_*")
+    assert list(manifest_of("folders", root="tree", **advised(error.value)[0]).class_ids) == ["cat", "dog"]
+
+
 def test_corruptions_under_a_further_level_are_known_as_copies():
     root = write_tree(*(f"{kind}/2/cat/{n}.png" for kind in ("weather/fog", "blur/zoom") for n in range(2)))
     manifest = manifest_of("folders", root=root, pattern="*/{corruption}/{severity}/{class}")

@@ -40,6 +40,9 @@ def test_shards_read_as_the_datasets_library_reads_them():
         (["train/shard_0", "test/shard_0"], {}, ["data train", "data test"]),
         (["art_painting-train-0", "photo-test-0"], {}, ["art_painting train", "photo test"]),
         (["art/train-0", "photo/test-0"], {}, ["art train", "photo test"]),
+        (["train-art-0", "test-art-0", "train-photo-0"], {}, ["art train", "art test", "photo train"]),
+        (["train-00-0000", "train-01-0000", "test-00-0000"], {}, ["data train", "data test"]),
+        (["train-0", "fog-test-0"], {}, ["data train", "fog test"]),
         (["w-train-0", "w-id_val-0", "w-test-0"], {"id_val": "val"}, ["data train", "data val", "data test"]),
     ],
 )
@@ -49,6 +52,22 @@ def test_the_names_of_shards_give_domains_and_splits(names, splits, parts):
     manifest = manifest_of("hub", path="data", splits=splits)
     assert {" ".join(key) for key in manifest.parts} == set(parts)
     assert sum(map(len, manifest.parts.values())) == len(ROWS) * len(names)
+
+
+@pytest.mark.parametrize("split", ["dev", "id_val", "train_extra"])
+def test_an_unknown_split_is_not_taken_for_a_further_domain(split):
+    for name in ("art-train", "photo-train", f"photo-{split}"):
+        write_tar(f"data/{name}-0.tar", members())
+    with pytest.raises(UserError) as error:
+        manifest_of("hub", path="data")
+    assert advised(error.value) == [{"splits": {split: None}}]
+    assert manifest_of("hub", path="data", splits={split: "test"}).domains("test") == ["photo"]
+
+
+def test_a_missing_shard_is_pointed_out():
+    for number in (0, 1, 3):
+        write_tar(f"data/train-{number:04d}.tar", members())
+    assert mentions(manifest_of("hub", path="data").notes, "have gaps: 0, 1, 3")
 
 
 def test_a_samples_own_fields_win_and_may_be_named_as_the_library_does():
@@ -71,6 +90,7 @@ def test_a_shard_that_is_cut_short_is_refused(at):
     [
         ([("x.cls", "1")], 'the sample "x" has no image'),
         ([("x.png", b"1")], 'the sample "x.png" has no label'),
+        ([("x.png", b"1"), ("x.json", '{"label": -1}')], 'the sample "x.png" has no label'),
         ([("x.png", b"1"), ("x.json", "{")], 'cannot read "x.json"'),
         (members()[:1], "twice"),
     ],

@@ -62,6 +62,13 @@ def test_labels_stay_text():
     assert read(text, root="tree").part("data", "test").classes.tolist() == labels
 
 
+def test_labels_that_may_not_be_meant_as_classes_are_pointed_out():
+    write_tree("0.png", "1.png", "2.png")
+    notes = read("path,label\n0.png,1\n1.png,1.0\n2.png,-1", root="tree").notes
+    assert mentions(notes, '"-1" is a class')
+    assert mentions(notes, '"1.0" and the same without')
+
+
 def test_numbers_are_their_own_ids_and_in_parquet_lose_their_point():
     write_tree("1.png", "2.png", "3.png")
     columns = {"path": ["1.png", "2.png", "3.png"], "label": [10, 2, None], "is_train": [True, True, False]}
@@ -104,7 +111,7 @@ def test_an_error_names_the_row_that_a_spreadsheet_shows(clean, row, message, mo
         ("", "has no header"),
         ("path,label\n", "lists no images"),
         ("path,label,label\na.png,b,c", 'two columns are named "label"'),
-        ("x,label\n1,2", "none of the columns x, label holds the paths"),
+        ("x,label\n1,2", "none of the columns x, label looks like paths"),
     ],
 )
 def test_a_bad_table_is_refused_with_its_cause(text, message):
@@ -134,6 +141,8 @@ def test_a_class_called_train_is_no_split():
         "path,breed,age\n{0},cat,1\n{1},cat,2\n{2},dog,3",
         "path,class,category\n{0},cat,pet\n{1},cat,pet\n{2},dog,pet",
         "left,right,label\n{0},{1},cat\n{1},{2},cat\n{2},{0},dog",
+        "path,label,subset\n{0},cat,train\n{1},cat,dev\n{2},dog,test",
+        "id,label\n0,cat\n1,cat\n2,dog",
         "path,label,split\n{0},cat,0\n{1},cat,1\n{2},dog,0",
         "path,label,split\n{0},cat,train\n{1},cat,id val\n{2},dog,test",
     ],
@@ -148,12 +157,12 @@ def test_the_advice_for_a_table_works(text):
 
 
 def test_the_tables_of_a_folder_give_its_splits_and_find_their_images():
-    root = write_tree(*(f"{split}/{n}.png" for split in ("train", "test") for n in range(2)))
+    root = write_tree(*(f"{split}_images/{n}.png" for split in ("train", "test") for n in range(2)))
     for name in ("train", "test", "sample_submission"):
-        put(root / f"{name}.csv", "file,label\n0.png,cat\n1.png,dog")
+        put(root / f"{name}.csv", "file,label,origin\n0.png,cat,train\n1.png,dog,val")
     manifest = manifest_of("table", path=root)
-    assert manifest.part("data", "test").ids.tolist() == ["test/0.png", "test/1.png"]
-    assert mentions(manifest.choices, 'start from "tree/train"')
+    assert manifest.part("data", "test").ids.tolist() == ["test_images/0.png", "test_images/1.png"]
+    assert mentions(manifest.choices, 'start from "tree/train_images"')
     assert manifest.notes == ["these tables are not read: sample_submission.csv"]
     with pytest.raises(UserError) as error:
         manifest_of("table", path=root / "sample_submission.csv")

@@ -113,6 +113,10 @@ def _rows(
 
     if "" in paths:
         raise UserError(f"{where(paths.index(''))} has no path")
+    for role, column in columns.items():
+        if broken := [code for code, value in enumerate(column.values) if "\n" in value or "\r" in value]:
+            row = int(np.argmax(column.codes == broken[0]))
+            raise UserError(f"{where(row)}: its {role} runs over several lines; a quote may be left open")
     start, suffix = _start(sheet.file, paths, settings, manifest)
     root, prefix = _root(start, settings) if not Path(paths[0]).is_absolute() else (start, "")
     files = np.fromiter((spelling_on_disk(root, prefix + path + suffix) for path in paths), object)

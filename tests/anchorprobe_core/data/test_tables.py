@@ -90,6 +90,7 @@ def test_numbers_are_their_own_ids_and_in_parquet_lose_their_point():
         ("train/ant/404.png,ant,train", r"404\.png \(row 9\)"),
         ("train/ant/001.png,bee,train", 'rows 3 and 9 give train/ant/001.png the labels "ant" and "bee"'),
         ("train/ant/001.png,hot, dog,train", "row 9 has more cells than the header"),
+        ('a.png,"ant,train\nb.png,bee",train', "row 9: its label runs over several lines"),
         ('train/ant/001.png,"ant,train', "cannot read data/labels.csv: EOF inside string"),
     ],
 )

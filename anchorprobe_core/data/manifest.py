@@ -83,7 +83,7 @@ class Images:
         return cls(_objects(ids), hashes, _objects(classes), hashes, readers, _objects(locations))
 
     @classmethod
-    def of_files(cls, root: Path, names: Sequence[str], classes: Iterable[str], memory: Path) -> "Images":
+    def of_files(cls, root: Path, names: Sequence[str] | np.ndarray, classes: Iterable[str], memory: Path) -> "Images":
         """Rows for the files `names` under `root`, with their hashes remembered in the folder `memory`."""
         files = Files(str(root.resolve()))
         kept = memory / hash_json([files.base, names[0].split("/")[0]])

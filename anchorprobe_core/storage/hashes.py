@@ -96,7 +96,7 @@ def file_stamp(path: str) -> str:
 
 
 def remembered_hashes(
-    paths: Sequence[str], memory: Path, compute: Callable[[str], str] = hash_file, base: str = ""
+    paths: Sequence[str] | np.ndarray, memory: Path, compute: Callable[[str], str] = hash_file, base: str = ""
 ) -> np.ndarray:
     """The hash of each file, b"" if it is missing, empty or closed to us. Only changed files are read."""
     stamps = np.fromiter((file_stamp(os.path.join(base, path)) for path in paths), HASH, len(paths))

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -32,16 +32,25 @@ class Column:
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> "Column":
-        known: dict[str, int] = {}
-        codes = np.fromiter((known.setdefault(text, len(known)) for text in texts), np.int32, len(texts))
+        known = {text: code for code, text in enumerate(dict.fromkeys(texts))}
+        codes = np.fromiter(map(known.__getitem__, texts), np.min_scalar_type(len(known)), len(texts))
         return cls(codes, [canonical(text) for text in known])
 
     @classmethod
     def filled(cls, text: str, count: int) -> "Column":
-        return cls(np.zeros(count, np.int32), [text])
+        return cls(np.zeros(count, np.uint8), [text])
 
-    def take(self, rows: np.ndarray) -> np.ndarray:
-        return np.array(self.values, object)[self.codes[rows]]
+    @classmethod
+    def join(cls, parts: Sequence["Column"]) -> "Column":
+        every = cls.of([value for part in parts for value in part.values])
+        own = np.split(every.codes, np.cumsum([len(part.values) for part in parts]))
+        return cls(np.concatenate([codes[part.codes] for codes, part in zip(own, parts, strict=False)]), every.values)
+
+    def __getitem__(self, row: int) -> str:
+        return self.values[self.codes[row]]
+
+    def take(self, rows: np.ndarray) -> Iterator[str]:
+        return map(self.values.__getitem__, memoryview(self.codes[rows]))
 
 
 @dataclass(frozen=True)
@@ -53,16 +62,17 @@ class Rows:
     splits: Column
     where: Callable[[int], str]
     """Names a row as its user would look for it."""
-    images: Callable[[np.ndarray, np.ndarray], Images]
+    images: Callable[[np.ndarray, Iterable[str]], Images]
     """From some rows and their classes."""
 
     def groups(self) -> dict[tuple[str, str], np.ndarray]:
         """The rows of each domain and split, as they are spelt here."""
-        pairs = self.domains.codes.astype(np.int64) * len(self.splits.values) + self.splits.codes
-        order = np.argsort(pairs, kind="stable")
+        count = len(self.domains.values) * len(self.splits.values)
+        pairs = self.domains.codes.astype(np.min_scalar_type(count)) * len(self.splits.values) + self.splits.codes
+        order = np.argsort(pairs, kind="stable").astype(np.int32)
         groups: dict[tuple[str, str], np.ndarray] = {}
         for rows in np.split(order, np.flatnonzero(np.diff(pairs[order])) + 1):
-            key = self.domains.take(rows[:1])[0], self.splits.take(rows[:1])[0]
+            key = self.domains[rows[0]], self.splits[rows[0]]
             groups[key] = np.sort(np.append(groups[key], rows)) if key in groups else rows
         return groups
 
@@ -110,14 +120,15 @@ def fill(manifest: Manifest, files: Sequence[Rows], settings: DatasetSettings) -
     kept, names = chosen_domains(keys, settings.domains, manifest.name), []
     pieces = defaultdict(list)
     for (file, _, _, rows), (domain, split) in zip(groups, keys, strict=True):
-        classes = file.labels.take(rows)
-        names.append(set(classes))
+        names.append(set(file.labels.take(rows)))
         if has_labels and names[-1] == {UNLABELLED} and split != UNSPLIT:
             manifest.notes.append(f"{len(rows):,} images of {domain} {split} have no labels and were ignored")
         elif has_labels and UNLABELLED in names[-1]:
-            raise UserError(f"{file.where(rows[np.argmax(classes == UNLABELLED)])} has no label")
+            raise UserError(f"{file.where(next(row for row in rows if not file.labels[row]))} has no label")
         elif domain in kept:
-            pieces[domain, split or (UNSPLIT if has_labels else "test")].append(file.images(rows, classes))
+            pieces[domain, split or (UNSPLIT if has_labels else "test")].append(
+                file.images(rows, file.labels.take(rows))
+            )
     manifest.parts = {key: Images.join(own) for key, own in pieces.items()}
     labels = set().union(*names) - {UNLABELLED}
     manifest.notes += _doubtful(labels)

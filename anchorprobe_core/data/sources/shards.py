@@ -7,7 +7,7 @@ import re
 import shutil
 import tarfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -136,7 +136,7 @@ def _rows(shard: _Shard, roles: dict[str, str | None], place: tuple[str, str]) -
         field = roles[role]
         return shard.fields.get(field, [""] * count) if field else [otherwise] * count
 
-    def images(rows: np.ndarray, classes: np.ndarray) -> Images:
+    def images(rows: np.ndarray, classes: Iterable[str]) -> Images:
         names, offsets, sizes, hashes = zip(*(shard.pictures[row] for row in rows), strict=True)
         ids = np.array(texts("id", ""), object)[rows] if roles["id"] else names
         return Images.of(map(canonical, ids), hashes, classes, shard.reader, zip(offsets, sizes, strict=True))

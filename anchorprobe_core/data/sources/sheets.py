@@ -18,7 +18,7 @@ from anchorprobe_core.errors import UserError, first_line
 SAMPLE = 50
 """The header is looked for in this many rows."""
 _SEPARATORS = ",;\t|"
-_CHUNK = 16_384
+_CHUNK = 8192
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 
 
@@ -45,7 +45,7 @@ class Sheet:
         """In chunks: the number that a spreadsheet shows beside each row, and the rows' `columns`."""
         with _reading(self.file):
             for chunk in self._csv_chunks(columns) if self.separator else self._parquet_chunks(columns):
-                yield chunk.index.to_numpy() + 1, [list(map(str.strip, chunk[name].tolist())) for name in columns]
+                yield chunk.index.to_numpy() + 1, [list(map(str.strip, texts)) for texts in chunk.to_numpy().T]
 
     def _csv_chunks(self, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
         # With a column to spare, since pandas drops the cells of a row that is too long, or makes them its index.
@@ -67,14 +67,14 @@ class Sheet:
                         f"{self.file}, row {cells.index[spilt][0] + 1} has more cells than the header; "
                         f'put quotes around a value that holds "{self.separator}"'
                     )
-                yield pd.DataFrame({name: cells[self.columns.index(name)] for name in columns}, dtype=object)
+                yield cells[list(map(self.columns.index, columns))]
 
     def _parquet_chunks(self, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
         import pyarrow.parquet
 
         start = 0
         for batch in pyarrow.parquet.ParquetFile(self.file).iter_batches(_CHUNK, columns=list(dict.fromkeys(columns))):
-            texts = {name: list(map(as_text, batch[name].to_pylist())) for name in columns}
+            texts = {place: list(map(as_text, batch[name].to_pylist())) for place, name in enumerate(columns)}
             yield pd.DataFrame(texts, range(start, start + len(batch)), dtype=object)
             start += len(batch)
 

@@ -3,12 +3,12 @@
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from anchorprobe_core.data.manifest import Images, Manifest
 from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES
@@ -19,6 +19,7 @@ from anchorprobe_core.data.sources.table_files import find_tables, kind_advice
 from anchorprobe_core.data.sources.text_files import folder_of_images, plain_path, spelling_on_disk
 from anchorprobe_core.data.splits import as_yaml, is_split
 from anchorprobe_core.errors import UserError, listing, located, require_path
+from anchorprobe_core.storage.hashes import among
 
 _IMAGE_PATH = re.compile(rf"\.(?:{'|'.join(IMAGE_SUFFIXES)})\b", re.IGNORECASE)
 _SUFFIXES = (".jpg", ".png", ".jpeg", ".JPEG", ".JPG", ".tif")
@@ -102,28 +103,28 @@ def _rows(
     memory: Path,
 ) -> Rows:
     """`place` is the domain and the split that the file's own path gives, for want of a column."""
-    numbers, texts = _read(sheet, roles)
-    paths = texts.pop("path")
-    columns = {role: Column.of(values) for role, values in texts.items()}
+    numbers, paths, columns = _read(sheet, roles)
     for role, value in zip(("domain", "split", "label"), (*place, ""), strict=True):
         columns.setdefault(role, Column.filled(value, len(paths)))
 
     def where(row: int) -> str:
         return f"{sheet.file}, row {numbers[row]}"
 
-    if "" in paths:
-        raise UserError(f"{where(paths.index(''))} has no path")
+    if not all(paths):
+        raise UserError(f"{where(int(np.argmax(paths == '')))} has no path")
     for role, column in columns.items():
         if broken := [code for code, value in enumerate(column.values) if "\n" in value or "\r" in value]:
             row = int(np.argmax(column.codes == broken[0]))
             raise UserError(f"{where(row)}: its {role} runs over several lines; a quote may be left open")
-    start, suffix = _start(sheet.file, paths, settings, manifest)
+    start, suffix = _start(sheet.file, paths[:: max(1, len(paths) // 16)].tolist(), settings, manifest)
     root, prefix = _root(start, settings) if not Path(paths[0]).is_absolute() else (start, "")
-    files = np.fromiter((spelling_on_disk(root, prefix + path + suffix) for path in paths), object)
-    _require_one_label(files, columns["label"], numbers, sheet.file)
+    for row, path in enumerate(paths):
+        if prefix or suffix or not path.isascii():
+            paths[row] = spelling_on_disk(root, prefix + path + suffix)
+    _require_one_label(paths, columns["label"], numbers, sheet.file)
 
-    def images(rows: np.ndarray, classes: np.ndarray) -> Images:
-        found = Images.of_files(root, files[rows].tolist(), classes, memory)
+    def images(rows: np.ndarray, classes: Iterable[str]) -> Images:
+        found = Images.of_files(root, paths if len(rows) == len(paths) else paths[rows], classes, memory)
         absent = np.flatnonzero(found.hashes == b"")
         if len(absent) and settings.on_unreadable == "error":
             named = listing((f"{found.where(one)} (row {numbers[rows[one]]})" for one in absent), 1000)
@@ -134,25 +135,29 @@ def _rows(
     return Rows(columns["label"], columns["domain"], columns["split"], where, images)
 
 
-def _read(sheet: Sheet, roles: dict[str, str]) -> tuple[np.ndarray, dict[str, list[str]]]:
-    """Each row's number, and the text of each role. Empty rows and repeats of the header are left out."""
-    numbers, texts = [], {role: list[str]() for role in roles}
-    header, empty = tuple(roles.values()), ("",) * len(roles)
-    for chunk_numbers, columns in sheet.read(header):
-        kept = [place for place, row in enumerate(zip(*columns, strict=True)) if row != empty and row != header]
-        numbers.append(chunk_numbers[kept])
-        for (role, found), values in zip(texts.items(), columns, strict=True):
-            found += map(plain_path if role == "path" else sys.intern, map(values.__getitem__, kept))
-    if not texts["path"]:
+def _read(sheet: Sheet, roles: dict[str, str]) -> tuple[np.ndarray, np.ndarray, dict[str, Column]]:
+    """Each row's number and path, and the other roles. Empty rows and repeats of the header are left out."""
+    numbers, paths, others = [], [], {role: list[Column]() for role in roles if role != "path"}
+    header = tuple(roles.values())
+    skipped = {header, ("",) * len(header)}
+    for own_numbers, columns in sheet.read(header):
+        if "" in columns[0] or header[0] in columns[0]:
+            kept = [row not in skipped for row in zip(*columns, strict=True)]
+            own_numbers, columns = own_numbers[kept], [list(compress(values, kept)) for values in columns]
+        texts = dict(zip(roles, columns, strict=True))
+        numbers.append(own_numbers.astype(np.int32))
+        paths.append(np.fromiter(map(plain_path, texts["path"]), object))
+        for role, parts in others.items():
+            parts.append(Column.of(texts[role]))
+    if not any(map(len, paths)):
         raise UserError(f"{sheet.file} lists no images")
-    return np.concatenate(numbers), texts
+    return np.concatenate(numbers), np.concatenate(paths), {role: Column.join(own) for role, own in others.items()}
 
 
-def _start(file: Path, paths: list[str], settings: TableSettings, manifest: Manifest) -> tuple[Path, str]:
-    """The folder that `paths` start from, and the suffix that they lack."""
+def _start(file: Path, sample: list[str], settings: TableSettings, manifest: Manifest) -> tuple[Path, str]:
+    """The folder that a `sample` of the paths start from, and the suffix that they lack."""
     given = require_path(settings.root) if settings.root else file.parent
-    sample = paths[:: max(1, len(paths) // 16)]
-    for suffix in ("",) if _is_image_path(paths[0]) else ("", *_SUFFIXES):
+    for suffix in ("",) if _is_image_path(sample[0]) else ("", *_SUFFIXES):
         named = [path + suffix for path in sample]
         start = folder_of_images(given, named, manifest.choices, lambda one: f"`root: {as_yaml(one)}`", file.stem)
         if any(os.path.isfile(start / spelling_on_disk(start, path)) for path in named):
@@ -171,9 +176,11 @@ def _root(start: Path, settings: TableSettings) -> tuple[Path, str]:
 
 def _require_one_label(files: np.ndarray, labels: Column, numbers: np.ndarray, table: Path) -> None:
     first: dict[str, int] = {}
-    for row in np.flatnonzero(pd.Series(files, dtype=object, copy=False).duplicated(keep=False)).tolist():
+    hashes = np.fromiter(map(hash, files), np.int64, len(files))
+    ordered = np.sort(hashes)
+    for row in np.flatnonzero(among(ordered[1:][ordered[1:] == ordered[:-1]], hashes)).tolist():
         earlier = first.setdefault(files[row], row)
-        one, other = labels.take(np.array([earlier, row]))
+        one, other = labels[earlier], labels[row]
         if one != other and one and other:
             raise UserError(
                 f'{table}, rows {numbers[earlier]} and {numbers[row]} give {files[row]} the labels "{one}" and '

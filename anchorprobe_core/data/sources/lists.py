@@ -129,7 +129,7 @@ def manifest_of_lists(
         classes = [listed.folders() if class_names == "folders" else listed.labels for listed in lists.values()]
     for ((domain, given), listed), names in zip(lists.items(), classes, strict=True):
         pairs.update(zip(names, listed.labels, strict=True))
-        paths = [path if path.isascii() else spelling_on_disk(root, path) for path in listed.paths]
+        paths = [spelling_on_disk(root, path) for path in listed.paths]
         manifest.add(domain, splits[given] or UNSPLIT, Images.of_files(root, paths, names, memory))
     variants = main_spellings(images.class_names for images in manifest.parts.values())
     ids = {name: int(label) for name, label in sorted(pairs) if _NUMBER.fullmatch(label)}

@@ -43,8 +43,8 @@ class Column:
     @classmethod
     def join(cls, parts: Sequence["Column"]) -> "Column":
         every = cls.of([value for part in parts for value in part.values])
-        own = np.split(every.codes, np.cumsum([len(part.values) for part in parts]))
-        return cls(np.concatenate([codes[part.codes] for codes, part in zip(own, parts, strict=False)]), every.values)
+        own = np.split(every.codes, np.cumsum([len(part.values) for part in parts[:-1]], dtype=int))
+        return cls(np.concatenate([codes[part.codes] for codes, part in zip(own, parts, strict=True)]), every.values)
 
     def __getitem__(self, row: int) -> str:
         return self.values[self.codes[row]]
@@ -124,7 +124,7 @@ def fill(manifest: Manifest, files: Sequence[Rows], settings: DatasetSettings) -
         if has_labels and names[-1] == {UNLABELLED} and split != UNSPLIT:
             manifest.notes.append(f"{len(rows):,} images of {domain} {split} have no labels and were ignored")
         elif has_labels and UNLABELLED in names[-1]:
-            raise UserError(f"{file.where(next(row for row in rows if not file.labels[row]))} has no label")
+            raise UserError(f"{file.where(next(row for row in rows if file.labels[row] == UNLABELLED))} has no label")
         elif domain in kept:
             pieces[domain, split or (UNSPLIT if has_labels else "test")].append(
                 file.images(rows, file.labels.take(rows))

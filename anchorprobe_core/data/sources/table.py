@@ -16,7 +16,7 @@ from anchorprobe_core.data.settings import TableSettings
 from anchorprobe_core.data.sources.rows import USUAL_COLUMNS, Column, Rows, column_advice, column_for, fill
 from anchorprobe_core.data.sources.sheets import Sheet, open_sheet
 from anchorprobe_core.data.sources.table_files import find_tables, kind_advice
-from anchorprobe_core.data.sources.text_files import folder_of_images, plain_path, spelling_on_disk
+from anchorprobe_core.data.sources.text_files import folder_of_images, plain_path, sample_of, spelling_on_disk
 from anchorprobe_core.data.splits import as_yaml, is_split
 from anchorprobe_core.errors import UserError, listing, located, require_path
 from anchorprobe_core.storage.hashes import among
@@ -116,11 +116,10 @@ def _rows(
         if broken := [code for code, value in enumerate(column.values) if "\n" in value or "\r" in value]:
             row = int(np.argmax(column.codes == broken[0]))
             raise UserError(f"{where(row)}: its {role} runs over several lines; a quote may be left open")
-    start, suffix = _start(sheet.file, paths[:: max(1, len(paths) // 16)].tolist(), settings, manifest)
+    start, suffix = _start(sheet.file, sample_of(paths), settings, manifest)
     root, prefix = _root(start, settings) if not Path(paths[0]).is_absolute() else (start, "")
     for row, path in enumerate(paths):
-        if prefix or suffix or not path.isascii():
-            paths[row] = spelling_on_disk(root, prefix + path + suffix)
+        paths[row] = spelling_on_disk(root, prefix + path + suffix)
     _require_one_label(paths, columns["label"], numbers, sheet.file)
 
     def images(rows: np.ndarray, classes: Iterable[str]) -> Images:
@@ -176,6 +175,7 @@ def _root(start: Path, settings: TableSettings) -> tuple[Path, str]:
 
 def _require_one_label(files: np.ndarray, labels: Column, numbers: np.ndarray, table: Path) -> None:
     first: dict[str, int] = {}
+    # Repeated hashes only pick the rows to look at, in less memory than a set of the paths would take.
     hashes = np.fromiter(map(hash, files), np.int64, len(files))
     ordered = np.sort(hashes)
     for row in np.flatnonzero(among(ordered[1:][ordered[1:] == ordered[:-1]], hashes)).tolist():

@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from anchorprobe_core.data.names import canonical, splits_in
 from anchorprobe_core.errors import UserError, listing
 
@@ -32,6 +34,11 @@ def spelling_on_disk(root: Path, path: str) -> str:
     return next((spelling for spelling in spellings if os.path.exists(root / spelling)), path)
 
 
+def sample_of(paths: Sequence[str] | np.ndarray) -> list[str]:
+    """A few, evenly spread, from the first on."""
+    return list(paths[:: max(1, len(paths) // 16)])
+
+
 def folder_of_images(
     root: Path, paths: Sequence[str], choices: list[str], advice: Callable[[Path], str], likely: str = ""
 ) -> Path:
@@ -39,7 +46,7 @@ def folder_of_images(
 
     One with the same split in its name as `likely` wins, since `train/` and `test/` often use the same names.
     """
-    sample = paths[:: max(1, len(paths) // 16)]
+    sample = sample_of(paths)
 
     def found_in(folder: Path) -> list[bool]:
         return [os.path.exists(folder / spelling_on_disk(folder, path)) for path in sample]

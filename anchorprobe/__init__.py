@@ -8,17 +8,20 @@ from typing import TYPE_CHECKING
 
 from anchorprobe_core.lazy import lazy_exports
 
-__all__ = ["UserError", "features", "load", "run"]
+__all__ = ["UserError", "compare", "features", "load", "results", "run"]
 
 if TYPE_CHECKING:
-    from anchorprobe.api import features, run
+    from anchorprobe.api import compare, features, run
     from anchorprobe.predictor import load
+    from anchorprobe.report.reading import results
     from anchorprobe_core.errors import UserError
 else:
     __getattr__, __dir__ = lazy_exports(
         UserError="anchorprobe_core.errors",
+        compare="anchorprobe.api",
         features="anchorprobe.api",
         load="anchorprobe.predictor",
+        results="anchorprobe.report.reading",
         run="anchorprobe.api",
     )
 

@@ -1,21 +1,30 @@
 """The Python face of the commands."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from anchorprobe.config.experiment import Config, load_experiment
+from anchorprobe.config.shorthand import Models
 from anchorprobe.stages.banks import keep_banks
+from anchorprobe.stages.comparing import answer
 from anchorprobe.stages.importing import import_missing
 from anchorprobe.stages.runner import perform
 from anchorprobe.stages.team import together
 from anchorprobe.study.joins import Use, joined
+from anchorprobe.study.proposal import Data, Question
 from anchorprobe.study.study import Run, Study
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.errors import UserError, listing, located, unknown
+from anchorprobe_core.runtime.terminal import silenced
 from feature_cache.missing import missing_work
+
+if TYPE_CHECKING:
+    from anchorprobe.report.reading import Results
 
 
 @dataclass(frozen=True)
@@ -34,15 +43,40 @@ class Features:
     """RMS standard deviation over references [N]; None for a standard model or a single reference."""
 
 
-def run(config_path: Config, overrides: Iterable[str] = (), *, processes: int | None = None) -> Path:
+def run(
+    config_path: Config, overrides: Iterable[str] = (), *, processes: int | None = None, quiet: bool = False
+) -> Path:
     """Do every stage that is not yet done, as `anchorprobe run` does, and return the output folder.
 
     The config is a file, or a mapping with the same keys. Raises `UserError` for bad input, and after the other arms
-    have finished if one has failed. A bug is then its `__cause__`.
+    have finished if one has failed. A bug is then its `__cause__`. With `quiet`, nothing is printed.
     """
-    study = Study(load_experiment(config_path, overrides))
-    perform(study, study.runs(), processes=processes)
+    with silenced(quiet):
+        study = Study(load_experiment(config_path, overrides))
+        perform(study, study.runs(), processes=processes)
     return study.experiment.output
+
+
+def compare(
+    data: Data,
+    models: Models,
+    *,
+    image_size: int | None = None,
+    leave_one_out: bool = False,
+    shots: int | Iterable[int | None] | None = None,
+    output: str | os.PathLike[str] | None = None,
+    thumbnails: bool = True,
+    quiet: bool = False,
+) -> "Results":
+    """Compare `models` on `data` with no config, as `anchorprobe compare` does. The first is the baseline.
+
+    `data` is a path, or a data set's keys. `models` is a list, or a mapping from their names; each is a name or path of
+    weights, a live module, or a model's keys. In `shots`, None stands for all images.
+    """
+    from anchorprobe.report.reading import Results
+
+    with silenced(quiet):
+        return Results(answer(Question(data, models, image_size, leave_one_out, shots, output, thumbnails)))
 
 
 def features(
@@ -55,13 +89,18 @@ def features(
     seed: int = 0,
     evaluation: str | None = None,
     overrides: Iterable[str] = (),
+    quiet: bool = False,
 ) -> Features:
     """A split's features from the cache; any that are missing are extracted. Nothing is pretrained.
 
     `domain` may be left out for data with one domain. `evaluation` applies that evaluation's `features`.
     """
-    study = Study(load_experiment(config_path, overrides))
-    one = study.run(model, seed)
+    with silenced(quiet):
+        study = Study(load_experiment(config_path, overrides))
+        return _features(study, study.run(model, seed), dataset, domain, split, evaluation)
+
+
+def _features(study: Study, one: Run, dataset: str, domain: str | None, split: str, evaluation: str | None) -> Features:
     if evaluation not in one.arm.features:
         raise UserError(unknown("evaluation", evaluation, one.arm.probes))
     manifest = study.manifest(dataset)

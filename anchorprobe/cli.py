@@ -6,7 +6,7 @@ import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -51,6 +51,37 @@ def demo(overrides: Overrides = None, processes: Processes = 1, debug: Debug = F
     from anchorprobe.commands.demo import demo
 
     demo(overrides or (), processes, debug)
+
+
+@app.command()
+def compare(
+    data: Annotated[str, Argument(help="A folder of images, lists or shards; a table; or a hub name.")],
+    models: Annotated[
+        list[str],
+        Argument(
+            metavar="[NAME=]MODEL...",
+            help="Weights, file.py:function, features.npz or pixels. The first is the baseline.",
+        ),
+    ],
+    image_size: Annotated[int | None, Option(min=1, help="For every model; by default each has its own.")] = None,
+    leave_one_out: Annotated[
+        bool, Option("--leave-one-out", help="Fit on all domains but one; by default on each alone.")
+    ] = False,
+    shots: Annotated[str | None, Option(help="Images of each class to fit on, such as 1,5,all.")] = None,
+    output: Annotated[Path | None, Option(help="runs/<the data's name> by default.")] = None,
+    data_key: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="A key of the data set, such as on_unreadable=skip.")
+    ] = None,
+    no_thumbnails: Annotated[bool, Option("--no-thumbnails", help="Keep the images out of the report.")] = False,
+    debug: Debug = False,
+) -> None:
+    """Compare models on your data, with no config."""
+    from anchorprobe.commands.compare import data_keys, shots_in
+    from anchorprobe.stages.comparing import answer
+    from anchorprobe.study.proposal import Question
+
+    given = data_keys(data, data_key or ())
+    answer(Question(given, models, image_size, leave_one_out, shots_in(shots), output, not no_thumbnails), debug)
 
 
 def _stage_command(name: str, summary: str) -> None:
@@ -152,6 +183,18 @@ def export(
 
 
 @app.command()
+def predict(
+    exported: Annotated[Path, Argument(help="A folder that `export` wrote.")],
+    images: Annotated[list[Path], Argument(metavar="IMAGE_OR_FOLDER...")],
+    factory: Annotated[str | None, Option(help="As in the config, for a model that has one.")] = None,
+) -> None:
+    """Print an exported model's answer for each image, as CSV."""
+    from anchorprobe.commands.predict import predict
+
+    predict(exported, images, factory)
+
+
+@app.command()
 def inspect(
     weights: Annotated[str, Argument(help="A checkpoint folder or file, or a name as for `weights`.")],
     backbone: Annotated[str | None, Option(help="The timm name, for a bare timm state dict.")] = None,
@@ -233,7 +276,7 @@ def cache_export(
     from anchorprobe.api import features
     from anchorprobe.commands.cache import write_npz
 
-    names = {"model": model, "dataset": dataset, "split": split}
+    names: dict[str, Any] = {"model": model, "dataset": dataset, "split": split}
     write_npz(features(config, **names, domain=domain, seed=seed, evaluation=evaluation, overrides=overrides or ()), to)
 
 

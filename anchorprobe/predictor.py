@@ -1,8 +1,9 @@
 """Predicting with an exported folder."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,11 @@ from anchorprobe_core.backbones.backbone import Backbone, agree
 from anchorprobe_core.backbones.build import load_model
 from anchorprobe_core.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE, References, read_card
 from anchorprobe_core.backbones.factories.factory import Factory
-from anchorprobe_core.data.manifest import UNLABELLED, Files, Images
+from anchorprobe_core.data.sources.loose import Loose, one_by_one, opened
 from anchorprobe_core.errors import UserError, require_path
 from anchorprobe_core.runtime.devices import chosen_device
 from anchorprobe_core.storage.formats import read_document
-from anchorprobe_core.storage.hashes import hash_file
+from anchorprobe_core.storage.hashes import HASH
 from feature_cache.bank import Bank
 from feature_cache.extractor import Extractor
 from feature_cache.pooling import Pooled
@@ -39,6 +40,8 @@ class Prediction:
     """Of the probabilities, in nats."""
     spread: float | None
     """RMS standard deviation of the features over references; None with fewer than two."""
+    path: str | None = None
+    """The image's file, if it came from one."""
 
 
 class Predictor:
@@ -62,24 +65,25 @@ class Predictor:
         self._extractor = Extractor(backbone, settings, bank, device)
         self.classes: list[str] = self._head.names
 
-    def predict(self, files: PathLike | Iterable[PathLike]) -> list[Prediction]:
-        """One prediction for each image file, in order."""
-        given = [files] if isinstance(files, str | os.PathLike) else files
-        paths = [str(require_path(Path(file), "file")) for file in given]
-        images = Images.of(paths, [hash_file(path) for path in paths], [UNLABELLED] * len(paths), Files(""), paths)
-        predictions, size = [], self._extractor.rows
-        for start in range(0, len(images), size):
-            batch = images.take(slice(start, start + size))
-            pixels = torch.from_numpy(self._card.preprocessing.pixels(batch, range(len(batch))))
-            columns = self._extractor(pixels, batch.hashes, [self._passes])[self._passes]
+    def predict(self, files: Loose) -> list[Prediction]:
+        """One prediction for each image, in order.
+
+        `files` is one or several of: a file, a folder, a PIL image, a uint8 RGB array [H, W, C], or a batch of those.
+        """
+        return list(self._predictions(files))
+
+    def _predictions(self, files: Loose) -> Iterator[Prediction]:
+        resize = self._card.preprocessing.resize
+        small = (picture._replace(image=resize(picture.image)) for picture in map(opened, one_by_one(files)))
+        while batch := list(islice(small, self._extractor.rows)):
+            images, paths, hashes = zip(*batch, strict=True)
+            pixels = torch.from_numpy(np.stack(images))
+            columns = self._extractor(pixels, np.array(hashes, HASH), [self._passes])[self._passes]
             spreads = columns["spread"].tolist() if "spread" in columns else [None] * len(batch)
-            for row, spread in zip(softmax(self._head.logits(columns["mean"].cpu().numpy()), 1), spreads, strict=True):
-                probabilities = dict(zip(self.classes, row.tolist(), strict=True))
-                label = self.classes[row.argmax()]
-                predictions.append(
-                    Prediction(label, probabilities[label], probabilities, float(entr(row).sum()), spread)
-                )
-        return predictions
+            rows = softmax(self._head.logits(columns["mean"].cpu().numpy()), 1)
+            for row, spread, path in zip(rows, spreads, paths, strict=True):
+                label, probabilities = self.classes[row.argmax()], dict(zip(self.classes, row.tolist(), strict=True))
+                yield Prediction(label, probabilities[label], probabilities, float(entr(row).sum()), spread, path)
 
 
 def witness_of(backbone: Backbone, settings: FeatureSettings) -> torch.Tensor:

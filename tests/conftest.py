@@ -57,4 +57,4 @@ def forward_rows(monkeypatch):
 @pytest.fixture
 def blank_figures(monkeypatch):
     """For tests that write reports and never look at them: drawing takes most of a small study's time."""
-    monkeypatch.setattr("anchorprobe.report.figures.render", lambda _: {"svg": b"<svg/>", "pdf": b"%PDF"})
+    monkeypatch.setattr("anchorprobe.report.canvas.render", lambda _: {"svg": b"<svg/>", "pdf": b"%PDF"})

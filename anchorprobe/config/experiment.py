@@ -34,6 +34,8 @@ class Experiment:
     settings: ExperimentSettings
     datasets: dict[str, DatasetSettings]
     arms: dict[str, Arm]
+    choices: tuple[str, ...] = ()
+    """What was decided for the user in writing it."""
 
     @property
     def output(self) -> Path:

@@ -99,6 +99,13 @@ class EvaluationSettings(Settings):
     """The probe's settings."""
 
 
+class ReportSettings(Settings):
+    """What the page shows."""
+
+    thumbnails: bool = True
+    """Show small copies of some scored images. Turn this off for private data."""
+
+
 class ExperimentSettings(Settings):
     """Relative paths are relative to the working directory."""
 
@@ -122,6 +129,8 @@ class ExperimentSettings(Settings):
     """Evaluations by name."""
     note: str | None = None
     """A line to show above the results."""
+    report: ReportSettings = ReportSettings()
+    """See below."""
 
     @model_validator(mode="after")
     def _distinct_seeds(self) -> Self:

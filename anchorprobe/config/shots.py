@@ -1,5 +1,6 @@
 """A list under `probe.shots`: an evaluation for each of its values, or on a model a sweep."""
 
+import re
 from typing import Any
 
 from anchorprobe.config.settings import EvaluationSettings, ExperimentSettings
@@ -22,6 +23,22 @@ def with_single_shots(settings: ExperimentSettings) -> ExperimentSettings:
             evaluations[key] = evaluation
     models = {key: _swept(f"models.{key}", model) for key, model in settings.models.items()}
     return settings.model_copy(update={"evaluations": evaluations, "models": models})
+
+
+def series_of(name: str, evaluations: dict[str, EvaluationSettings]) -> str:
+    """A name that the evaluations share which differ in their shots alone."""
+
+    def rest(evaluation: EvaluationSettings) -> EvaluationSettings:
+        probe = {key: value for key, value in evaluation.probe.items() if key not in ("shots", "draws")}
+        return evaluation.model_copy(update={"probe": probe})
+
+    def stem(key: str) -> str:
+        return re.sub(r"\(shots=\w+\)$", "", key)
+
+    own = rest(evaluations[name])
+    first = next(key for key, other in evaluations.items() if rest(other) == own)
+    is_taken = any(stem(key) == stem(first) and rest(other) != own for key, other in evaluations.items())
+    return first if is_taken else stem(first)
 
 
 def _swept(place: str, model: dict[str, Any]) -> dict[str, Any]:

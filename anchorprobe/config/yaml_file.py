@@ -27,6 +27,10 @@ def parse_config(content: bytes, path: Path, overrides: Iterable[str] = ()) -> d
         config = _parse(content)
         if not isinstance(config, dict):
             raise UserError("expected `key: value` lines; `anchorprobe init` writes an example")
+    return with_overrides(config, overrides)
+
+
+def with_overrides(config: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
     for override in overrides:
         with located(override):
             key, equals, value = override.partition("=")

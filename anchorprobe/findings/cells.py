@@ -8,6 +8,7 @@ import pandas as pd
 
 from anchorprobe.findings.calibration import reliability
 from anchorprobe.findings.frames import frame_of
+from anchorprobe.findings.intervals import PairedCell
 from anchorprobe.findings.metrics import METRICS, class_accuracies, summarise
 from anchorprobe.findings.relabelling import relabelled_accuracy
 from anchorprobe.study.evaluations import Target
@@ -41,6 +42,15 @@ def read_cells(cells: list[Cell]) -> pd.DataFrame:
         "classes_unmatched": frame["n_unknown_class"] > 0,
     }
     return frame.assign(drop=_drops(frame), **marks)
+
+
+def over_seeds(cells: pd.DataFrame) -> dict[tuple[str, ...], PairedCell]:
+    """By the columns `CELL`: what is right and wrong at all seeds."""
+    correct, origins, overlap = (cells[name].to_numpy() for name in ("correct", "origins", "overlap"))
+    return {
+        cell: PairedCell(np.array(list(correct[rows]), np.int8), origins[rows[0]], overlap[rows[0]])
+        for cell, rows in cells.groupby(CELL).indices.items()
+    }
 
 
 class _Described(NamedTuple):

@@ -6,8 +6,9 @@ import pandas as pd
 
 from anchorprobe.findings.anomalies import anomaly_rows
 from anchorprobe.findings.cells import COLUMNS, read_cells
+from anchorprobe.findings.explanations import explanations
 from anchorprobe.findings.frames import rows_of, with_any_names
-from anchorprobe.findings.summaries import per_class, pooled_reliability, summary
+from anchorprobe.findings.summaries import overall, per_class, pooled_reliability, summary
 from anchorprobe.findings.verdicts import compare
 from anchorprobe.study.report_inputs import ReportInputs, Row
 from anchorprobe_core.errors import listing
@@ -37,6 +38,8 @@ def gather(inputs: ReportInputs) -> Row:
         "anomalies": [row for stored in inputs.rejections for row in anomaly_rows(stored)],
         "reliability": pooled_reliability(frame),
         "per_class": per_class(frame),
+        "overall": overall(frame, [about["dataset"] for about in inputs.context["evaluations"].values()]),
+        "explanations": explanations(inputs.cells, next(iter(inputs.trained))),
     }
 
 

@@ -1,7 +1,7 @@
-"""The interval around a paired difference in accuracy."""
+"""The interval around an accuracy, or around a paired difference of two."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,20 +24,22 @@ class Difference:
     by_seed: np.ndarray
     by_draw: np.ndarray
     test_error: float
+    pictures: int = 0
 
     @classmethod
-    def of(cls, cells: Sequence[PairedCell]) -> "Difference":
-        means = np.mean([cell.differences.mean(2) for cell in cells], 0)
-        pulls = []
-        for cell in cells:
+    def of(cls, cells: Sequence[PairedCell], weights: Sequence[float] | None = None) -> "Difference":
+        """`weights` sum to 1, and are equal if unset."""
+        weights = weights or [1 / len(cells)] * len(cells)
+        means, pulls = np.zeros((1, 1)), []
+        for cell, weight in zip(cells, weights, strict=True):
+            means = means + weight * cell.differences.mean(2)
             values = cell.differences.mean((0, 1))
             size = len(values)
-            pulls.append(
-                (values - values.mean()) * np.sqrt(cell.overlap) / np.sqrt(size * max(1, size - 1)) / len(cells)
-            )
+            pulls.append(weight * (values - values.mean()) * np.sqrt(cell.overlap) / np.sqrt(size * max(1, size - 1)))
         # Summed for each picture first, because its errors in different cells are not independent.
         _, picture = np.unique(np.concatenate([cell.origins for cell in cells]), return_inverse=True)
-        return cls(means.mean(1), means.mean(0), float(np.linalg.norm(np.bincount(picture, np.concatenate(pulls)))))
+        by_picture = np.bincount(picture, np.concatenate(pulls))
+        return cls(means.mean(1), means.mean(0), float(np.linalg.norm(by_picture)), len(by_picture))
 
     @property
     def mean(self) -> float:
@@ -51,3 +53,12 @@ class Difference:
             if len(repeats) > 1:
                 squared += stdtrit(len(repeats) - 1, level) ** 2 * repeats.var(ddof=1) / len(repeats)
         return float(np.sqrt(squared))
+
+
+def accuracy_half_width(cells: Sequence[PairedCell], weights: Sequence[float] | None = None) -> float:
+    """Of the 95% interval of a mean accuracy, which is the difference from a model that is always wrong.
+
+    Where all images agree their variance is zero, so their term is at least Wilson's interval for that case.
+    """
+    found, z = Difference.of(cells, weights), ndtri(0.975)
+    return replace(found, test_error=max(found.test_error, z / (found.pictures + z**2))).half_width()

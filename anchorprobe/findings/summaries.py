@@ -1,20 +1,23 @@
 """Means over seeds and cells."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 
-from anchorprobe.findings.cells import ARM, CELL, MARKS
+from anchorprobe.findings.cells import ARM, CELL, MARKS, over_seeds
 from anchorprobe.findings.frames import rows_of
+from anchorprobe.findings.intervals import accuracy_half_width
 from anchorprobe.findings.metrics import METRICS
 from anchorprobe.findings.scopes import SCOPE, in_scopes
 from anchorprobe.study.report_inputs import Row
 
 
 def summary(cells: pd.DataFrame) -> list[Row]:
-    """A row for each scope. `accuracy_sd` is over seeds, and None for a single one."""
+    """A row for each scope. `accuracy_sd` is over seeds, and None for a single one. `half_width` is of the accuracy."""
     others = [*(name for name in METRICS if name != "accuracy"), "drop", "spread"]
     cells = cells.astype(dict.fromkeys(["accuracy", *others], float))
-    members = in_scopes(cells)
+    members = in_scopes(cells.assign(own_source=cells["source"], own_target=cells["target"]))
     scopes = members.groupby(SCOPE, sort=False, dropna=False)
     by_seed = members.groupby([scopes.ngroup(), "seed"])["accuracy"].mean().groupby(level=0)
     table = scopes.agg(
@@ -30,7 +33,33 @@ def summary(cells: pd.DataFrame) -> list[Row]:
     table[others] = scopes[others].mean().where(is_whole)
     for mark, column in MARKS.items():  # New columns go last, so that the others keep their places.
         table[mark] = scopes[column].any()
+    scored, names = over_seeds(cells), members[[*ARM, "own_source", "own_target"]].to_numpy()
+    table["half_width"] = [
+        accuracy_half_width([scored[cell] for cell in dict.fromkeys(map(tuple, names[rows]))])
+        for rows in members.groupby(scopes.ngroup()).indices.values()
+    ]
     return rows_of(table.reset_index())
+
+
+def main_setting(settings: Iterable[str]) -> str:
+    """The one that an evaluation's answer is about."""
+    return "OOD" if "OOD" in set(settings) else "ID"
+
+
+def overall(cells: pd.DataFrame, datasets: list[str]) -> list[Row]:
+    """Each arm's mean over the evaluations, which weigh equally, if each is of its own of the `datasets`."""
+    if len(datasets) < 2 or len(set(datasets)) < len(datasets) or len(set(cells["draws"]) - {1}) > 1:
+        return []
+    main = cells[cells["setting"] == cells.groupby("evaluation")["setting"].transform(main_setting)]
+    scored, rows = over_seeds(main), []
+    for model, own in main.groupby("model", sort=False):
+        distinct = own.drop_duplicates(CELL)
+        weights = (1 / len(datasets) / distinct.groupby("evaluation")["model"].transform("size")).tolist()
+        parts = [scored[cell] for cell in distinct[CELL].itertuples(index=False, name=None)]
+        accuracy = float(np.dot(weights, [part.differences.mean() for part in parts]))
+        marks = {mark: bool(own[column].any()) for mark, column in MARKS.items()}
+        rows.append({"model": model, "accuracy": accuracy, "half_width": accuracy_half_width(parts, weights), **marks})
+    return rows
 
 
 def pooled_reliability(cells: pd.DataFrame) -> list[Row]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from anchorprobe.findings.cells import CELL, MARKS
+from anchorprobe.findings.cells import CELL, MARKS, over_seeds
 from anchorprobe.findings.intervals import Difference, PairedCell
 from anchorprobe.findings.scopes import MEANS, SCOPE, in_scopes
 from anchorprobe.study.report_inputs import Row
@@ -62,16 +62,16 @@ def _judged(difference: Difference, comparisons: int) -> Row:
 
 def _differences(cells: pd.DataFrame, baseline: str) -> Iterator[tuple[Row, Difference, Row]]:
     """With its names, and the marks that either side has."""
-    correct = {cell: np.array(list(seeds), np.int8) for cell, seeds in cells.groupby(CELL)["correct"]}
+    scored = over_seeds(cells)
     marked = cells.groupby(CELL)[list(MARKS.values())].any()
     flags = dict(zip(marked.index, marked.to_numpy(), strict=True))
-    overlaps = dict(zip(cells[CELL].itertuples(index=False, name=None), cells["overlap"], strict=True))
     others = cells[cells["model"] != baseline].drop_duplicates(CELL)
     paired, marks = [], []
-    for evaluation, model, source, target, origins in others[[*CELL, "origins"]].itertuples(index=False):
+    for evaluation, model, source, target in others[CELL].itertuples(index=False):
         own, base = (evaluation, model, source, target), (evaluation, baseline, source, target)
         # Fixed weights have one seed, and a full fit one draw; either is set against each of the other's.
-        paired.append(PairedCell(correct[own] - correct[base], origins, np.maximum(overlaps[own], overlaps[base])))
+        gaps = scored[own].differences - scored[base].differences
+        paired.append(PairedCell(gaps, scored[own].origins, np.maximum(scored[own].overlap, scored[base].overlap)))
         marks.append(flags[own] | flags[base])
     members = in_scopes(others.assign(pair=range(len(paired))))
     for (evaluation, model, scope, source, target), pairs in members.groupby(SCOPE, sort=False, dropna=False)["pair"]:

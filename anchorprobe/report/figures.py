@@ -1,137 +1,125 @@
-"""The report's figures."""
+"""The figures of differences, cells, calibration and training."""
 
-import io
 import math
-import re
-import textwrap
-import warnings
-from collections.abc import Callable, Iterator
-from functools import partial
 
-import matplotlib
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from anchorprobe.report.tables import Row, distinct, marks, select
+from anchorprobe.report.canvas import add_legend, label, look, panels
+from anchorprobe.report.tables import Row, distinct, marks, select, source_label
 from anchorprobe_core.errors import listing
-from anchorprobe_core.runtime.terminal import printable
 
-_STYLE = {
-    "text.parse_math": False,  # A dollar sign in a name is a dollar sign.
-    "text.usetex": False,
-    "font.size": 9,
-    "axes.titlesize": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "pdf.fonttype": 42,
-    "svg.hashsalt": "anchorprobe",
-}
 _VERDICTS = {"better": "#0b7a53", "worse": "#c2410c", "no detectable difference": "#6b7280"}
 _SETTINGS = {"ID": "#2563eb", "OOD": "#d97706"}
-Drawing = Callable[[], Figure]
-
-
-def render(draw: Drawing) -> dict[str, bytes]:
-    """The figure's bytes by file suffix."""
-    files = {}
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = draw()
-        for kind, metadata in (("svg", {"Date": None}), ("pdf", {"CreationDate": None})):
-            figure.savefig(buffer := io.BytesIO(), format=kind, metadata=metadata)
-            files[kind] = buffer.getvalue()
-    return files
-
-
-def _panels(titles: list[str], width: float, height: float, across: int) -> tuple[Figure, list[Axes]]:
-    columns = min(across, len(titles))
-    rows = math.ceil(len(titles) / columns)
-    figure = Figure((width * columns, height * rows), layout="constrained")
-    panels = [figure.add_subplot(rows, columns, place + 1) for place in range(len(titles))]
-    for panel, title in zip(panels, titles, strict=True):
-        spaced = re.sub(r"(?=\()|(?<=,)", " ", printable(title))  # So that a sweep's name breaks between its parts.
-        panel.set_title(textwrap.fill(spaced, int(12 * width), break_on_hyphens=False))
-    return figure, panels
-
-
-def _legend(panel: Axes, lines: dict[str, object]) -> None:
-    # Set afterwards, since matplotlib drops a label that starts with an underscore.
-    legend = panel.legend(list(lines.values()), ["x"] * len(lines), frameon=False, fontsize=8)  # type: ignore[arg-type]
-    for text, label in zip(legend.get_texts(), lines, strict=True):
-        text.set_text(printable(label))
+_MAX_CELLS, _MAX_TARGETS = 240, 24
+_MAX_LABELS = 100
+_MAX_DIAGRAMS = 8
 
 
 def differences(rows: list[Row]) -> Figure:
     models, scopes = distinct(rows, "model"), sorted(distinct(rows, "scope"), key=lambda s: s != "mean OOD")
-    figure, panels = _panels(scopes, 4.6, 1.0 + 0.26 * len(models), 2)
-    for panel, scope in zip(panels, scopes, strict=True):
+    names = list(map(label, models))
+    margin = 0.07 * max(map(len, names)) / len(scopes)
+    figure, made = panels(scopes, 3.2 + margin, 1.0 + 0.22 * len(models), 2)
+    for panel, scope in zip(made, scopes, strict=True):
         panel.axvline(0, color="black", linewidth=0.8)
         for row in select(rows, scope=scope):
             place, colour = (100 * row["difference"], models.index(row["model"])), _VERDICTS[row["verdict"]]
             panel.errorbar(*place, xerr=100 * row["corrected_half_width"], fmt="o", color=colour, elinewidth=2)
-            panel.annotate(marks(row), place, xytext=(4, 3), textcoords="offset points")
-        panel.set_yticks(range(len(models)), map(printable, models) if panel is panels[0] else [""] * len(models))
-        panel.set(ylim=(len(models) - 0.5, -0.5), xlabel="points against the baseline")
+            if marks(row):
+                panel.annotate(marks(row), place, xytext=(4, 3), textcoords="offset points")
+        panel.set(ylim=(len(models) - 0.5, -0.5), yticks=[], xlabel="points against the baseline")
+    made[0].set_yticks(range(len(models)), names)
     if single := distinct(select(rows, holds_for="these runs only"), "model"):
-        who = "" if single == models else f" of {listing(single, 3)}"
-        figure.supxlabel(f"With one seed, the verdicts{printable(who)} hold for these runs only.", size=8)
+        who = "" if single == models else f" of {label(listing(single, 3))}"
+        figure.supxlabel(f"With one seed, the verdicts{who} hold for these runs only.", size=8)
     return figure
 
 
-def heat_maps(cells: list[Row]) -> Figure:
+def has_many_cells(part: Row) -> bool:
+    """Too many to show each one's number."""
+    cells = select(part["summary"], scope="cell")
+    return len(cells) > _MAX_CELLS or len(distinct(cells, "target")) > _MAX_TARGETS
+
+
+def heat_maps(part: Row) -> Figure:
+    if has_many_cells(part):
+        return _one_heat_map(part)
+    cells = select(part["summary"], scope="cell")
     models, sources, targets = (distinct(cells, key) for key in ("model", "source", "target"))
-    width = 1.8 + 0.45 * len(targets)
-    figure, panels = _panels(models, width, 1.8 + 0.35 * len(sources), max(1, int(14 / width)))
-    for panel, model in zip(panels, models, strict=True):
-        values = np.full((len(sources), len(targets)), np.nan)  # A source may have no test split of its own.
-        for row in select(cells, model=model):
-            y, x = sources.index(row["source"]), targets.index(row["target"])
+    if len(sources) == 1:  # Then one panel holds all models.
+        side, rows, maps = "model", {model: model for model in models}, {f"source: {sources[0]}": cells}
+    else:
+        side, rows = "source", {source: source_label(part, source) for source in sources}
+        maps = {model: select(cells, model=model) for model in models}
+    width = 0.6 + 0.07 * max(len(label(name)) for name in rows.values()) + 0.45 * max(3, len(targets))
+    height = 0.8 + 0.045 * max(len(label(name)) for name in targets) + 0.3 * len(rows)
+    figure, made = panels(list(maps), width, height, max(1, int(12 / width)))
+    for panel, own in zip(made, maps.values(), strict=True):
+        values = np.full((len(rows), len(targets)), np.nan)  # A source may have no test split of its own.
+        for row in own:
+            y, x = list(rows).index(row[side]), targets.index(row["target"])
             value = values[y, x] = 100 * row["accuracy"]
+            colour = "w" if value > 60 else "k"
             panel.text(
-                x, y, f"{value:.1f}{marks(row)}", ha="center", va="center", size=8, color="w" if value > 60 else "k"
+                x, y, f"{value:.1f}{marks(row)}", ha="center", va="center", size=8, color=colour, in_layout=False
             )
-        panel.imshow(values, cmap="Blues", vmin=0, vmax=100, aspect="auto")
-        panel.set_xticks(range(len(targets)), map(printable, targets), rotation=40, ha="right")
-        panel.set_yticks(range(len(sources)), map(printable, sources))
+        panel.imshow(values, cmap="Blues", vmin=0, vmax=100, aspect="auto", interpolation="none")
+        panel.set_xticks(range(len(targets)), map(label, targets), rotation=40, ha="right", rotation_mode="anchor")
+        panel.set_yticks(range(len(rows)), map(label, rows.values()))
     return figure
+
+
+def _one_heat_map(part: Row) -> Figure:
+    """A row for each source and target, and a column for each model. It fits a page, however many there are."""
+    cells, compared = (select(part[name], scope="cell") for name in ("summary", "comparisons"))
+    models = {model: column for column, model in enumerate(distinct(cells, "model"))}
+    places = {place: row for row, place in enumerate(dict.fromkeys((c["source"], c["target"]) for c in cells))}
+    maps = {"accuracy, %": (cells, "accuracy")}
+    if compared:
+        maps[f"points against {compared[0]['baseline']}"] = compared, "difference"
+    figure, made = panels(list(maps), 9.5 / len(maps), 3 + 0.095 * min(len(places), _MAX_LABELS), 2)
+    for panel, (rows, column) in zip(made, maps.values(), strict=True):
+        values = np.full((len(places), len(models)), np.nan)
+        for row in rows:
+            values[places[row["source"], row["target"]], models[row["model"]]] = 100 * row[column]
+        reach = max(1, np.nanmax(np.abs(values)))
+        scale: Row = {"cmap": "Blues", "vmin": 0, "vmax": 100}
+        scale = scale if column == "accuracy" else {"cmap": "BrBG", "vmin": -reach, "vmax": reach}
+        figure.colorbar(panel.imshow(values, aspect="auto", interpolation="none", **scale), location="top", pad=0.005)
+        _thinned_ticks(panel, "x", list(models), _MAX_LABELS // 3, rotation=90)
+        panel.set_yticks([])
+    is_one_source = len(distinct(cells, "source")) == 1
+    names = [target if is_one_source else f"{source_label(part, source)} → {target}" for source, target in places]
+    _thinned_ticks(made[0], "y", names, _MAX_LABELS)
+    return figure
+
+
+def _thinned_ticks(panel: Axes, axis: str, names: list[str], most: int, rotation: int = 0) -> None:
+    kept = range(0, len(names), math.ceil(len(names) / most))
+    getattr(panel, f"set_{axis}ticks")(kept, [label(names[at]) for at in kept], size=6, rotation=rotation)
 
 
 def reliability(rows: list[Row]) -> Figure:
-    models = distinct(rows, "model")
-    figure, panels = _panels(models, 2.5, 2.5, 4)
-    for panel, model in zip(panels, models, strict=True):
+    """A panel for each model; where those are many, one for each setting."""
+    is_few = len(distinct(rows, "model")) <= _MAX_DIAGRAMS
+    outer, inner = ("model", "setting") if is_few else ("setting", "model")
+    titles, names = distinct(rows, outer), distinct(rows, inner)
+    figure, made = panels(titles, 2.2 if is_few else 3.6, 2.3 if is_few else 3.4, 4)
+    lines: dict[str, Artist] = {}
+    for panel, title in zip(made, titles, strict=True):
         panel.plot([0, 1], [0, 1], color="#9ca3af", linewidth=0.8)
-        lines: dict[str, object] = {}
-        for row in select(rows, model=model):
+        for row in select(rows, **{outer: title}):
             count, confident, right = np.array([one for one in row["bins"] if one[0]]).T
-            place, colour = (confident / count, right / count), _SETTINGS[row["setting"]]
-            (lines[row["setting"]],) = panel.plot(*place, color=colour, linewidth=1)
-            panel.scatter(*place, s=4 + 120 * count / count.sum(), color=colour, clip_on=False)
-        panel.set(xlim=(0, 1), ylim=(0, 1), xlabel="confidence", ylabel="accuracy")
-        _legend(panel, lines)
-    return figure
-
-
-def sweep(rows: list[Row], swept: dict[str, Row]) -> Figure:
-    """Accuracy along the last swept key, with a line for each value of the others. Bars are sd over seeds."""
-    *others, key = next(iter(swept.values()))
-    ticks = list(dict.fromkeys(str(values[key]) for values in swept.values()))
-    scopes = distinct(rows, "scope")
-    figure, panels = _panels(scopes, 4.6, 3.0, 2)
-    for panel, scope in zip(panels, scopes, strict=True):
-        series: dict[str, list[tuple[int, float, float]]] = {}
-        for row in select(rows, scope=scope):
-            values = swept[row["model"]]
-            point = (ticks.index(str(values[key])), 100 * row["accuracy"], 100 * (row["accuracy_sd"] or math.nan))
-            series.setdefault(", ".join(f"{name}={values[name]}" for name in others), []).append(point)
-        lines: dict[str, object] = {
-            label: panel.errorbar(*np.transpose(points), marker="o", capsize=2)[0] for label, points in series.items()
-        }
-        panel.set_xticks(range(len(ticks)), map(printable, ticks))
-        panel.set(xlabel=printable(key), ylabel="accuracy, %")
-        if others:
-            _legend(panel, lines)
+            style = {"color": _SETTINGS[row["setting"]]} if is_few else look(names.index(row["model"]))
+            (lines[row[inner]],) = panel.plot(confident / count, right / count, linewidth=1, **style)
+            if is_few:
+                panel.scatter(confident / count, right / count, 4 + 120 * count / count.sum(), clip_on=False, **style)
+        panel.set(xlim=(0, 1), ylim=(0, 1), xticks=(0, 0.5, 1), yticks=(0, 0.5, 1), xlabel="confidence")
+    made[0].set_ylabel("accuracy")
+    add_legend(figure, lines)
     return figure
 
 
@@ -139,26 +127,13 @@ def training(runs: list[Row]) -> Figure:
     curves = {"loss_unmasked": "loss, unmasked", "loss_masked": "loss, masked", "val_accuracy": "validation accuracy"}
     curves = {key: title for key, title in curves.items() if any(key in r for run in runs for r in run["log"])}
     models = distinct(runs, "model")
-    figure, panels = _panels(list(curves.values()), 3.4, max(2.8, 0.8 + 0.19 * len(models)), 3)
-    lines: dict[str, object] = {}
-    for panel, key in zip(panels, curves, strict=True):
+    figure, made = panels(list(curves.values()), 3.2, 2.6, 3)
+    lines: dict[str, Artist] = {}
+    for panel, key in zip(made, curves, strict=True):
         for run in runs:
             if points := [(record["step"], record[key]) for record in run["log"] if key in record]:
-                index = models.index(run["model"])
-                style: Row = {"color": f"C{index % 10}", "linestyle": ("-", "--", ":")[index // 10 % 3], "linewidth": 1}
-                (lines[run["model"]],) = panel.plot(*np.transpose(points), marker="." * (len(points) < 3), **style)
+                style: Row = look(models.index(run["model"])) | {"linewidth": 1, "markevery": [-1]}
+                (lines[run["model"]],) = panel.plot(*np.transpose(points), **style)
         panel.set_xlabel("step")
-    _legend(panels[0], lines)
+    add_legend(figure, lines)
     return figure
-
-
-def drawings(part: Row, models: dict[str, Row]) -> Iterator[tuple[str, str, Drawing]]:
-    """The kind, subject and drawing of each figure that one evaluation calls for."""
-    if means := [row for row in part["comparisons"] if row["scope"].startswith("mean")]:
-        yield "differences", "", partial(differences, means)
-    yield "heat-maps", "", partial(heat_maps, select(part["summary"], scope="cell"))
-    yield "reliability", "", partial(reliability, part["reliability"])
-    for model in distinct((arm for arm in models.values() if arm["swept"]), "model"):
-        swept = {name: arm["swept"] for name, arm in models.items() if arm["model"] == model}
-        rows = [row for row in part["summary"] if row["model"] in swept and row["scope"].startswith("mean")]
-        yield "sweep", model, partial(sweep, rows, swept)

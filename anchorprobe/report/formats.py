@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from anchorprobe.report.tables import Table
+from anchorprobe.report.tables import Best, Table
 from anchorprobe_core.runtime.terminal import printable
 
 _LATEX = str.maketrans(
@@ -23,8 +23,13 @@ _LATEX = str.maketrans(
         "†": r"\dag{}",
         "‡": r"\ddag{}",
         "§": r"\S{}",
+        "→": r"$\to$",
     }
 )
+_PAPER_COLUMNS, _PAGE_LINES = 8, 40
+_FLOAT = "\\begin{table}[tbp]\n\\centering\n%s\n\\smallskip\n%s\n\\end{table}\n"
+_FITTED = "\\resizebox{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}{!}{%%\n%s}"
+"""Scaled down if it is wider than the text."""
 
 
 def as_csv(rows: Sequence[dict[str, Any]]) -> str:
@@ -41,19 +46,50 @@ def as_csv(rows: Sequence[dict[str, Any]]) -> str:
 
 def as_markdown(table: Table) -> str:
     def escaped(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", printable(text))
+        inert = re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", printable(text))
+        return f"**{inert}**" if isinstance(text, Best) else inert
 
     rule = ["---" if index < table.text_columns else "---:" for index in range(len(table.header))]
-    lines = [map(escaped, table.header), rule, *(map(escaped, row) for row in table.rows)]
+    lines = [map(escaped, table.flat_header(" ")), rule, *(map(escaped, row) for row in table.rows)]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{escaped(table.caption)}\n"
 
 
-def as_latex(table: Table) -> str:
-    """A `tabular` for the booktabs package."""
+def as_latex(table: Table, label: str) -> str:
+    """For the booktabs package: a `tabular`, or for a paper a float with its caption, which also needs graphicx."""
+    if not table.is_for_paper:
+        return f"% {printable(table.caption)}\n{_tabular(table)}\n"
+    bands = [_FITTED % _tabular(band) for band in table.bands(_PAPER_COLUMNS)]
+    together = max(1, _PAGE_LINES // (len(table.rows) + 3))
+    floats = ["\n\\par\\medskip\n".join(bands[start : start + together]) for start in range(0, len(bands), together)]
+    captions = [rf"\caption{{{_tex(table.caption)}}}\label{{tab:{label}}}"]
+    captions += [rf"\caption{{Table~\ref{{tab:{label}}}, continued.}}"] * (len(floats) - 1)
+    return "% Needs \\usepackage{booktabs,graphicx}\n" + "".join(
+        _FLOAT % pair for pair in zip(captions, floats, strict=True)
+    )
 
-    def line(cells: list[str]) -> str:
-        return " & ".join(printable(cell).translate(_LATEX) for cell in cells) + r" \\"
 
-    columns = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
-    body = [r"\toprule", line(table.header), r"\midrule", *map(line, table.rows), r"\bottomrule"]
-    return "\n".join([f"% {printable(table.caption)}", rf"\begin{{tabular}}{{{columns}}}", *body, "\\end{tabular}\n"])
+def _tex(text: str) -> str:
+    return printable(text).translate(_LATEX)
+
+
+def _line(cells: Sequence[str], text_columns: int) -> str:
+    def number(cell: str) -> str:
+        value, sign, rest = map(_tex, cell.partition(" ± "))
+        value = rf"\textbf{{{value}}}" if isinstance(cell, Best) else value
+        return rf"{value}\,{{\scriptsize$\pm$\,{rest}}}" if sign else value
+
+    return " & ".join([*map(_tex, cells[:text_columns]), *map(number, cells[text_columns:])]) + r" \\"
+
+
+def _tabular(table: Table) -> str:
+    above, rules, first = [], "", 1
+    for name, count in table.spans():
+        above.append(rf"\multicolumn{{{count}}}{{c}}{{{_tex(name)}}}")
+        rules += rf"\cmidrule(lr){{{first}-{first + count - 1}}}" if name else ""
+        first += count
+    head = [" & ".join(above) + r" \\", rules] if rules else []
+    numbers = len(table.header) - table.text_columns
+    columns = "l" * table.text_columns + ("c" if table.is_for_paper else "r") * numbers
+    rows = [_line(row, table.text_columns if table.is_for_paper else len(row)) for row in table.rows]
+    body = [r"\toprule", *head, _line(table.header, len(table.header)), r"\midrule", *rows, r"\bottomrule"]
+    return "\n".join([rf"\begin{{tabular}}{{{columns}}}", *body, r"\end{tabular}"])

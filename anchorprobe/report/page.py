@@ -2,24 +2,41 @@
 
 import base64
 import json
-from importlib.resources import files
+from typing import Any
 
 import jinja2
 import pandas as pd
 
-from anchorprobe.report.tables import Row, distinct, interval, mark_notes, marks, percent, select
+from anchorprobe.report.figures import has_many_cells
+from anchorprobe.report.paper import overview_table, paper_table
+from anchorprobe.report.tables import (
+    Best,
+    Row,
+    by_evaluation,
+    distinct,
+    interval,
+    mark_notes,
+    marks,
+    percent,
+    select,
+    source_label,
+)
 
 _HARDEST = 15
 
 
-def _grids(part: Row) -> list[Row]:
-    """For each model, its accuracy and its difference from the baseline by (source, target)."""
-    cells, compared = select(part["summary"], scope="cell"), select(part["comparisons"], scope="cell")
+def _grids(part: Row, name: str) -> list[Row]:
+    """The cells of the list `name`: a grid for each model, or with a single source one for all."""
+    cells = select(part[name], scope="cell")
+    sources = {source: source_label(part, source) for source in distinct(part["cells"], "source")}
+    if len(sources) == 1:
+        rows = {(row["model"], row["target"]): row for row in cells}
+        return [{"title": f"source: {next(iter(sources))}", "side": "model", "cells": rows}]
     return [
         {
-            "model": model,
-            "accuracy": {(row["source"], row["target"]): row for row in select(cells, model=model)},
-            "difference": {(row["source"], row["target"]): row for row in select(compared, model=model)},
+            "title": model,
+            "side": "source",
+            "cells": {(sources[row["source"]], row["target"]): row for row in select(cells, model=model)},
         }
         for model in distinct(cells, "model")
     ]
@@ -32,10 +49,24 @@ def _hardest_classes(part: Row) -> list[tuple[str, list[float]]]:
     return sorted(means.to_dict("list").items(), key=lambda item: item[1][0])[:_HARDEST]
 
 
-def render_page(results: Row, sections: list[Row], training: bytes | None) -> str:
-    """Each of `sections` has an evaluation's `name`, `part` of the results, `tables` and SVG `figures`."""
+def render_page(**content: Any) -> str:
+    return _environment().get_template("page.html").render(content)
+
+
+def render_for_notebook(results: Row, warnings: list[str]) -> str:
+    """The answers, and one table."""
+    parts = by_evaluation(results)
+    main = overview_table(parts, results["overall"]) if len(parts) > 1 else paper_table(*parts.values())
+    return _environment().get_template("notebook.html").render(answers=results["answers"], main=main, warnings=warnings)
+
+
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.PackageLoader(__package__, "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters |= {
         "percent": percent,
@@ -48,5 +79,5 @@ def render_page(results: Row, sections: list[Row], training: bytes | None) -> st
         "json": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
         "svg": lambda content: "data:image/svg+xml;base64," + base64.b64encode(content).decode(),
     }
-    template = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
-    return template.render(results=results, sections=sections, training=training)
+    environment.tests |= {"best": lambda cell: isinstance(cell, Best), "crowded": has_many_cells}
+    return environment

@@ -1,25 +1,31 @@
 """Writing the findings in every form."""
 
 import re
-from collections import defaultdict
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from anchorprobe.findings.frames import with_any_names
-from anchorprobe.report import figures
+from anchorprobe.report import canvas, curves, figures
+from anchorprobe.report.canvas import Drawing
 from anchorprobe.report.formats import as_csv, as_latex, as_markdown
 from anchorprobe.report.page import render_page
+from anchorprobe.report.paper import domain_tables, overview_table, paper_table
 from anchorprobe.report.replacing import replace_report
-from anchorprobe.report.tables import Row, by_evaluation, tables_of
+from anchorprobe.report.tables import Row, Table, by_evaluation, distinct, select, tables_of
+from anchorprobe.report.thumbnails import Thumbnails
+from anchorprobe.study.report_inputs import ScoredImages
 from anchorprobe_core.storage.hashes import hash_json
 
 _CSV_FILES = {"results": "cells", "comparisons": "comparisons", "summary": "summary", "anomalies": "anomalies"}
+Files = dict[str, str | bytes]
 
 
-def publish(results: Row, output: Path) -> None:
+def publish(results: Row, output: Path, images: ScoredImages) -> None:
+    """Without `images`, the page has no thumbnails."""
     files = {
         name: content.encode(errors="backslashreplace") if isinstance(content, str) else content
-        for name, content in _files(results).items()
+        for name, content in _files(results, images).items()
     }
     replace_report(output, results, files)
 
@@ -31,33 +37,75 @@ def _slug(name: str) -> str:
 
 
 @with_any_names
-def _files(results: Row) -> dict[str, str | bytes]:
-    sections: list[Row] = [
-        {"name": name, "part": part, "tables": tables_of(part)} for name, part in by_evaluation(results).items()
-    ]
-    files: dict[str, str | bytes] = {
-        f"{name}.csv": as_csv(results[key]) for name, key in _CSV_FILES.items() if results[key]
-    }
-    by_class = [
-        row | {"class": name, "accuracy": value}
-        for row in results["per_class"]
-        for name, value in row["accuracy"].items()
-    ]
-    files["per_class.csv"] = as_csv(by_class)
-
-    def drawn(name: str, drawing: figures.Drawing) -> bytes:
-        rendered = figures.render(drawing)
-        files[f"figures/{name}.pdf"] = rendered["pdf"]
-        return rendered["svg"]
-
-    for section in sections:
-        stem, section["figures"] = _slug(section["name"]), defaultdict(list)
-        for name, table in section["tables"].items():
-            files |= {f"tables/{stem}.{name}.md": as_markdown(table), f"tables/{stem}.{name}.tex": as_latex(table)}
-        for kind, subject, drawing in figures.drawings(section["part"], results["models"]):
-            name = f"{stem}.{kind}" + (f".{_slug(subject)}" if subject else "")
-            section["figures"][kind].append((subject, drawn(name, drawing)))
+def _files(results: Row, images: ScoredImages) -> Files:
+    files: Files = {f"{name}.csv": as_csv(results[key]) for name, key in _CSV_FILES.items() if results[key]}
+    files["per_class.csv"] = as_csv(
+        [
+            row | {"class": name, "accuracy": value}
+            for row in results["per_class"]
+            for name, value in row["accuracy"].items()
+        ]
+    )
+    parts = by_evaluation(results)
+    sections = [{"part": part, "tables": _tables(part, files), **_figures(part, files)} for part in parts.values()]
+    overview = overview_table(parts, results["overall"]) if len(parts) > 1 else None
+    if overview:
+        _write_table("overview", overview, files)
     logs = [run for run in results["training"] if run["log"]]
-    curves = drawn("training", partial(figures.training, logs)) if logs else None
-    files["report.html"] = render_page(results, sections, curves)
+    files["report.html"] = render_page(
+        results=results,
+        sections=sections,
+        overview=overview,
+        series=list(_series(list(parts.values()), files)),
+        training=_drawn(partial(figures.training, logs), files, "training") if logs else None,
+        thumbnail=Thumbnails(images),
+    )
     return files
+
+
+def _write_table(name: str, table: Table, files: Files) -> None:
+    files |= {f"tables/{name}.md": as_markdown(table), f"tables/{name}.tex": as_latex(table, name.replace("_", "-"))}
+
+
+def _tables(part: Row, files: Files) -> dict[str, Table]:
+    stem, tables = _slug(part["name"]), {"paper": paper_table(part)} | tables_of(part)
+    for name, table in tables.items():
+        _write_table(f"{stem}.{name}", table, files)
+    for variant, table in domain_tables(part):
+        _write_table(f"{stem}.domains" + (f".{_slug(variant)}" if variant else ""), table, files)
+    return tables
+
+
+def _drawn(drawing: Drawing, files: Files, *names: str) -> bytes:
+    """The SVG for the page. The PDF goes into `files`."""
+    rendered = canvas.render(drawing)
+    files |= {f"figures/{name}.pdf": rendered["pdf"] for name in names}
+    return rendered["svg"]
+
+
+def _figures(part: Row, files: Files) -> Row:
+    """One evaluation's `figures` by their kind, and its `sweeps` by their key."""
+    stem, means = _slug(part["name"]), [row for row in part["comparisons"] if row["scope"].startswith("mean")]
+    has_both = len(part["models"]) > 1 and len(distinct(part["summary"], "setting")) > 1
+    drawings = {
+        "differences": partial(figures.differences, means) if means else None,
+        "id-ood": partial(curves.id_against_ood, part) if has_both else None,
+        "severity": curves.against_severity(part),
+        "heat-maps": partial(figures.heat_maps, part),
+        "reliability": partial(figures.reliability, part["reliability"]),
+    }
+    return {
+        "figures": {kind: _drawn(drawing, files, f"{stem}.{kind}") for kind, drawing in drawings.items() if drawing},
+        "sweeps": {
+            key: _drawn(drawing, files, *(f"{stem}.sweep.{_slug(model)}" for model in models))
+            for key, models, drawing in curves.along_sweeps(part)
+        },
+    }
+
+
+def _series(parts: list[Row], files: Files) -> Iterator[Row]:
+    for name in distinct(parts, "series"):
+        own = select(parts, series=name)
+        if drawing := curves.against_shots(own):
+            rows = [row for part in own for row in part["summary"]]
+            yield {"name": name, "summary": rows, "figure": _drawn(drawing, files, f"{_slug(name)}.shots")}

@@ -14,6 +14,7 @@ from anchorprobe_core.storage.atomic import write_file
 from anchorprobe_core.storage.formats import write_document
 from anchorprobe_core.storage.hashes import hash_bytes
 
+EARLIER = "earlier"
 _NUMBERS = ("cells", "comparisons", "anomalies")
 
 
@@ -44,6 +45,14 @@ def replace_report(output: Path, results: Row, files: Mapping[str, bytes]) -> No
         write_document(output / RESULTS_FILE, "results", results | {"files": sorted(files), "checksums": checksums})
 
 
+def write_keeping(file: Path, content: bytes) -> None:
+    """Write a file of the output folder. Another of that name may be the user's work, and is kept."""
+    with _alone(file.parent):
+        if file.is_file() and file.read_bytes() != content:
+            _keep(file.parent, [file.name], f"the earlier {file.name}")
+        write_file(file, content)
+
+
 def _alone(output: Path) -> AbstractContextManager[None]:
     return locked(output / "report")
 
@@ -56,7 +65,7 @@ def _keep(output: Path, names: Collection[str], what: str) -> None:
     """Move `names` to a new folder, which is named after the time when the last of them was written."""
     written = datetime.fromtimestamp(max((output / name).stat().st_mtime for name in names))
     suffixes = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
-    folders = (output / "earlier" / f"{written:%Y-%m-%d-%H%M%S}{suffix}" for suffix in suffixes)
+    folders = (output / EARLIER / f"{written:%Y-%m-%d-%H%M%S}{suffix}" for suffix in suffixes)
     folder = next(folder for folder in folders if not folder.exists())
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

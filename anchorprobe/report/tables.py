@@ -1,11 +1,13 @@
 """The report's tables, as text that no output format has touched yet.
 
-A finished study shows its accuracy and verdict tables again on each run. Importing pandas would add a third to that
-run, so those two do without it.
+A finished study shows its main tables again on each run. Importing pandas would add a third to that run, so those do
+without it.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
+from math import ceil
 from statistics import fmean
 from typing import Any
 
@@ -25,7 +27,11 @@ _EXTENTS = {
     "these weights": "Between fixed weights, a verdict is on those weights and not on their recipes.",
 }
 _OUTCOME = ["difference", "verdict", "holds for"]
-_MAX_TARGET_COLUMNS = 6
+MAX_TARGET_COLUMNS = 6
+
+
+class Best(str):
+    """A cell that is set in bold."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,35 @@ class Table:
     text_columns: int
     """The first columns hold names, and the rest numbers."""
     caption: str = ""
+    groups: tuple[str, ...] = ()
+    """A line above the header, in which equal neighbours are joined."""
+    is_for_paper: bool = False
+
+    def spans(self) -> list[tuple[str, int]]:
+        """Each of `groups` once, with its number of columns."""
+        return [(name, len(list(columns))) for name, columns in groupby(self.groups)]
+
+    def flat_header(self, joint: str) -> list[str]:
+        groups = self.groups or [""] * len(self.header)
+        return [f"{group}{joint}{name}" if group else name for group, name in zip(groups, self.header, strict=True)]
+
+    def bands(self, width: int) -> list["Table"]:
+        """Cut into tables of at most `width` columns of numbers, between the groups where it can be."""
+        bands: list[list[int]] = []
+        numbers = range(self.text_columns, len(self.header))
+        for _, group in groupby(numbers, lambda column: self.groups[column] if self.groups else None):
+            columns = list(group)
+            if bands and len(bands[-1]) + len(columns) <= width:
+                bands[-1] += columns
+            else:
+                size = ceil(len(columns) / ceil(len(columns) / width))
+                bands += [columns[start : start + size] for start in range(0, len(columns), size)]
+        return [self._narrowed([*range(self.text_columns), *band]) for band in bands]
+
+    def _narrowed(self, columns: list[int]) -> "Table":
+        header, *rows = ([line[column] for column in columns] for line in (self.header, *self.rows))
+        groups = tuple(self.groups[column] for column in columns) if self.groups else ()
+        return replace(self, header=header, rows=rows, groups=groups)
 
 
 def select(rows: Iterable[Row], **wanted: Any) -> list[Row]:
@@ -64,6 +99,10 @@ def interval(row: Row) -> str:
     return f"{gap:+.{digits}f} ± {width:.{digits}f}"
 
 
+def score(row: Row) -> str:
+    return f"{percent(row['accuracy'])} ± {percent(row['half_width'])}"
+
+
 def marks(*rows: Row) -> str:
     return "".join(sign for column, (sign, _) in MARKS.items() if any(row[column] for row in rows))
 
@@ -84,10 +123,22 @@ def interval_notes(compared: list[Row]) -> list[str]:
 
 
 def by_evaluation(results: Row) -> dict[str, Row]:
-    """The lists of `results`, narrowed to each evaluation."""
-    keys = ("comparisons", "summary", "cells", "anomalies", "reliability", "per_class")
-    names = distinct(results["cells"], "evaluation")
-    return {name: {key: select(results[key], evaluation=name) for key in keys} for name in names}
+    """The lists of `results`, narrowed to each evaluation; with its name, what is known about it, and the models."""
+    keys = ("comparisons", "summary", "cells", "anomalies", "reliability", "per_class", "explanations")
+    return {
+        name: {"name": name, **about, "models": results["models"]}
+        | {key: select(results[key], evaluation=name) for key in keys}
+        for name, about in results["evaluations"].items()
+    }
+
+
+def main_means(part: Row) -> list[Row]:
+    """Each model's mean in the setting that the answer is about."""
+    return select(part["summary"], scope="mean OOD") or select(part["summary"], scope="mean ID")
+
+
+def source_label(part: Row, source: str) -> str:
+    return f"all but {part['left_out'][source]}" if part["left_out"] and " + " in source else source
 
 
 def verdict_table(part: Row) -> Table:
@@ -112,11 +163,12 @@ def accuracy_table(part: Row) -> Table:
     """Source x target. Where corrupted domains are many, they are averaged by severity."""
     cells = select(part["summary"], scope="cell")
     severities = {row["target"]: row["severity"] for row in part["cells"]}
-    grouped = len(severities) > _MAX_TARGET_COLUMNS
+    grouped = len(severities) > MAX_TARGET_COLUMNS
     column = {name: f"severity {level}" if level and grouped else name for name, level in severities.items()}
     entries: dict[tuple[str, str], dict[str, list[Row]]] = {}
     for row in cells:
-        entries.setdefault((row["model"], row["source"]), {}).setdefault(column[row["target"]], []).append(row)
+        names = row["model"], source_label(part, row["source"])
+        entries.setdefault(names, {}).setdefault(column[row["target"]], []).append(row)
     columns = list(dict.fromkeys(column.values()))
     rows = [
         [*names, *(_marked_mean(own[one]) if one in own else "" for one in columns)] for names, own in entries.items()
@@ -149,7 +201,10 @@ def metrics_table(part: Row) -> Table:
 def differences_table(part: Row) -> Table:
     compared = [row for row in part["comparisons"] if not row["scope"].startswith("mean")]
     rows = [
-        [row["model"], row["source"] or "all", (row["target"] or row["scope"]) + marks(row), *_outcome(row)]
+        [
+            *(row["model"], source_label(part, row["source"]) if row["source"] else "all"),
+            *((row["target"] or row["scope"]) + marks(row), *_outcome(row)),
+        ]
         for row in compared
     ]
     caption = " ".join([*interval_notes(compared), *mark_notes(compared)])

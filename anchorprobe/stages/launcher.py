@@ -14,7 +14,7 @@ from pathlib import Path
 
 from anchorprobe_core.errors import Terminated, UserError
 from anchorprobe_core.runtime.ranks import cores, is_rank
-from anchorprobe_core.runtime.terminal import printable
+from anchorprobe_core.runtime.terminal import IN_NOTEBOOK, console, printable
 from anchorprobe_core.runtime.termination import asked_to_stop, deferred_termination
 
 _PARENT = "ANCHORPROBE_LAUNCHER_PID"
@@ -80,8 +80,12 @@ def launch(arguments: Sequence[str], processes: int) -> None:
         error_file = Path(folder, "error")
         shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, _PARENT: os.getpid(), _ERROR_FILE: error_file}
         shared |= {"WORLD_SIZE": processes, "LOCAL_WORLD_SIZE": processes}
+        shared |= {"FORCE_COLOR": "", "TTY_COMPATIBLE": 0} if IN_NOTEBOOK else {}  # Its kernel passes for a terminal.
+        output = subprocess.DEVNULL if console.quiet else None
         environments = [{**defaults, **os.environ, **shared, "RANK": r, "LOCAL_RANK": r} for r in range(processes)]
-        ranks = [subprocess.Popen(command, env={k: str(v) for k, v in env.items()}) for env in environments]
+        ranks = [
+            subprocess.Popen(command, stdout=output, env={k: str(v) for k, v in env.items()}) for env in environments
+        ]
         status, stopped = wait_for(ranks)
         message = error_file.read_text() if error_file.exists() else ""
     if stopped or status == TERMINATED:

@@ -99,6 +99,9 @@ def _predictions(probe: Probe, heads: Heads, target: Target) -> bytes:
     arrays |= {"label": labels, "ids": np.frombuffer(ids, np.uint8)}
     # The accuracy is for whoever looks into the file. The report computes its own.
     header = {"classes": probe.classes, "fits": list(map(_fit, heads)), "accuracy": arrays["correct"].mean()}
+    if (labels < 0).any():
+        names, arrays["unknown"] = np.unique(images.classes[labels < 0], return_inverse=True)
+        header["unknown_classes"] = names.tolist()
     return pack_arrays("predictions", arrays, header)
 
 

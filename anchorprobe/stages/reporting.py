@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from anchorprobe.report.answers import answers
 from anchorprobe.report.terminal import show
 from anchorprobe.stages.failures import Failures
 from anchorprobe.study.probes import is_probed
@@ -25,10 +26,12 @@ def report(study: Study, runs: list[Run], failures: Failures) -> None:
     # An arm with a failed seed is left out whole: the seeds that survived would flatter it.
     failed = {run.arm for run in set(runs) - set(failures.healthy(runs))}
     if whole := [run for run in runs if run.arm not in failed]:
-        results, output = gather(report_inputs(study, whole, failures.lines())), study.experiment.output
-        publish(results, output)
+        inputs, output = report_inputs(study, whole, failures.lines()), study.experiment.output
+        results = gather(inputs)
+        results["answers"] = answers(results)
+        publish(results, output, inputs.scored_images() if study.experiment.settings.report.thumbnails else {})
         show(results)
-        say(f"wrote {output / 'report.html'} and {output / 'results.csv'}")
+        say(f"wrote {output / 'report.html'} and {output / 'results.csv'}, with tables/ and figures/ beside them")
 
 
 def show_finished(study: Study) -> bool:

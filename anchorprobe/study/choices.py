@@ -23,7 +23,8 @@ _MADE_SPLITS = {
 
 def choices_made(study: Study, leaks: Leaks) -> list[str]:
     """For the arms of `leaks`. Models of which the same is true share a line."""
-    found = [f'dataset "{data.name}": {text}' for data in study.manifests for text in _of_dataset(study, data)]
+    found = list(study.experiment.choices)
+    found += [f'dataset "{data.name}": {text}' for data in study.manifests for text in _of_dataset(study, data)]
     models: dict[str, dict[str, None]] = defaultdict(dict)
     for arm, card in leaks.cards.items():
         for text in _of_model(study, arm, card) if card else _of_precomputed(study, arm):

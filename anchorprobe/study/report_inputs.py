@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from anchorprobe.config.shots import series_of
 from anchorprobe.study.choices import choices_made
 from anchorprobe.study.evaluations import Target
 from anchorprobe.study.folds import overlap_factor
@@ -23,6 +24,7 @@ from anchorprobe.study.probes import Probe, probes_of
 from anchorprobe.study.report_files import intact_files, stored_report
 from anchorprobe.study.study import Run, Study
 from anchorprobe.study.warnings import data_warnings
+from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.storage.formats import read_metadata
 from anchorprobe_core.storage.hashes import hash_array, hash_bytes
 from pretrain.log import damaged_lines, read_log
@@ -39,6 +41,8 @@ _PACKAGES = (
     "pillow",
 )
 Row = dict[str, Any]
+ScoredImages = dict[tuple[str, str, str], Images]
+"""By evaluation, source and target."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,9 @@ class ReportInputs:
     context: Row
     """The parts of `results.json` that no per-image result enters."""
 
+    def scored_images(self) -> ScoredImages:
+        return {(c.facts["evaluation"], c.facts["source"], c.facts["target"]): c.target.images for c in self.cells}
+
     @cached_property
     def key(self) -> str:
         scored: list[Cell | Rejection] = [*self.cells, *self.rejections]
@@ -105,12 +112,25 @@ def report_inputs(study: Study, runs: list[Run], failures: Sequence[str] = ()) -
         "failures": list(failures),
         "warnings": [*data_warnings(study, leaks), *_log_warnings(study, runs)],
         "choices": choices_made(study, leaks),
-        "models": {arm.name: {"model": arm.model, "swept": arm.swept} for arm in cards},
+        "models": {arm.name: {"model": arm.model, "swept": arm.swept, "trained": bool(arm.recipe)} for arm in cards},
+        "evaluations": {name: _about(study, name) for name in order},
         "training": _logs(study, runs),
         "provenance": _provenance(study, runs),
     }
     trained = {name: arm.recipe is not None for name, arm in study.experiment.arms.items()}
     return ReportInputs(list(_cells(study, probes, leaks)), rejections, trained, context)
+
+
+def _about(study: Study, name: str) -> Row:
+    """What tables and figures say of an evaluation."""
+    every, sources = study.experiment.settings.evaluations, study.evaluations[name].sources
+    domains = dict.fromkeys(domain for source in sources for domain in source.domains)
+    left_out = {source.name: " + ".join(one for one in domains if one not in source.domains) for source in sources}
+    return {
+        "dataset": every[name].dataset,
+        "left_out": left_out if every[name].leave_one_out else {},
+        "series": series_of(name, every),
+    }
 
 
 def _names(probe: Probe) -> Row:

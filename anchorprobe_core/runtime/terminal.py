@@ -1,8 +1,9 @@
 """Messages and progress bars. Users' text is never read as markup."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from pathlib import Path
 
@@ -11,7 +12,11 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from anchorprobe_core.runtime.ranks import is_main, rank
 
-console = Console(markup=False, highlight=False, emoji=False)
+IN_NOTEBOOK = "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+# In a notebook, rich would make each line an output of its own, or move a cursor that is not there.
+console = Console(
+    markup=False, highlight=False, emoji=False, force_jupyter=False, force_terminal=False if IN_NOTEBOOK else None
+)
 _LOG_INTERVAL = 30.0
 
 
@@ -26,6 +31,21 @@ def say(message: str, *, any_rank: bool = False) -> None:
         console.print(printable(message if is_main() else f"rank {rank()}: {message}"), soft_wrap=True)
 
 
+@contextmanager
+def silenced(quiet: bool) -> Iterator[None]:
+    """If `quiet`, there are no messages inside, and no progress bars, not even those of the hub's downloads."""
+    with ExitStack() as undo:
+        if quiet:
+            from huggingface_hub import utils
+
+            undo.callback(setattr, console, "quiet", console.quiet)
+            console.quiet = True
+            if not utils.are_progress_bars_disabled():
+                undo.callback(utils.enable_progress_bars)
+                utils.disable_progress_bars()
+        yield
+
+
 def say_remade(path: Path) -> None:
     """Before writing a file that was found wanting. One that is merely missing needs no word."""
     if path.exists():
@@ -35,6 +55,12 @@ def say_remade(path: Path) -> None:
 @contextmanager
 def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Yield `advance(count)`. Shows a bar with the time left; in a log file, a line now and then."""
+    if IN_NOTEBOOK and not console.quiet:
+        from tqdm import tqdm  # It redraws with a carriage return, which every front end knows.
+
+        with tqdm(desc=printable(label), total=total, initial=done, file=sys.stdout, leave=False, delay=1) as line:
+            yield line.update
+        return
     bar = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -42,7 +68,7 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
         TimeRemainingColumn(),
         console=console,
         transient=True,
-        disable=not (console.is_terminal and is_main()),
+        disable=console.quiet or not (console.is_terminal and is_main()),
     )
     bar.add_task(printable(label), total=total, completed=done)
     task, logged = bar.tasks[0], time.monotonic()

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 PUBLIC = {
-    "anchorprobe": ["UserError", "features", "load", "run"],
+    "anchorprobe": ["UserError", "compare", "features", "load", "results", "run"],
     "anchoring": ["Anchored", "draw_mask", "draw_references", "masked_loss", "widen_stem"],
     "probe": ["LinearProbe", "logistic_path"],
 }

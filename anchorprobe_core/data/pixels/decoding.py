@@ -26,8 +26,11 @@ _UPRIGHT = {
 
 
 def decode(content: bytes) -> Image.Image:
-    """Decode upright, in 8-bit RGB, with transparency on white."""
-    image = _despite_metadata(content)
+    return as_viewed(_despite_metadata(content))
+
+
+def as_viewed(image: Image.Image) -> Image.Image:
+    """Upright, in 8-bit RGB, with transparency on white."""
     with suppress(Exception):  # An orientation that cannot be read is none, as in a viewer.
         if (orientation := image.getexif().get(ExifTags.Base.Orientation)) in _UPRIGHT:
             image = image.transpose(_UPRIGHT[orientation])

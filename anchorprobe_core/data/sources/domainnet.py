@@ -14,6 +14,14 @@ _LIST_NAMES = {
     126: re.compile(r"labeled_source_images_(?P<domain>[a-z]+)(?P<split>)\.txt"),
     40: re.compile(r"(?P<domain>[a-z]+)_(?P<split>train|test)_mini\.txt"),
 }
+_DOMAINS = {"clipart", "infograph", "painting", "quickdraw", "real", "sketch"}
+
+
+def has_lists(folder: Path) -> bool:
+    """Whether its lists are of DomainNet's domains alone. One such name by itself says too little."""
+    names = [file.name for file in folder.glob("*.txt")]
+    domains = {match["domain"] for pattern in _LIST_NAMES.values() for match in map(pattern.fullmatch, names) if match}
+    return len(domains) > 1 and domains <= _DOMAINS
 
 
 def read_domainnet(name: str, settings: DomainNetSettings, memory: Path) -> Manifest:

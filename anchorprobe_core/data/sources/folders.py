@@ -149,6 +149,12 @@ def _by_pattern(tree: Tree, settings: FoldersSettings, manifest: Manifest) -> Ma
     return matches
 
 
+def image_files(root: Path) -> tuple[list[str], list[str]]:
+    """The paths from `root` of the images below it, and of the other files."""
+    others: list[str] = []
+    return [file for _, files in _walk(root, (), frozenset(), others) for file in files], others
+
+
 def _walk(path: Path, folder: Folder, above: frozenset[Path], others: list[str]) -> Iterator[tuple[Folder, list[str]]]:
     """Each folder that holds images, with their paths from the root, in sorted order. Follows links."""
     if (real := path.resolve()) in above:

@@ -16,6 +16,10 @@ from anchorprobe_core.errors import require_path
 _PREFIXES = {"train": "train", "test": "t10k"}
 
 
+def has_files(folder: Path) -> bool:
+    return any(folder.glob("*-images-idx3-ubyte.gz"))
+
+
 def read_idx(name: str, settings: IdxSettings, memory: Path) -> Manifest:
     root, manifest = require_path(settings.root), Manifest(name, {}, {})
     chosen_domains([(name, "test")], settings.domains, name)

@@ -80,7 +80,7 @@ def is_kfold(file: Path) -> bool:
 
 def other_lists(folder: Path, taken: Collection[Path]) -> list[Path]:
     """The files besides `taken` that begin with paths of images."""
-    return [file for file in sorted(folder.iterdir()) if file not in taken and _is_list(file)]
+    return [file for file in sorted(folder.iterdir()) if file not in taken and lists_images(file)]
 
 
 def passed_over(files: list[Path]) -> list[str]:
@@ -92,7 +92,7 @@ def passed_over(files: list[Path]) -> list[str]:
     )
 
 
-def _is_list(file: Path) -> bool:
+def lists_images(file: Path) -> bool:
     suffix = file.suffix[1:].lower()
     is_candidate = suffix in _TEXTS or (suffix not in IMAGE_SUFFIXES and mentions_split(file.name))
     if file.name.startswith(".") or not is_candidate or not file.is_file():

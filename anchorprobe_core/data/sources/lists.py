@@ -14,7 +14,7 @@ from anchorprobe_core.data.settings import DomainNetSettings, ListsSettings
 from anchorprobe_core.data.sources.list_files import ListFiles, find_plain_lists, is_kfold
 from anchorprobe_core.data.sources.table_files import kind_advice
 from anchorprobe_core.data.sources.text_files import folder_of_images, plain_path, spelling_on_disk, text_of
-from anchorprobe_core.data.splits import as_yaml, meant_splits
+from anchorprobe_core.data.splits import Told, as_yaml, meant_splits
 from anchorprobe_core.errors import UserError, listing, require_path
 
 _TIDY = 0.8
@@ -67,18 +67,24 @@ def _one_to_one(folders: list[str], labels: list[str]) -> Pairs:
     return set(usual.items()) if one_to_one and agreeing >= _TIDY * len(labels) else set()
 
 
-def read_lists(name: str, settings: ListsSettings, memory: Path) -> Manifest:
-    def parses(file: Path) -> bool:
-        with suppress(UserError):
-            return bool(_parse(file).labels)
-        return False
+def _parses(file: Path) -> bool:
+    with suppress(UserError):
+        return bool(_parse(file).labels)
+    return False
 
-    top = require_path(settings.lists or require_path(settings.root))
-    found = {top: find_plain_lists(top, name, settings.splits, parses)}
-    if not found[top][0] and not settings.lists:
+
+def folders_with_lists(top: Path, dataset: str, told: Told, or_below: bool) -> dict[Path, tuple[ListFiles, list[str]]]:
+    """`top`, or else those directly in it; each with its lists, and notes on them."""
+    found = {top: find_plain_lists(top, dataset, told, _parses)}
+    if not found[top][0] and or_below:
         inner = sorted({file.parent for file in top.glob("[!.]*/*.txt")})
-        found = {folder: find_plain_lists(folder, name, settings.splits, parses) for folder in inner}
-    found = {folder: own for folder, own in found.items() if own[0]}
+        found = {folder: find_plain_lists(folder, dataset, told, _parses) for folder in inner}
+    return {folder: own for folder, own in found.items() if own[0]}
+
+
+def read_lists(name: str, settings: ListsSettings, memory: Path) -> Manifest:
+    top = require_path(settings.lists or require_path(settings.root))
+    found = folders_with_lists(top, name, settings.splits, or_below=not settings.lists)
     if not found:
         raise UserError(f'"{top}" holds no list named <domain>_<split>.txt or <domain>.txt; {kind_advice(top)}')
     (folder, (files, notes)), *others = found.items()

@@ -25,12 +25,22 @@ _LAYOUTS = {
     "StanfordCars": ("stanford_cars", ("train", "test")),
 }
 """Each one's folder under `root`, and its splits."""
+_SIGNS = {
+    **{"CIFAR10": "batches.meta", "CIFAR100": "meta", "DTD": "dtd/labels", "FGVCAircraft": "data/variants.txt"},
+    **{"Flowers102": "setid.mat", "Food101": "meta", "OxfordIIITPet": "annotations", "StanfordCars": "devkit"},
+}
 _CIFAR_FILES = {
     "CIFAR10": {"train": [f"data_batch_{number}" for number in range(1, 6)], "test": ["test_batch"]},
     "CIFAR100": {"train": ["train"], "test": ["test"]},
 }
 Split = tuple[Images, list[str]]
 """With the names of the classes, in the order of their ids."""
+
+
+def name_of(folder: Path) -> str | None:
+    """Of the data set whose own folder this is, by its name and a file that comes with it."""
+    names = (name for name, (own, _) in _LAYOUTS.items() if folder.name == own and (folder / _SIGNS[name]).exists())
+    return next(names, None)
 
 
 def read_torchvision(name: str, settings: TorchvisionSettings, memory: Path) -> Manifest:

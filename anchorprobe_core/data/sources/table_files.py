@@ -10,18 +10,18 @@ from anchorprobe_core.errors import listing
 _SUFFIXES = (".csv", ".tsv", ".parquet")
 
 
-def _tables(folder: Path, pattern: str) -> list[Path]:
+def tables_in(folder: Path, pattern: str = "[!.]*") -> list[Path]:
     found = (file for file in folder.glob(pattern) if file.suffix.lower() in _SUFFIXES)
     return sorted(file for file in found if not file.relative_to(folder).as_posix().startswith("__MACOSX"))
 
 
 def metadata_files(folder: Path) -> list[Path]:
-    return [file for depth in range(3) for file in _tables(folder, "[!.]*/" * depth + "[Mm]etadata.*")]
+    return [file for depth in range(3) for file in tables_in(folder, "[!.]*/" * depth + "[Mm]etadata.*")]
 
 
 def find_tables(folder: Path, told: Told, manifest: Manifest) -> dict[Path, tuple[str, str]]:
     """Its metadata files, or else those named `[<domain>_]<split>`, each with the domain and split in its path."""
-    beside = _tables(folder, "[!.]*")
+    beside = tables_in(folder)
     names = {file: "/".join(file.relative_to(folder).parts[:-1]) for file in metadata_files(folder)}
     if not names:
         names = {file: file.stem for file in beside if places([file.stem], told, "")[file.stem][1] != UNSPLIT}
@@ -36,16 +36,23 @@ def find_tables(folder: Path, told: Told, manifest: Manifest) -> dict[Path, tupl
 
 def kind_advice(folder: Path) -> str:
     """For a folder that is not of the kind that it was given as."""
-    beside, path = _tables(folder, "[!.]*"), as_yaml(folder)
-    shards = folder.glob("[!.]*[0-9].tar*")
-    parquets = [*folder.glob("[!.]*.parquet"), *folder.glob("data/[!.]*.parquet")]
-    if any(shards) or any(map(holds_pictures, parquets[:1])):
+    beside, path = tables_in(folder), as_yaml(folder)
+    if any(folder.glob("[!.]*[0-9].tar*")) or pictures_in_parquet(folder):
         return f"for shards, or parquet files of pictures, use `kind: hub, path: {path}`"
-    if find_tables(folder, {}, Manifest("", {}, {})):
+    if has_named_tables(folder):
         return f"for the tables in it, use `kind: table, path: {path}`"
     if beside:
         return f"for a table in it, use `kind: table, path: {as_yaml(beside[0])}`"
     return f"for folders of images, use `kind: folders, root: {path}`"
+
+
+def has_named_tables(folder: Path) -> bool:
+    return bool(find_tables(folder, {}, Manifest("", {}, {})))
+
+
+def pictures_in_parquet(folder: Path) -> bool:
+    files = [*folder.glob("[!.]*.parquet"), *folder.glob("[!.]*/[!.]*.parquet")]
+    return any(map(holds_pictures, sorted(files)[:1]))
 
 
 def holds_pictures(parquet: Path) -> bool:
@@ -57,4 +64,4 @@ def holds_pictures(parquet: Path) -> bool:
 
 
 def has_tables(folder: Path) -> bool:
-    return bool(_tables(folder, "[!.]*") or metadata_files(folder))
+    return bool(tables_in(folder) or metadata_files(folder))

@@ -1,0 +1,153 @@
+"""Accuracy against a quantity: shots, severity, a swept key, or the ID accuracy. Bars are 95% intervals."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from anchorprobe.report.canvas import Drawing, add_legend, label, look, panels
+from anchorprobe.report.tables import Row, distinct, marks, select
+
+_TITLES = {"mean OOD": "out of distribution", "mean ID": "in distribution"}
+_MAX_BARS = 12
+"""More lines than this would hide each other behind their bars, which are then faint."""
+_MAX_LEVELS = 6
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _axis(panel: Axes, key: str, values: list[Any]) -> dict[str, float]:
+    """Set the ticks, and give each value's place by its text. Numbers are to scale, and anything else evenly spaced."""
+    ticks = {"all" if value is None and key == "shots" else str(value): value for value in values}
+    # Layers count from either end, so -1 does not lie before 0.
+    if not all(map(_is_number, values)) or (key == "layer" and min(values) < 0 <= max(values)):
+        places = list(map(float, range(len(ticks))))
+    else:
+        places = list(ticks.values())
+        if min(places) > 0 and max(places) >= 16 * min(places):
+            panel.set_xscale("log")
+            panel.minorticks_off()
+    is_crowded = sum(len(text) + 2 for text in ticks) > 40
+    slant: Row = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+    panel.set_xticks(places, map(label, ticks), **slant)
+    panel.set_xlabel(label(key))
+    return dict(zip(map(str, ticks.values()), places, strict=True))
+
+
+def _point(panel: Axes, x: Any, y: Any, style: Row, faint: bool, **errors: Any) -> Artist:
+    line, _, bars = panel.errorbar(x, y, elinewidth=0.8, **errors, **style)
+    for bar in bars:
+        bar.set_alpha(0.25 if faint else 0.7)
+    return line
+
+
+def _mark(panel: Axes, x: float, row: Row, *others: Row) -> None:
+    if signs := marks(row, *others):
+        panel.annotate(signs, (x, 100 * row["accuracy"]), xytext=(3, 3), textcoords="offset points", size=8)
+
+
+def curves(key: str, points: list[Row], levels: list[Row], order: list[str]) -> Figure:
+    """`points` are rows of the summary with their `x`, `line` and `panel`. `levels` do not depend on x.
+
+    Lines that are in `order` look as they do in other figures.
+    """
+    titles = sorted(distinct(points, "panel"), key=lambda title: title != _TITLES["mean OOD"])
+    names = distinct([*levels, *points], "line")
+    order = order if set(names) <= set(order) else names
+    values = list({str(row["x"]): row["x"] for row in points}.values())
+    is_quantity = all(value is None or _is_number(value) for value in values)
+    if key == "shots":
+        values.sort(key=lambda value: value or np.inf)
+    figure, made = panels(titles, 3.3 if len(titles) > 1 else 4.4, 2.7, 2)
+    lines: dict[str, Artist] = {}
+    for panel, title in zip(made, titles, strict=True):
+        place = _axis(panel, key, values)
+        for row in select(levels, panel=title):
+            colour = look(order.index(row["line"]))["color"]
+            lines[row["line"]] = panel.axhline(100 * row["accuracy"], color=colour, linestyle="--", linewidth=1)
+            _mark(panel, max(place.values()), row)
+        for name in distinct(select(points, panel=title), "line"):
+            rows = sorted(select(points, panel=title, line=name), key=lambda row: place[str(row["x"])])
+            x = [place[str(row["x"])] for row in rows]
+            y, error = (100 * np.array([row[column] for row in rows]) for column in ("accuracy", "half_width"))
+            style = look(order.index(name)) | {"linewidth": 1.2, "linestyle": "-" if is_quantity else ""}
+            lines[name] = _point(panel, x, y, style, len(names) > _MAX_BARS, yerr=error)
+            for at, row in zip(x, rows, strict=True):
+                _mark(panel, at, row)
+        _keep_to_percent(panel, "y")
+    made[0].set_ylabel("accuracy, %")
+    add_legend(figure, {name: lines[name] for name in order if name in lines})
+    return figure
+
+
+def _keep_to_percent(panel: Axes, axes: str) -> None:
+    for axis in axes:
+        low, high = getattr(panel, f"get_{axis}lim")()
+        panel.set(**{f"{axis}lim": (max(low, -1), min(high, 101))})
+
+
+def id_against_ood(part: Row) -> Figure:
+    inside, outside = (select(part["summary"], scope=scope) for scope in ("mean ID", "mean OOD"))
+    figure, (panel,) = panels([""], 4.4 if len(inside) <= _MAX_BARS else 6.6, 3.2, 1)
+    lines: dict[str, Artist] = {}
+    for index, (x, y) in enumerate(zip(inside, outside, strict=True)):
+        errors = {"xerr": 100 * x["half_width"], "yerr": 100 * y["half_width"]}
+        style = look(index) | {"linestyle": "", "markersize": 5}
+        at = 100 * x["accuracy"], 100 * y["accuracy"]
+        lines[x["model"]] = _point(panel, *at, style, len(inside) > _MAX_BARS, **errors)
+        _mark(panel, at[0], y, x)
+    panel.set(xlabel="accuracy in distribution, %", ylabel="accuracy out of distribution, %")
+    _keep_to_percent(panel, "xy")
+    add_legend(figure, lines)
+    return figure
+
+
+def _means(part: Row) -> list[Row]:
+    rows = (row for row in part["summary"] if row["scope"] in _TITLES)
+    return [row | {"panel": _TITLES[row["scope"]], "line": row["model"]} for row in rows]
+
+
+def against_severity(part: Row) -> Drawing | None:
+    rows = [row for row in part["summary"] if row["scope"].startswith("severity")]
+    points = [row | {"x": int(row["scope"].split()[1]), "line": row["model"], "panel": ""} for row in rows]
+    return partial(curves, "severity", points, [], list(part["models"])) if len(distinct(points, "x")) > 1 else None
+
+
+def against_shots(parts: list[Row]) -> Drawing | None:
+    """For evaluations that differ in their shots alone."""
+    points = [
+        row | {"x": shots[row["model"]]}
+        for part in parts
+        for shots in [{cell["model"]: cell["shots"] for cell in part["cells"]}]
+        for row in _means(part)
+    ]
+    varies = len(parts) > 1 and len(distinct(points, "x")) > 1
+    return partial(curves, "shots", points, [], list(parts[0]["models"])) if varies else None
+
+
+def along_sweeps(part: Row) -> Iterator[tuple[str, list[str], Drawing]]:
+    """A key, the models that sweep it, and their figure. A model's key is its last numeric one, or else its last."""
+    arms, sweepers = part["models"], defaultdict(list)
+    for model in distinct((arm for arm in arms.values() if arm["swept"]), "model"):
+        swept = [arm["swept"] for arm in arms.values() if arm["model"] == model]
+        numeric = [key for key in swept[0] if len({one[key] for one in swept if _is_number(one[key])}) > 1]
+        sweepers[(numeric or list(swept[0]))[-1]].append(model)
+    levels = [row for row in _means(part) if not arms[row["model"]]["swept"]]
+    levels = [row for row in levels if row["model"] in distinct(levels, "model")[:_MAX_LEVELS]]
+    order = distinct(arms.values(), "model")
+    for key, models in sweepers.items():
+        own = ((row, arms[row["model"]]) for row in _means(part) if arms[row["model"]]["model"] in models)
+        points = [row | {"x": arm["swept"][key], "line": _without(arm, key)} for row, arm in own]
+        yield key, models, partial(curves, key, points, levels, order)
+
+
+def _without(arm: Row, key: str) -> str:
+    others = ",".join(f"{name}={value}" for name, value in arm["swept"].items() if name != key)
+    return f"{arm['model']}({others})" if others else arm["model"]

@@ -1,0 +1,171 @@
+"""The tables that go into a paper: accuracies with their intervals, and the best in bold."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from anchorprobe.report.tables import (
+    MAX_TARGET_COLUMNS,
+    Best,
+    Row,
+    Table,
+    distinct,
+    main_means,
+    mark_notes,
+    marks,
+    percent,
+    score,
+    select,
+    source_label,
+)
+from anchorprobe_core.errors import counted
+
+_HEADS = {
+    "linear": "a linear probe",
+    "anchored": "an anchored probe",
+    "knn": "a nearest-neighbour classifier",
+    "none": "the model's own classifier",
+}
+_MAX_DOMAIN_COLUMNS = _MAX_DOMAIN_ROWS = 12
+
+
+class _Column(NamedTuple):
+    group: str
+    name: str
+    rows: list[Row]
+    """Of the summary, one for each model."""
+
+
+def paper_table(part: Row) -> Table:
+    """A row for each model; a column for each held-out domain or pair of source and target; then their average."""
+    means = main_means(part)
+    cells = select(part["summary"], scope="cell", setting=means[0]["setting"])
+    places = _by_place(cells)
+    columns, remarks = _columns(part, places)
+    if len(places) > 1:
+        columns.append(_Column("", "average", means))
+    scored = select(part["cells"], setting=means[0]["setting"])
+    caption = [f"Top-1 accuracy in % on {part['dataset']}, of {_heads(scored)}.", *remarks, _images(scored)]
+    return _table("paper", "Accuracy", columns, [*caption, *_notes(part, scored), *mark_notes(cells)])
+
+
+def _by_place(cells: list[Row]) -> dict[tuple[str, str], list[Row]]:
+    places: dict[tuple[str, str], list[Row]] = {}
+    for row in cells:
+        places.setdefault((row["source"], row["target"]), []).append(row)
+    return places
+
+
+def _columns(part: Row, places: dict[tuple[str, str], list[Row]]) -> tuple[list[_Column], list[str]]:
+    """With the sentences that say what they are."""
+    sources, severities = Counter(source for source, _ in places), {r["target"]: r["severity"] for r in part["cells"]}
+    if main_means(part)[0]["setting"] == "ID":
+        remark = "Each column is in distribution."
+    elif len(sources) == 1:
+        remark = f"The source domain is {next(iter(sources))}, and each column is another domain."
+    elif all(part["left_out"].get(source) == target for source, target in places):
+        columns = [_Column("", target, rows) for (_, target), rows in places.items()]
+        return columns, ["Each column is a held-out domain, and the others are its source."]
+    else:
+        remark = "Each column is a target domain, under its source."
+    levels = sorted({severities[target] for _, target in places} - {None}) if len(places) > MAX_TARGET_COLUMNS else []
+    columns = [
+        _Column(f"{source_label(part, source)} →" if len(sources) > 1 else "", target, rows)
+        for (source, target), rows in places.items()
+        if severities[target] not in levels
+    ]
+    columns += [_Column("", f"severity {n}", select(part["summary"], scope=f"severity {n}")) for n in levels]
+    pooled = f"A severity is the mean of its corruptions, and the average weighs all {len(places)} cells equally."
+    return columns, [remark, pooled] if levels else [remark]
+
+
+def _heads(cells: list[Row]) -> str:
+    heads, shots = (_HEADS[kind] for kind in distinct(cells, "probe")), distinct(cells, "shots")
+    few = f" on {counted(shots[0], 'image')} of each class" if len(shots) == 1 and shots[0] else ""
+    return " or ".join(heads) + few
+
+
+def _images(cells: list[Row]) -> str:
+    *fewer, most = sorted(distinct(cells, "n"))
+    folds = max(row["folds"] or 0 for row in cells)
+    count = (f"{fewer[0]:,} to " if fewer else "") + counted(most, "image")
+    return f"A domain is scored on {count}" + (f", by {folds}-fold cross-validation." if folds else ".")
+
+
+def _notes(part: Row, cells: list[Row]) -> list[str]:
+    seeds, draws = len(distinct(cells, "seed")), max(row["draws"] for row in cells)
+    *first, last = [
+        "images",
+        *([f"{seeds} pretraining seeds"] if seeds > 1 else []),
+        *([f"{draws} draws of the shots"] if draws > 1 else []),
+    ]
+    notes = [f"± is the half-width of a 95% interval over {', '.join(first)}{' and ' if first else ''}{last}."]
+    if seeds == 1 and any(part["models"][model]["trained"] for model in distinct(cells, "model")):
+        notes.append("Each model was trained once, so it does not cover training.")
+    if len(distinct(cells, "model")) > 1:
+        notes.append("Bold marks the highest mean, not a significant difference.")
+    return notes
+
+
+def _scores(rivals: list[Row]) -> list[str]:
+    """Those that are the highest, as they are printed, are bold."""
+    best = percent(max(row["accuracy"] for row in rivals)) if len(rivals) > 1 else None
+    return [(Best if percent(row["accuracy"]) == best else str)(score(row) + marks(row)) for row in rivals]
+
+
+def _table(name: str, title: str, columns: list[_Column], caption: Iterable[str]) -> Table:
+    lines = zip(distinct(columns[0].rows, "model"), *(_scores(column.rows) for column in columns), strict=True)
+    groups = ("", *(column.group for column in columns))
+    header, rows = ["model", *(column.name for column in columns)], list(map(list, lines))
+    return Table(name, title, header, rows, 1, " ".join(caption), groups if any(groups) else (), is_for_paper=True)
+
+
+def overview_table(parts: dict[str, Row], overall: list[Row]) -> Table:
+    """A row for each model, and a column for each evaluation's average."""
+    columns = [_Column(main_means(part)[0]["setting"], name, main_means(part)) for name, part in parts.items()]
+    cells = [row for part in parts.values() for row in part["cells"]]
+    caption = [
+        f"Top-1 accuracy in %, of {_heads(cells)}. Each column is an evaluation's average: out of distribution (OOD) "
+        "where it has such domains, and else in distribution (ID)."
+    ]
+    if overall:
+        columns.append(_Column("", "average", overall))
+        caption.append("The last weighs the evaluations equally.")
+    caption += [*_notes(next(iter(parts.values())), cells), *mark_notes([r for one in columns for r in one.rows])]
+    return _table("overview", "All evaluations", columns, caption)
+
+
+def domain_tables(part: Row) -> Iterator[tuple[str, Table]]:
+    """As the anchoring paper has DomainNet: a row for each target, and the models side by side under each source.
+
+    Swept models get a table for each set of swept values, which is yielded with it. One that is too large is left out.
+    """
+    cells = select(part["summary"], scope="cell", setting="OOD")
+    sources, targets = (
+        distinct(cells, "source"),
+        [t for t in distinct(part["cells"], "target") if select(cells, target=t)],
+    )
+    if len(sources) < 2 or part["left_out"] or len(targets) > _MAX_DOMAIN_ROWS:
+        return
+    variants = {name: name.removeprefix(arm["model"]) for name, arm in part["models"].items()}
+    for variant in dict.fromkeys(filter(None, variants.values())) or [""]:
+        models = [name for name, own in variants.items() if own in ("", variant)]
+        if len(models) > 1 and len(models) * len(sources) <= _MAX_DOMAIN_COLUMNS:
+            yield variant, _domain_table(part, models, sources, targets, variant)
+
+
+def _domain_table(part: Row, models: list[str], sources: list[str], targets: list[str], variant: str) -> Table:
+    cells = [row for row in select(part["summary"], scope="cell", setting="OOD") if row["model"] in models]
+    scored = [row for row in select(part["cells"], setting="OOD") if row["model"] in models]
+    places = _by_place(cells)
+
+    def entries(source: str, target: str) -> list[str]:
+        return _scores(places[source, target]) if (source, target) in places else ["–"] * len(models)
+
+    rows = [[target, *(entry for source in sources for entry in entries(source, target))] for target in targets]
+    header = ["target", *[part["models"][model]["model"] for model in models] * len(sources)]
+    groups = ("", *(f"source: {source}" for source in sources for _ in models))
+    caption = [f"Top-1 accuracy in % on {part['dataset']}, of {_heads(scored)}, out of distribution."]
+    caption += [f"Swept models are at {variant[1:-1]}."] if variant else []
+    caption += [_images(scored), *_notes(part, scored), *mark_notes(cells)]
+    return Table("domains", "By source domain", header, rows, 1, " ".join(caption), groups, is_for_paper=True)

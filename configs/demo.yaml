@@ -1,8 +1,11 @@
-# The toy study that `anchorprobe demo` runs: four arms of a small ViT on digits.
+# The toy study that `anchorprobe demo` runs: four arms of a small ResNet on digits, and the pixels as a floor.
 # To run it as a file, write its data first: anchorprobe data digits runs/demo/data
+# The recipe was chosen by the standard arm alone, for its time and for its accuracy on all three domains.
 output: runs/demo
-seeds: [0, 1, 2]
-note: This is a toy. A tiny ViT on 16 px digits shows how the tool works, and says nothing about the method.
+seeds: [0, 1, 2, 3]
+note: >-
+  This is a toy. Four epochs on 12 px digits show how the tool works, and say nothing about the method.
+  The recipe was tuned for the standard arm.
 
 datasets:
   digits: {kind: folders, root: runs/demo/data, test_fraction: 0.3}
@@ -10,23 +13,25 @@ datasets:
 pretrain:
   dataset: digits
   domains: [handwritten]
-  backbone: vit_tiny_patch16_224
-  backbone_args: {patch_size: 4, embed_dim: 48, depth: 2, num_heads: 3, mlp_ratio: 2}
-  image_size: 16
+  backbone: resnet18
+  backbone_args: {layers: [1, 1, 1, 1], channels: [16, 32, 64, 64]}
+  small_stem: true
+  image_size: 12
   crop_pct: 1.0
-  epochs: 25
-  batch_size: 64
-  learning_rate: 3e-3
+  epochs: 4
+  batch_size: 32
+  learning_rate: 1e-2
   warmup: 0.1
-  clip_norm: 1
-  validate_every: 5
-  augmentation: {crop: none, flip: false}
+  log_every: 10
+  validate_every: 2
+  augmentation: {crop: pad, flip: false, policy: trivial}
 
 models:
   standard: {pretrain: {}}
   anchored: {pretrain: {anchoring: {mask_probability: 0}}}
   masked-uniform: {pretrain: {anchoring: {mask_probability: 0.2, masked_target: uniform}}}
   masked-label: {pretrain: {anchoring: {mask_probability: 0.2, masked_target: label}}}
+  pixels: {weights: pixels, image_size: 16}
 
 features:
   batch_size: 256

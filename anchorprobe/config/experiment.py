@@ -77,10 +77,11 @@ class Experiment:
         return top
 
 
-def load_experiment(given: Config, overrides: Iterable[str] = ()) -> Experiment:
+def load_experiment(given: Config, overrides: Iterable[str] = (), called: str = "config") -> Experiment:
+    """Messages name a mapping as it is `called`."""
     overrides = tuple(overrides)
     if isinstance(given, Mapping):
-        path, (text, factories) = Path("config"), as_text(given)
+        path, (text, factories) = Path(called), as_text(given)
         config = parse_config(text, path, overrides)
     else:
         path, factories = Path(given), {}

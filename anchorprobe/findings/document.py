@@ -38,7 +38,7 @@ def gather(inputs: ReportInputs) -> Row:
         "anomalies": [row for stored in inputs.rejections for row in anomaly_rows(stored)],
         "reliability": pooled_reliability(frame),
         "per_class": per_class(frame),
-        "overall": overall(frame, [about["dataset"] for about in inputs.context["evaluations"].values()]),
+        "overall": overall(frame, [about["datasets"][0] for about in inputs.context["evaluations"].values()]),
         "explanations": explanations(inputs.cells, next(iter(inputs.trained))),
     }
 

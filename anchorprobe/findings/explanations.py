@@ -49,18 +49,18 @@ class _Classes:
 
 @dataclass(frozen=True)
 class _Answers:
-    """One arm's answers for one source and target. A repeat is a seed and a draw."""
+    """One arm's answers for one source and target."""
 
     cell: Cell
     truth: np.ndarray
     """[N], spelt as the head spells it."""
     guesses: np.ndarray
     correct: np.ndarray
-    """These two are [repeats, N]."""
+    """These two are [seeds, draws, N]."""
     right: np.ndarray
     confidence: np.ndarray
     spread: np.ndarray | None
-    """These three are means over the repeats [N]."""
+    """These three are means over seeds and draws [N]."""
 
     @classmethod
     def of(cls, seeds: list[Cell], classes: _Classes) -> "_Answers":
@@ -68,17 +68,18 @@ class _Answers:
         first, header = stored[0]
 
         def joined(name: str) -> np.ndarray:
-            return np.concatenate([arrays[name] for arrays, _ in stored])
+            return np.stack([arrays[name] for arrays, _ in stored])
 
         known, correct = classes.of(header["classes"]), joined("correct")
         truth = np.where(first["label"] >= 0, known[first["label"]], classes.of_target(seeds[0].target))
-        means = correct.mean(0), joined("confidence").mean(0), joined("spread").mean(0) if "spread" in first else None
-        return cls(seeds[0], truth, known[joined("prediction")], correct, *means)
+        right, confidence = correct.mean((0, 1)), joined("confidence").mean((0, 1))
+        spread = joined("spread").mean((0, 1)) if "spread" in first else None
+        return cls(seeds[0], truth, known[joined("prediction")], correct, right, confidence, spread)
 
     def usual_guess(self, row: int) -> int:
         """Among its wrong ones, unless it is mostly right."""
-        counted = self.correct[:, row] == (self.right[row] > 0.5)
-        return Counter(self.guesses[counted, row].tolist()).most_common(1)[0][0]
+        counted = self.correct[..., row] == (self.right[row] > 0.5)
+        return Counter(self.guesses[..., row][counted].tolist()).most_common(1)[0][0]
 
 
 class _Pair(NamedTuple):
@@ -101,17 +102,17 @@ def _of_evaluation(cells: list[Cell], baseline: str, size: int) -> Iterator[Row]
         yield {
             **{"evaluation": cells[0].facts["evaluation"], "model": model, "baseline": against, "setting": setting},
             "n": sum(len(own.right) for own in answers),
-            "n_fixed": sum(int(_has_turned(*pair).sum()) for pair in pairs),
-            "n_broken": sum(int(_has_turned(*reversed(pair)).sum()) for pair in pairs),
+            "n_fixed": sum(_turned(own, base) for own, base in pairs),
+            "n_broken": sum(_turned(base, own) for own, base in pairs),
             **_moved_classes(pairs, names),
             "confusions": _confusions(pairs, names),
             "galleries": {kind: _gallery(pairs, kind, size, names) for kind in ("fixed", "broken", "spread")},
         }
 
 
-def _has_turned(right: _Answers, wrong: _Answers) -> np.ndarray:
-    """Flags [N] of the images that the first gets right, and the second wrong, in most repeats."""
-    return (right.right > 0.5) & (wrong.right < 0.5)
+def _turned(right: _Answers, wrong: _Answers) -> float:
+    """How many images the first gets right and the second wrong, as a mean over paired seeds and draws."""
+    return float((right.correct & ~wrong.correct).sum(2).mean())
 
 
 def _moved_classes(pairs: list[_Pair], names: list[str]) -> Row:
@@ -134,14 +135,14 @@ def _moved_classes(pairs: list[_Pair], names: list[str]) -> Row:
 
 
 def _mistakes(pairs: list[_Pair], side: int) -> pd.Series:
-    """How many images have each class and wrong prediction, as a mean over the repeats."""
+    """How many images have each class and wrong prediction, as a mean over seeds and draws."""
     codes, weights = [], []
     for pair in pairs:
         answers = pair[side]
         wrong = (pair.base.truth.astype(np.int64) * _PAIR + answers.guesses)[~answers.correct]
         found, counts = np.unique(wrong, return_counts=True)
         codes.append(found)
-        weights.append(counts / len(answers.correct))
+        weights.append(counts / answers.correct[..., 0].size)
     return pd.Series(np.concatenate(weights)).groupby(np.concatenate(codes)).sum()
 
 
@@ -161,7 +162,8 @@ def _scores(pair: _Pair, kind: str) -> np.ndarray:
     if kind == "spread":
         return np.zeros(len(pair.own.right)) if pair.own.spread is None else pair.own.spread
     right, wrong = pair if kind == "fixed" else reversed(pair)
-    return _has_turned(right, wrong) * (right.right - wrong.right + 1e-3 * (right.confidence + wrong.confidence))
+    has_turned = (right.right > 0.5) & (wrong.right < 0.5)
+    return has_turned * (right.right - wrong.right + 1e-3 * (right.confidence + wrong.confidence))
 
 
 def _gallery(pairs: list[_Pair], kind: str, size: int, names: list[str]) -> list[Row]:

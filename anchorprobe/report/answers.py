@@ -1,12 +1,12 @@
 """What each evaluation has found, in a plain sentence."""
 
-from anchorprobe.report.tables import MARKS, Row, by_evaluation, interval, main_means, percent, score, select
+from anchorprobe.report.tables import MARKS, Row, by_evaluation, interval, main_means, percent, score, select, with_and
 
 _PLACES = {"OOD": "Out of distribution", "ID": "In distribution"}
 _PREDICATES = {
-    "better": ("is better", "are better"),
-    "worse": ("is worse", "are worse"),
-    "no detectable difference": ("shows no detectable difference", "show no detectable difference"),
+    "better": ("is better", "are better", "than"),
+    "worse": ("is worse", "are worse", "than"),
+    "no detectable difference": ("shows no detectable difference", "show no detectable difference", "from"),
 }
 _NAMED = 3
 
@@ -42,15 +42,15 @@ def _of_one(row: Row, means: dict[str, Row]) -> str:
 
 
 def _of_several(compared: list[Row], means: dict[str, Row]) -> str:
-    clauses, baseline = [], compared[0]["baseline"]
-    for verdict, (one, many) in _PREDICATES.items():
+    clauses: list[str] = []
+    baseline = compared[0]["baseline"]
+    for verdict, (one, many, link) in _PREDICATES.items():
         rows = sorted(select(compared, verdict=verdict), key=lambda row: -abs(row["difference"]))
-        named = [f"{row['model']} ({interval(row)})" for row in rows]
+        named = [f"{row['model']} ({interval(row)} points)" for row in rows]
+        against = "" if clauses else f" {link} {baseline}, which scores {percent(means[baseline]['accuracy'])}%"
         if len(rows) > _NAMED:
             furthest = f", most of all {named[0]}" if verdict in ("better", "worse") else ""
-            clauses.append(f"{len(rows)} arms {many}{furthest}")
-        elif len(rows) > 1:
-            clauses.append(f"{', '.join(named[:-1])} and {named[-1]} {many}")
+            clauses.append(f"{len(rows)} arms {many}{against}{furthest}")
         elif rows:
-            clauses.append(f"{named[0]} {one}")
-    return f"{baseline} scores {percent(means[baseline]['accuracy'])}%. Against it, in points, {'; '.join(clauses)}"
+            clauses.append(f"{with_and(named)} {many if len(rows) > 1 else one}{against}")
+    return "; ".join(clauses)

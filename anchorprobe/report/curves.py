@@ -65,7 +65,7 @@ def curves(key: str, points: list[Row], levels: list[Row], order: list[str]) -> 
     is_quantity = all(value is None or _is_number(value) for value in values)
     if key == "shots":
         values.sort(key=lambda value: value or np.inf)
-    figure, made = panels(titles, 3.3 if len(titles) > 1 else 4.4, 2.7, 2)
+    figure, made = panels(titles, (6.6 if len(titles) > 1 or len(names) > _MAX_BARS else 4.4) / len(titles), 2.7, 2)
     lines: dict[str, Artist] = {}
     for panel, title in zip(made, titles, strict=True):
         place = _axis(panel, key, values)

@@ -12,7 +12,7 @@ from anchorprobe_core.runtime.terminal import printable
 _LATEX = str.maketrans(
     {
         **{char: "\\" + char for char in "&%$#_{}"},
-        **{char: "{" + char + "}" for char in "[]*-`"},  # After \\ or beside a twin, these mean something.
+        **{char: "{" + char + "}" for char in "[]*`"},  # After \\ or beside a twin, these mean something.
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
         "^": r"\textasciicircum{}",
@@ -69,7 +69,7 @@ def as_latex(table: Table, label: str) -> str:
 
 
 def _tex(text: str) -> str:
-    return printable(text).translate(_LATEX)
+    return re.sub("-(?=-)", "-{}", printable(text).translate(_LATEX))
 
 
 def _line(cells: Sequence[str], text_columns: int) -> str:

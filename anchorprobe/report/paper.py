@@ -17,6 +17,7 @@ from anchorprobe.report.tables import (
     score,
     select,
     source_label,
+    with_and,
 )
 from anchorprobe_core.errors import counted
 
@@ -45,7 +46,7 @@ def paper_table(part: Row) -> Table:
     if len(places) > 1:
         columns.append(_Column("", "average", means))
     scored = select(part["cells"], setting=means[0]["setting"])
-    caption = [f"Top-1 accuracy in % on {part['dataset']}, of {_heads(scored)}.", *remarks, _images(scored)]
+    caption = [f"Top-1 accuracy in % on {with_and(part['datasets'])}, of {_heads(scored)}.", *remarks, _images(scored)]
     return _table("paper", "Accuracy", columns, [*caption, *_notes(part, scored), *mark_notes(cells)])
 
 
@@ -94,12 +95,12 @@ def _images(cells: list[Row]) -> str:
 
 def _notes(part: Row, cells: list[Row]) -> list[str]:
     seeds, draws = len(distinct(cells, "seed")), max(row["draws"] for row in cells)
-    *first, last = [
+    covered = [
         "images",
         *([f"{seeds} pretraining seeds"] if seeds > 1 else []),
         *([f"{draws} draws of the shots"] if draws > 1 else []),
     ]
-    notes = [f"± is the half-width of a 95% interval over {', '.join(first)}{' and ' if first else ''}{last}."]
+    notes = [f"± is the half-width of a 95% interval over {with_and(covered)}."]
     if seeds == 1 and any(part["models"][model]["trained"] for model in distinct(cells, "model")):
         notes.append("Each model was trained once, so it does not cover training.")
     if len(distinct(cells, "model")) > 1:
@@ -165,7 +166,7 @@ def _domain_table(part: Row, models: list[str], sources: list[str], targets: lis
     rows = [[target, *(entry for source in sources for entry in entries(source, target))] for target in targets]
     header = ["target", *[part["models"][model]["model"] for model in models] * len(sources)]
     groups = ("", *(f"source: {source}" for source in sources for _ in models))
-    caption = [f"Top-1 accuracy in % on {part['dataset']}, of {_heads(scored)}, out of distribution."]
+    caption = [f"Top-1 accuracy in % on {with_and(part['datasets'])}, of {_heads(scored)}, out of distribution."]
     caption += [f"Swept models are at {variant[1:-1]}."] if variant else []
     caption += [_images(scored), *_notes(part, scored), *mark_notes(cells)]
     return Table("domains", "By source domain", header, rows, 1, " ".join(caption), groups, is_for_paper=True)

@@ -24,7 +24,7 @@ _LIVE = '# A live module is not saved: put a factory such as "mynet.py:build" in
 def answer(question: Question, debug: bool = False) -> Path:
     """Returns the output folder."""
     config, choices = proposal(question)
-    study = Study(replace(load_experiment(config), choices=tuple(choices)))
+    study = Study(replace(load_experiment(config, called="compare"), choices=tuple(choices)))
     study.open_data()
     file = study.experiment.output / CONFIG_FILE
     if is_main():

@@ -18,6 +18,7 @@ from anchorprobe_core.runtime.terminal import printable
 SMALL = 5000
 """Up to this many images in a domain, a fifth is too few to score on, and five times the heads cost little."""
 FOLDS = 5
+_KEYS = "`--data-key KEY=VALUE` sets any key of the data set; in Python, give a mapping of its keys as the data"
 Data = str | os.PathLike[str] | Mapping[str, Any]
 
 
@@ -44,7 +45,12 @@ def proposal(question: Question) -> tuple[dict[str, Any], list[str]]:
         "evaluations": {name: {"dataset": name, **_probe(question.shots)}},
         **({} if question.thumbnails else {"report": {"thumbnails": False}}),
     }
-    manifest = Study(load_experiment(config)).manifest(name)
+    study = Study(load_experiment(config, called="compare"))
+    try:
+        manifest = study.manifest(name)
+    except UserError as error:
+        error.args = ("\n".join([str(error), *choices, _KEYS]),)
+        raise
     domains = manifest.clean_domains()
     if not domains:
         raise UserError(f'"{name}" holds only corrupted images; it needs a config, with the clean data as the source')

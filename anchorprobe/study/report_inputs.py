@@ -127,7 +127,7 @@ def _about(study: Study, name: str) -> Row:
     domains = dict.fromkeys(domain for source in sources for domain in source.domains)
     left_out = {source.name: " + ".join(one for one in domains if one not in source.domains) for source in sources}
     return {
-        "dataset": every[name].dataset,
+        "datasets": list(dict.fromkeys([every[name].dataset, *every[name].target_datasets])),
         "left_out": left_out if every[name].leave_one_out else {},
         "series": series_of(name, every),
     }

@@ -12,7 +12,7 @@ from anchorprobe.study.study import Study
 from anchorprobe_core.data.manifest import Manifest
 from anchorprobe_core.data.settings import KINDS
 from anchorprobe_core.data.sources.recognition import recognised
-from anchorprobe_core.errors import UserError, counted
+from anchorprobe_core.errors import UserError
 from anchorprobe_core.runtime.terminal import printable
 
 SMALL = 5000
@@ -106,4 +106,4 @@ def _reason_for_folds(manifest: Manifest, keys: dict[str, Any]) -> str | None:
     largest = max(len(manifest.whole(domain)) for domain in manifest.clean_domains())
     if came_with_test or largest > SMALL or keys.keys() & {"test_fraction", "split_by"}:
         return None
-    return f"the data has no test split, and with {counted(largest, 'image')} in its largest domain none to spare"
+    return f"the data has no test split, and no domain has over {SMALL:,} images"

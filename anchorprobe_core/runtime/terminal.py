@@ -2,6 +2,7 @@
 
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
@@ -36,7 +37,9 @@ def silenced(quiet: bool) -> Iterator[None]:
     """If `quiet`, there are no messages inside, and no progress bars, not even those of the hub's downloads."""
     with ExitStack() as undo:
         if quiet:
-            from huggingface_hub import utils
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "IProgress not found")  # tqdm's advice on bars in a notebook.
+                from huggingface_hub import utils
 
             undo.callback(setattr, console, "quiet", console.quiet)
             console.quiet = True

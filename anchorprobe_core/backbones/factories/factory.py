@@ -15,6 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from anchorprobe_core.backbones.settings import is_live
 from anchorprobe_core.errors import UserError, first_line, require_path, unknown
 
 _SPECS = map(importlib.util.find_spec, ("torch", "torchvision", "timm", "transformers"))
@@ -47,6 +48,8 @@ class Factory:
         """What the name stands for. Ask within `at_work`."""
         if self.live is not None:
             return self.live
+        if is_live(self.name):
+            raise UserError(f'{self.name} was a Python object; put a factory such as "mynet.py:build" in its place')
         source, _, attribute = self.name.rpartition(":")
         module = _import_file(self._file) if self._file else importlib.import_module(source)
         try:

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -220,3 +221,19 @@ def run_at_start_of_processes(code, monkeypatch):
     Path("site").mkdir()
     Path("site/sitecustomize.py").write_text(code)
     monkeypatch.setenv("PYTHONPATH", str(Path("site").resolve()), prepend=os.pathsep)
+
+
+def write_faint(root, domains=("day", "dusk", "night"), classes=("ant", "bee", "cow"), each=12, seed=0):
+    """`<domain>/<split>/<class>`, with classes so faint that models err, and not all alike."""
+    rng = np.random.default_rng(seed)
+    for domain, split, (label, name) in product(domains, ("train", "test"), enumerate(classes)):
+        (folder := Path(root, domain, split, name)).mkdir(parents=True)
+        for number in range(each):
+            pixels = rng.integers(0, 120, (16, 16, 3)) + rng.integers(0, 60, 3)
+            pixels[..., label % 3] += 30
+            Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{number}.png")
+    return Path(root)
+
+
+def floor(size):
+    return {"weights": "pixels", "image_size": size}

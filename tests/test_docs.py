@@ -36,9 +36,9 @@ def test_what_the_manual_does_after_the_demo_works(cli):
     assert "This is a toy" in cli("demo", *shorter).out
     cli("init", "demo")
     config = Path("demo.yaml")
-    config.write_text(config.read_text().replace("[0, 1, 2]", "[0]").replace("epochs: 25", "epochs: 1"))
+    config.write_text(config.read_text().replace("[0, 1, 2, 3]", "[0]").replace("epochs: 4", "epochs: 1"))
     assert "exists" in cli("init", "demo", status=2).err
-    assert len(commands(AFTER_DEMO)) == 6
+    assert len(commands(AFTER_DEMO)) == 7
     for words in commands(AFTER_DEMO):
         cli(*(glob(word)[0] if "*" in word else word for word in words))
     for block in blocks("python"):
@@ -53,6 +53,15 @@ def test_the_readmes_study_runs_on_stand_in_data_and_weights(cli):
         cli(*words, "seeds=[0]", "pretrain.epochs=1", "pretrain.batch_size=8")
     passes = {row["model"]: row["passes"] for row in results("runs/mine")}
     assert passes == {"standard": "1", "masked(count=1)": "1", "masked(count=4)": "4", "frozen": "1", "floor": "1"}
+
+
+def test_the_readmes_comparison_runs_on_stand_in_data_and_weights(cli, blank_figures):
+    write_shapes(Path("data/pacs"))
+    for name in ("timm/resnet18.a1_in1k", "facebook/dinov2-small"):
+        write_checkpoint(name, anchored=False)
+    (words,) = commands("will do for a try.\n\n")
+    cli(*words)
+    assert Path("runs/pacs/tables/pacs.paper.tex").exists()
 
 
 @pytest.mark.parametrize("words", commands(), ids=" ".join)

@@ -83,7 +83,7 @@ class Results:
 
 @with_any_names
 def _frame(rows: list[Row]) -> pd.DataFrame:
-    return pd.DataFrame(rows)
+    return pd.DataFrame([{key: np.nan if value is None else value for key, value in row.items()} for row in rows])
 
 
 def _per_image(cell: Row, file: Path) -> dict[str, np.ndarray]:

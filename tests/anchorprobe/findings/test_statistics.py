@@ -12,6 +12,7 @@ import pytest
 from scipy import stats
 
 import anchorprobe
+from anchorprobe.findings.intervals import PairedCell, accuracy_half_width
 from anchorprobe_core.storage.formats import pack_arrays, read_arrays
 from tests.making import results, write_config, write_shapes
 
@@ -134,3 +135,18 @@ def test_a_verdict_has_the_sign_of_the_difference_and_needs_the_corrected_interv
     }
     assert float(means["slightly-up"]["difference"]) > float(means["slightly-up"]["half_width"])
     assert [row["verdict"] for row in study.document["comparisons"]] == [row["verdict"] for row in study.comparisons]
+
+
+def test_an_accuracy_has_the_same_kind_of_interval_without_correction(study):
+    inside = [row for row in study.summary if 0.1 < float(row["accuracy"]) < 0.9]
+    assert len(inside) > len(study.summary) / 2
+    for row in inside:
+        own = {target: 1.0 * study.flags[row["model"], target] for target in SCOPES[row["scope"], row["target"]]}
+        assert float(row["half_width"]) == pytest.approx(half_width(own, 1))
+
+
+@pytest.mark.parametrize("right", [0, 1])
+def test_an_accuracy_without_variance_has_wilsons_interval(right):
+    low, high = stats.binomtest(50 * right, 50).proportion_ci(method="wilson")
+    twice = [PairedCell(np.full((1, 1, 50), right), np.arange(50))] * 2
+    assert accuracy_half_width(twice) == pytest.approx(high - low)

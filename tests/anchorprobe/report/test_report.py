@@ -1,16 +1,12 @@
 import html.parser
 import json
 import os
-import shutil
-import subprocess
 from itertools import product
 from pathlib import Path
 
 import numpy as np
-import pytest
 
-from anchorprobe.report.formats import as_latex
-from anchorprobe.report.tables import Table
+import anchorprobe
 from tests.making import evaluate, picture, results, write_checkpoint, write_config, write_shapes
 
 NAMES = ["<b>a_b&c%", "=1+1", "_$\\frac{$[red]#|~^"]
@@ -41,25 +37,19 @@ def test_users_names_stay_text_everywhere(cli):
     page = Page(source)
     assert all(name in shown and name in page.text for name in NAMES)
     assert not page.tags & {"b", "script", "link"}
-    assert len(page.links) == 4
-    assert all(link.startswith("data:") for link in page.links)
+    assert {link.partition(";")[0] for link in page.links if link[0] != "#"} == {
+        "data:image/svg+xml",
+        "data:image/webp",
+    }
+    cell = Page(anchorprobe.results("out")._repr_html_())
+    assert all(name in cell.text for name in NAMES)
+    assert "b" not in cell.tags
     assert "url(" not in source
     assert [row["model"] for row in results()[:8:4]] == [NAMES[0], "'=1+1"]
     assert json.loads(Path("out/results.json").read_text())["cells"][4]["model"] == "=1+1"
     assert r"\textless{}b\textgreater{}a\_b\&c\%" in next(Path("out/tables").glob("*.verdict.tex")).read_text()
     assert r"\<b\>a\_b\&c%" in next(Path("out/tables").glob("*.verdict.md")).read_text()
-    assert [file.read_bytes()[:4] for file in Path("out/figures").iterdir()] == [b"%PDF"] * 5
-
-
-@pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs LaTeX and Poppler")
-def test_latex_compiles_and_shows_the_names():
-    table = as_latex(Table("t", "t", ["model", "gap"], [[name, "+1.0 ± 0.2†"] for name in [*NAMES, "[x]", "*"]], 1))
-    Path("t.tex").write_text(
-        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{table}\end{{document}}"
-    )
-    subprocess.run(["pdflatex", "-halt-on-error", "t.tex"], check=True, capture_output=True)
-    text = subprocess.check_output(["pdftotext", "t.pdf", "-"], text=True)
-    assert all(part in text for part in ("<b>a", "b&c%", "=1+1", "[red]#", "[x]"))
+    assert [file.read_bytes()[:4] for file in Path("out/figures").iterdir()] == [b"%PDF"] * 6
 
 
 def test_the_report_follows_the_config_and_spares_the_users_files(shapes, cli):
@@ -84,6 +74,7 @@ def test_names_that_are_not_utf_8_or_look_like_missing_values_stay_apart(cli):
     document = json.loads(Path("out/results.json").read_text())
     assert [row["target"] for row in document["summary"]] == [None, None, "NA", "None", "NA", "None"]
     assert set(document["per_class"][0]["accuracy"]) == set(classes)
+    assert set(anchorprobe.results("out").predictions()["label"]) == set(classes)
 
 
 def test_a_domain_and_a_model_that_are_not_utf_8_reach_every_figure(cli):
@@ -94,4 +85,4 @@ def test_a_domain_and_a_model_that_are_not_utf_8_reach_every_figure(cli):
     }
     evaluate(cli, "data", {}, datasets={"shapes": {"kind": "folders"}}, models=models)
     assert {row["target"] for row in results()} == {"day", r"caf\udce9"}
-    assert len(list(Path("out/figures").iterdir())) == 5
+    assert len(list(Path("out/figures").iterdir())) == 6

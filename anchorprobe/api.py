@@ -15,8 +15,9 @@ from anchorprobe.stages.comparing import answer
 from anchorprobe.stages.importing import import_missing
 from anchorprobe.stages.runner import perform
 from anchorprobe.stages.team import together
+from anchorprobe.study.given_data import Data
 from anchorprobe.study.joins import Use, joined
-from anchorprobe.study.proposal import Data, Question
+from anchorprobe.study.proposal import Question, Shots
 from anchorprobe.study.study import Run, Study
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.errors import UserError, listing, located, unknown
@@ -63,7 +64,7 @@ def compare(
     *,
     image_size: int | None = None,
     leave_one_out: bool = False,
-    shots: int | Iterable[int | None] | None = None,
+    shots: Shots = None,
     output: str | os.PathLike[str] | None = None,
     thumbnails: bool = True,
     quiet: bool = False,
@@ -71,7 +72,7 @@ def compare(
     """Compare `models` on `data` with no config, as `anchorprobe compare` does. The first is the baseline.
 
     `data` is a path, or a data set's keys. `models` is a list, or a mapping from their names; each is a name or path of
-    weights, a live module, or a model's keys. In `shots`, None stands for all images.
+    weights, a live module, or a model's keys. In `shots`, "all" stands for all images.
     """
     from anchorprobe.report.reading import Results
 

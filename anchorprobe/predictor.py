@@ -97,4 +97,4 @@ def load(folder: PathLike, *, device: str = "auto", factory: str | Callable[...,
     It holds no code, so a model from a `factory` needs that again: its name, the function, or a module.
     """
     named = None if factory is None else Factory.of(factory)
-    return Predictor(require_path(Path(folder)), chosen_device(device), named)
+    return Predictor(require_path(Path(folder).expanduser()), chosen_device(device), named)

@@ -52,12 +52,17 @@ def _named(models: list[Any]) -> dict[str, Any]:
         length = next(lengths, len(parts))
         name = "/".join(parts[-length:])
         if name in named:
-            raise UserError(f'two models are both called "{name}"; give each a name, as in NAME=MODEL')
+            raise UserError(
+                f'two models are both called "{name}"; name them, as in NAME=MODEL, or in Python with a mapping'
+            )
         named[name] = model
     return named
 
 
 def _name_and_model(given: Any) -> tuple[list[str], Any]:
+    if isinstance(given, Mapping):
+        origins = (given[key] for key in ("weights", "factory", "precomputed") if given.get(key) is not None)
+        return _name_and_model(next(origins, "model"))[0], given
     if not isinstance(given, str | os.PathLike):
         return [getattr(given, "__name__", type(given).__name__)], given
     text = os.fspath(given)

@@ -13,7 +13,8 @@ _NAMED = 3
 
 def answers(results: Row) -> list[str]:
     parts = by_evaluation(results)
-    return [(f"{name}: " if len(parts) > 1 else "") + _answer(part) for name, part in parts.items()]
+    failed = " Arms that have failed are left out." if results["failures"] else ""
+    return [(f"{name}: " if len(parts) > 1 else "") + _answer(part) + failed for name, part in parts.items()]
 
 
 def _answer(part: Row) -> str:
@@ -22,7 +23,7 @@ def _answer(part: Row) -> str:
     compared = select(part["comparisons"], scope=first["scope"])
     if not compared:
         best = max(means.values(), key=lambda row: row["accuracy"])
-        finding = f"{best['model']} scores {score(best)}%" + (", the highest" if len(means) > 1 else "")
+        finding = f"{best['model']} scores {score(best)}%" + (", the highest of the rest" if len(means) > 1 else "")
     elif len(compared) == 1:
         finding = _of_one(compared[0], means)
     else:

@@ -25,7 +25,8 @@ def _is_number(value: Any) -> bool:
 
 def _axis(panel: Axes, key: str, values: list[Any]) -> dict[str, float]:
     """Set the ticks, and give each value's place by its text. Numbers are to scale, and anything else evenly spaced."""
-    ticks = {"all" if value is None and key == "shots" else str(value): value for value in values}
+    unset = "all" if key == "shots" else "null"
+    ticks = {unset if value is None else str(value): value for value in values}
     # Layers count from either end, so -1 does not lie before 0.
     if not all(map(_is_number, values)) or (key == "layer" and min(values) < 0 <= max(values)):
         places = list(map(float, range(len(ticks))))
@@ -37,7 +38,6 @@ def _axis(panel: Axes, key: str, values: list[Any]) -> dict[str, float]:
     is_crowded = sum(len(text) + 2 for text in ticks) > 40
     slant: Row = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
     panel.set_xticks(places, map(label, ticks), **slant)
-    panel.set_xlabel(label(key))
     return dict(zip(map(str, ticks.values()), places, strict=True))
 
 
@@ -53,7 +53,7 @@ def _mark(panel: Axes, x: float, row: Row, *others: Row) -> None:
         panel.annotate(signs, (x, 100 * row["accuracy"]), xytext=(3, 3), textcoords="offset points", size=8)
 
 
-def curves(key: str, points: list[Row], levels: list[Row], order: list[str]) -> Figure:
+def curves(key: str, points: list[Row], levels: list[Row], order: list[str], remark: str = "") -> Figure:
     """`points` are rows of the summary with their `x`, `line` and `panel`. `levels` do not depend on x.
 
     Lines that are in `order` look as they do in other figures.
@@ -69,6 +69,7 @@ def curves(key: str, points: list[Row], levels: list[Row], order: list[str]) -> 
     lines: dict[str, Artist] = {}
     for panel, title in zip(made, titles, strict=True):
         place = _axis(panel, key, values)
+        panel.set_xlabel(label(key) + remark)
         for row in select(levels, panel=title):
             colour = look(order.index(row["line"]))["color"]
             lines[row["line"]] = panel.axhline(100 * row["accuracy"], color=colour, linestyle="--", linewidth=1)
@@ -129,7 +130,11 @@ def against_shots(parts: list[Row]) -> Drawing | None:
         for row in _means(part)
     ]
     varies = len(parts) > 1 and len(distinct(points, "x")) > 1
-    return partial(curves, "shots", points, [], list(parts[0]["models"])) if varies else None
+    if not varies:
+        return None
+    smallest = min(part["smallest_class"] for part in parts if part["smallest_class"] is not None)
+    remark = f", at most (the smallest class has {smallest:,})" if any((p["x"] or 0) > smallest for p in points) else ""
+    return partial(curves, "shots", points, [], list(parts[0]["models"]), remark)
 
 
 def along_sweeps(part: Row) -> Iterator[tuple[str, list[str], Drawing]]:

@@ -9,6 +9,12 @@ from typing import Any
 from anchorprobe.report.tables import Best, Table
 from anchorprobe_core.runtime.terminal import printable
 
+_SYMBOLS = (
+    "α alpha β beta γ gamma δ delta ε epsilon ζ zeta η eta θ theta κ kappa λ lambda μ mu ν nu ξ xi π pi ρ rho "
+    "σ sigma τ tau φ phi χ chi ψ psi ω omega Γ Gamma Δ Delta Θ Theta Λ Lambda Π Pi Σ Sigma Φ Phi Ψ Psi Ω Omega "
+    "→ to ≤ leq ≥ geq ≈ approx ≠ neq ∞ infty"
+)
+"""Those of hyper-parameters, which pdfLaTeX does not take as they are."""
 _LATEX = str.maketrans(
     {
         **{char: "\\" + char for char in "&%$#_{}"},
@@ -23,7 +29,8 @@ _LATEX = str.maketrans(
         "†": r"\dag{}",
         "‡": r"\ddag{}",
         "§": r"\S{}",
-        "→": r"$\to$",
+        **{char: f"$\\{name}$" for char, name in re.findall(r"(\S) (\w+)", _SYMBOLS)},
+        "−": "$-$",
     }
 )
 _PAPER_COLUMNS, _PAGE_LINES = 8, 40

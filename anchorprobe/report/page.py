@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
+from anchorprobe.report.captions import severities
 from anchorprobe.report.figures import has_many_cells
 from anchorprobe.report.paper import overview_table, paper_table
 from anchorprobe.report.tables import (
@@ -75,6 +76,7 @@ def _environment() -> jinja2.Environment:
         "mark_notes": mark_notes,
         "distinct": distinct,
         "grids": _grids,
+        "severities": severities,
         "hardest_classes": _hardest_classes,
         "json": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
         "svg": lambda content: "data:image/svg+xml;base64," + base64.b64encode(content).decode(),

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from anchorprobe.report import captions
 from anchorprobe.report.tables import (
     MAX_TARGET_COLUMNS,
     Best,
@@ -19,14 +20,7 @@ from anchorprobe.report.tables import (
     source_label,
     with_and,
 )
-from anchorprobe_core.errors import counted
 
-_HEADS = {
-    "linear": "a linear probe",
-    "anchored": "an anchored probe",
-    "knn": "a nearest-neighbour classifier",
-    "none": "the model's own classifier",
-}
 _MAX_DOMAIN_COLUMNS = _MAX_DOMAIN_ROWS = 12
 
 
@@ -46,8 +40,14 @@ def paper_table(part: Row) -> Table:
     if len(places) > 1:
         columns.append(_Column("", "average", means))
     scored = select(part["cells"], setting=means[0]["setting"])
-    caption = [f"Top-1 accuracy in % on {with_and(part['datasets'])}, of {_heads(scored)}.", *remarks, _images(scored)]
-    return _table("paper", "Accuracy", columns, [*caption, *_notes(part, scored), *mark_notes(cells)])
+    caption = [
+        f"Top-1 accuracy in % on {with_and(part['datasets'])}, of {captions.heads([part], scored)}.",
+        *remarks,
+        captions.images(part, scored),
+    ]
+    return _table(
+        "paper", "Accuracy", columns, [*caption, *captions.intervals(part["models"], scored), *mark_notes(cells)]
+    )
 
 
 def _by_place(cells: list[Row]) -> dict[tuple[str, str], list[Row]]:
@@ -68,7 +68,7 @@ def _columns(part: Row, places: dict[tuple[str, str], list[Row]]) -> tuple[list[
         columns = [_Column("", target, rows) for (_, target), rows in places.items()]
         return columns, ["Each column is a held-out domain, and the others are its source."]
     else:
-        remark = "Each column is a target domain, under its source."
+        remark = "Each domain's column is a target, under its source."
     levels = sorted({severities[target] for _, target in places} - {None}) if len(places) > MAX_TARGET_COLUMNS else []
     columns = [
         _Column(f"{source_label(part, source)} →" if len(sources) > 1 else "", target, rows)
@@ -76,36 +76,9 @@ def _columns(part: Row, places: dict[tuple[str, str], list[Row]]) -> tuple[list[
         if severities[target] not in levels
     ]
     columns += [_Column("", f"severity {n}", select(part["summary"], scope=f"severity {n}")) for n in levels]
-    pooled = f"A severity is the mean of its corruptions, and the average weighs all {len(places)} cells equally."
-    return columns, [remark, pooled] if levels else [remark]
-
-
-def _heads(cells: list[Row]) -> str:
-    heads, shots = (_HEADS[kind] for kind in distinct(cells, "probe")), distinct(cells, "shots")
-    few = f" on {counted(shots[0], 'image')} of each class" if len(shots) == 1 and shots[0] else ""
-    return " or ".join(heads) + few
-
-
-def _images(cells: list[Row]) -> str:
-    *fewer, most = sorted(distinct(cells, "n"))
-    folds = max(row["folds"] or 0 for row in cells)
-    count = (f"{fewer[0]:,} to " if fewer else "") + counted(most, "image")
-    return f"A domain is scored on {count}" + (f", by {folds}-fold cross-validation." if folds else ".")
-
-
-def _notes(part: Row, cells: list[Row]) -> list[str]:
-    seeds, draws = len(distinct(cells, "seed")), max(row["draws"] for row in cells)
-    covered = [
-        "images",
-        *([f"{seeds} pretraining seeds"] if seeds > 1 else []),
-        *([f"{draws} draws of the shots"] if draws > 1 else []),
-    ]
-    notes = [f"± is the half-width of a 95% interval over {with_and(covered)}."]
-    if seeds == 1 and any(part["models"][model]["trained"] for model in distinct(cells, "model")):
-        notes.append("Each model was trained once, so it does not cover training.")
-    if len(distinct(cells, "model")) > 1:
-        notes.append("Bold marks the highest mean, not a significant difference.")
-    return notes
+    pooled = f"{captions.severities(part)} The average weighs all {len(places)} cells equally."
+    is_all_pooled = len(columns) == len(levels) and len(sources) > 1
+    return columns, [pooled] if is_all_pooled else [remark, pooled] if levels else [remark]
 
 
 def _scores(rivals: list[Row]) -> list[str]:
@@ -126,20 +99,25 @@ def overview_table(parts: dict[str, Row], overall: list[Row]) -> Table:
     columns = [_Column(main_means(part)[0]["setting"], name, main_means(part)) for name, part in parts.items()]
     cells = [row for part in parts.values() for row in part["cells"]]
     caption = [
-        f"Top-1 accuracy in %, of {_heads(cells)}. Each column is an evaluation's average: out of distribution (OOD) "
-        "where it has such domains, and else in distribution (ID)."
+        f"Top-1 accuracy in %, of {captions.heads(list(parts.values()), cells)}.",
+        "Each column is an evaluation's average: out of distribution (OOD) where it has such domains, and else in "
+        "distribution (ID).",
     ]
     if overall:
         columns.append(_Column("", "average", overall))
         caption.append("The last weighs the evaluations equally.")
-    caption += [*_notes(next(iter(parts.values())), cells), *mark_notes([r for one in columns for r in one.rows])]
+    caption += [
+        *captions.remarks(list(parts.values())),
+        *captions.intervals(next(iter(parts.values()))["models"], cells),
+        *mark_notes([r for one in columns for r in one.rows]),
+    ]
     return _table("overview", "All evaluations", columns, caption)
 
 
 def domain_tables(part: Row) -> Iterator[tuple[str, Table]]:
     """As the anchoring paper has DomainNet: a row for each target, and the models side by side under each source.
 
-    Swept models get a table for each set of swept values, which is yielded with it. One that is too large is left out.
+    Swept models get one for each set of values that they all have, which is yielded with it. A large one is left out.
     """
     cells = select(part["summary"], scope="cell", setting="OOD")
     sources, targets = (
@@ -151,7 +129,8 @@ def domain_tables(part: Row) -> Iterator[tuple[str, Table]]:
     variants = {name: name.removeprefix(arm["model"]) for name, arm in part["models"].items()}
     for variant in dict.fromkeys(filter(None, variants.values())) or [""]:
         models = [name for name, own in variants.items() if own in ("", variant)]
-        if len(models) > 1 and len(models) * len(sources) <= _MAX_DOMAIN_COLUMNS:
+        has_all = {part["models"][name]["model"] for name in models} == {a["model"] for a in part["models"].values()}
+        if has_all and len(models) > 1 and len(models) * len(sources) <= _MAX_DOMAIN_COLUMNS:
             yield variant, _domain_table(part, models, sources, targets, variant)
 
 
@@ -166,7 +145,7 @@ def _domain_table(part: Row, models: list[str], sources: list[str], targets: lis
     rows = [[target, *(entry for source in sources for entry in entries(source, target))] for target in targets]
     header = ["target", *[part["models"][model]["model"] for model in models] * len(sources)]
     groups = ("", *(f"source: {source}" for source in sources for _ in models))
-    caption = [f"Top-1 accuracy in % on {with_and(part['datasets'])}, of {_heads(scored)}, out of distribution."]
+    caption = [f"OOD top-1 accuracy in % on {with_and(part['datasets'])}, of {captions.heads([part], scored)}."]
     caption += [f"Swept models are at {variant[1:-1]}."] if variant else []
-    caption += [_images(scored), *_notes(part, scored), *mark_notes(cells)]
+    caption += [captions.images(part, scored), *captions.intervals(part["models"], scored), *mark_notes(cells)]
     return Table("domains", "By source domain", header, rows, 1, " ".join(caption), groups, is_for_paper=True)

@@ -30,6 +30,12 @@ def publish(results: Row, output: Path, images: ScoredImages) -> None:
     replace_report(output, results, files)
 
 
+def main_table(results: Row) -> str:
+    """Its path in the output folder."""
+    first, *others = results["evaluations"]
+    return "tables/overview.tex" if others else f"tables/{_slug(first)}.paper.tex"
+
+
 def _slug(name: str) -> str:
     """A file name for a user's name, with a hash where anything had to change."""
     safe = re.sub(r"[^a-z0-9_-]+", "-", name.lower()).strip("-")[:60]
@@ -47,7 +53,10 @@ def _files(results: Row, images: ScoredImages) -> Files:
         ]
     )
     parts = by_evaluation(results)
-    sections = [{"part": part, "tables": _tables(part, files), **_figures(part, files)} for part in parts.values()]
+    sections = [
+        {"part": part, "stem": _slug(part["name"]), "tables": _tables(part, files), **_figures(part, files)}
+        for part in parts.values()
+    ]
     overview = overview_table(parts, results["overall"]) if len(parts) > 1 else None
     if overview:
         _write_table("overview", overview, files)
@@ -64,7 +73,7 @@ def _files(results: Row, images: ScoredImages) -> Files:
 
 
 def _write_table(name: str, table: Table, files: Files) -> None:
-    files |= {f"tables/{name}.md": as_markdown(table), f"tables/{name}.tex": as_latex(table, name.replace("_", "-"))}
+    files |= {f"tables/{name}.md": as_markdown(table), f"tables/{name}.tex": as_latex(table, name)}
 
 
 def _tables(part: Row, files: Files) -> dict[str, Table]:

@@ -45,12 +45,19 @@ def replace_report(output: Path, results: Row, files: Mapping[str, bytes]) -> No
         write_document(output / RESULTS_FILE, "results", results | {"files": sorted(files), "checksums": checksums})
 
 
-def write_keeping(file: Path, content: bytes) -> None:
-    """Write a file of the output folder. Another of that name may be the user's work, and is kept."""
-    with _alone(file.parent):
+def replace_config(file: Path, content: bytes) -> None:
+    """In the output folder. Another of that name may be the user's work, and is kept together with its report."""
+    output = file.parent
+    with _alone(output):
         if file.is_file() and file.read_bytes() != content:
-            _keep(file.parent, [file.name], f"the earlier {file.name}")
+            old = stored_report(output)
+            report = [*listed_files(output, old), RESULTS_FILE] if old else []
+            _keep(output, [file.name, *report], f"the earlier {file.name}" + (" and its report" if old else ""))
         write_file(file, content)
+
+
+def reports_with_thumbnails(output: Path) -> list[Path]:
+    return [page for page in sorted(output.glob(f"{EARLIER}/*/report.html")) if b"data:image/webp" in page.read_bytes()]
 
 
 def _alone(output: Path) -> AbstractContextManager[None]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from anchorprobe.config.experiment import Experiment, load_experiment
-from anchorprobe.report.replacing import write_keeping
+from anchorprobe.report.replacing import replace_config
 from anchorprobe.stages.importing import import_missing
 from anchorprobe.stages.runner import perform
 from anchorprobe.study.proposal import Question, proposal
@@ -29,7 +29,7 @@ def answer(question: Question, debug: bool = False) -> Path:
     file = study.experiment.output / CONFIG_FILE
     if is_main():
         import_missing(study, study.runs())  # First, so that a misspelt model leaves the earlier config in place.
-        write_keeping(file, _as_yaml(study.experiment))
+        replace_config(file, _as_yaml(study.experiment))
     say(f"the config is {file}")
     perform(study, study.runs(), debug=debug)
     return study.experiment.output

@@ -5,19 +5,20 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from anchorprobe.report.answers import answers
+from anchorprobe.report.replacing import reports_with_thumbnails
 from anchorprobe.report.terminal import show
 from anchorprobe.stages.failures import Failures
 from anchorprobe.study.probes import is_probed
 from anchorprobe.study.report_files import RESULTS_FILE, stored_report
 from anchorprobe.study.report_inputs import report_inputs
 from anchorprobe.study.study import Run, Study
-from anchorprobe_core.errors import UserError, run_first
+from anchorprobe_core.errors import UserError, listing, run_first
 from anchorprobe_core.runtime.terminal import say
 
 
 def report(study: Study, runs: list[Run], failures: Failures) -> None:
     from anchorprobe.findings.document import gather
-    from anchorprobe.report.publish import publish
+    from anchorprobe.report.publish import main_table, publish
 
     for run in failures.healthy(runs):
         with failures.attempt(run):
@@ -31,7 +32,9 @@ def report(study: Study, runs: list[Run], failures: Failures) -> None:
         results["answers"] = answers(results)
         publish(results, output, inputs.scored_images() if study.experiment.settings.report.thumbnails else {})
         show(results)
-        say(f"wrote {output / 'report.html'} and {output / 'results.csv'}, with tables/ and figures/ beside them")
+        say(f"wrote {output / 'report.html'}, {output / 'results.csv'} and {output / main_table(results)}")
+        if not study.experiment.settings.report.thumbnails and (older := reports_with_thumbnails(output)):
+            say(f"warning: these earlier reports still hold thumbnails: {listing(older)}")
 
 
 def show_finished(study: Study) -> bool:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from anchorprobe.config.shots import series_of
+from anchorprobe.study.about import about
 from anchorprobe.study.choices import choices_made
 from anchorprobe.study.evaluations import Target
 from anchorprobe.study.folds import overlap_factor
@@ -113,24 +113,12 @@ def report_inputs(study: Study, runs: list[Run], failures: Sequence[str] = ()) -
         "warnings": [*data_warnings(study, leaks), *_log_warnings(study, runs)],
         "choices": choices_made(study, leaks),
         "models": {arm.name: {"model": arm.model, "swept": arm.swept, "trained": bool(arm.recipe)} for arm in cards},
-        "evaluations": {name: _about(study, name) for name in order},
+        "evaluations": {name: about(study, evaluation) for name, evaluation in study.evaluations.items()},
         "training": _logs(study, runs),
         "provenance": _provenance(study, runs),
     }
     trained = {name: arm.recipe is not None for name, arm in study.experiment.arms.items()}
     return ReportInputs(list(_cells(study, probes, leaks)), rejections, trained, context)
-
-
-def _about(study: Study, name: str) -> Row:
-    """What tables and figures say of an evaluation."""
-    every, sources = study.experiment.settings.evaluations, study.evaluations[name].sources
-    domains = dict.fromkeys(domain for source in sources for domain in source.domains)
-    left_out = {source.name: " + ".join(one for one in domains if one not in source.domains) for source in sources}
-    return {
-        "datasets": list(dict.fromkeys([every[name].dataset, *every[name].target_datasets])),
-        "left_out": left_out if every[name].leave_one_out else {},
-        "series": series_of(name, every),
-    }
 
 
 def _names(probe: Probe) -> Row:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from pathlib import Path
+from types import ModuleType
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -43,9 +44,17 @@ def silenced(quiet: bool) -> Iterator[None]:
 
             undo.callback(setattr, console, "quiet", console.quiet)
             console.quiet = True
-            if not utils.are_progress_bars_disabled():
-                undo.callback(utils.enable_progress_bars)
-                utils.disable_progress_bars()
+            undo.enter_context(bars_if_wanted(utils))
+        yield
+
+
+@contextmanager
+def bars_if_wanted(library: ModuleType) -> Iterator[None]:
+    """Within `silenced`, turn off the progress bars of one of Hugging Face's libraries."""
+    with ExitStack() as undo:
+        if console.quiet and not library.are_progress_bars_disabled():
+            undo.callback(library.enable_progress_bars)
+            library.disable_progress_bars()
         yield
 
 

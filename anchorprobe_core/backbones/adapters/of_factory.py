@@ -16,7 +16,7 @@ class FactoryBackbone(HeadedBackbone):
         if factory is None:
             raise UserError(
                 f"this {card.backbone} was made by a factory, and no code is taken from a checkpoint; "
-                'name it again, as in factory="mynet.py:build"'
+                'name it again, as in factory="mynet.py:build", or with --factory'
             )
         if drop_path:
             raise UserError("drop_path cannot reach into a factory's module; give the factory its own in backbone_args")

@@ -61,8 +61,7 @@ def read_folders(name: str, settings: FoldersSettings, memory: Path) -> Manifest
 
 
 def _tree(settings: FoldersSettings, manifest: Manifest) -> Tree:
-    others: list[str] = []
-    tree = dict(_walk(require_path(settings.root).resolve(), (), frozenset(), others))
+    tree, others = tree_of(require_path(settings.root).resolve())
     if others:
         manifest.notes.append(f"{len(others):,} files are not images and were ignored: {listing(others, 3)}")
     if not tree:
@@ -149,10 +148,10 @@ def _by_pattern(tree: Tree, settings: FoldersSettings, manifest: Manifest) -> Ma
     return matches
 
 
-def image_files(root: Path) -> tuple[list[str], list[str]]:
-    """The paths from `root` of the images below it, and of the other files."""
+def tree_of(root: Path) -> tuple[Tree, list[str]]:
+    """With the paths of the files that are not images."""
     others: list[str] = []
-    return [file for _, files in _walk(root, (), frozenset(), others) for file in files], others
+    return dict(_walk(root, (), frozenset(), others)), others
 
 
 def _walk(path: Path, folder: Folder, above: frozenset[Path], others: list[str]) -> Iterator[tuple[Folder, list[str]]]:

@@ -25,6 +25,7 @@ from anchorprobe_core.data.sources.parquet import open_parquet
 from anchorprobe_core.data.sources.rows import column_advice
 from anchorprobe_core.data.splits import splits_advice, told_splits
 from anchorprobe_core.errors import UserError, first_line, listing, require_path, unknown
+from anchorprobe_core.runtime.terminal import bars_if_wanted
 from anchorprobe_core.storage.hashes import (
     HASH,
     file_stamp,
@@ -70,7 +71,8 @@ class _Reader:
 
 def read_hub(name: str, settings: HubSettings, memory: Path) -> Manifest:
     manifest = Manifest(name, {}, {})
-    tables = _open(settings, memory)
+    with bars_if_wanted(datasets.utils):
+        tables = _open(settings, memory)
     named: dict[str, int] = {}
     taken: dict[tuple[str, str], str] = {}
     told = told_splits(tables, settings.splits, manifest.choices)

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from anchorprobe_core.data.pixels.decoding import as_viewed, decode, require_size
-from anchorprobe_core.data.sources.folders import image_files
+from anchorprobe_core.data.sources.folders import tree_of
 from anchorprobe_core.errors import UserError, first_line, listing, require_path
 from anchorprobe_core.runtime.terminal import say
 from anchorprobe_core.storage.hashes import hash_bytes
@@ -31,6 +31,8 @@ def one_by_one(given: Loose) -> Iterator[str | Image.Image | np.ndarray]:
     is_column = getattr(given, "ndim", None) == 1 and getattr(getattr(given, "dtype", None), "kind", None) in ("O", "U")
     items: Any = given if isinstance(given, Iterable) and (is_column or not is_one) else [given]
     for item in items:
+        if isinstance(item, str) and not item:
+            raise UserError("an empty string is no path")
         if isinstance(item, str | os.PathLike):
             yield from _files(Path(item).expanduser())
         elif isinstance(item, Image.Image):
@@ -44,12 +46,12 @@ def one_by_one(given: Loose) -> Iterator[str | Image.Image | np.ndarray]:
 def _files(path: Path) -> list[str]:
     if not path.is_dir():
         return [str(require_path(path, "file"))]
-    names, others = image_files(path)
-    if not names:
+    tree, others = tree_of(path)
+    if not tree:
         raise UserError(f'"{path}" holds no images')
     if others:
         say(f"{len(others):,} files in {path} are not images and were ignored: {listing(others, 3)}")
-    return [str(path / name) for name in names]
+    return [str(path / name) for names in tree.values() for name in names]
 
 
 def _arrays(array: np.ndarray) -> Iterable[np.ndarray]:

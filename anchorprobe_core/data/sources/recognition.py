@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from anchorprobe_core.data.settings import HubSettings
 from anchorprobe_core.data.sources import domainnet, idx, of_torchvision
@@ -12,8 +12,12 @@ from anchorprobe_core.data.sources.shards import local_shards
 from anchorprobe_core.data.sources.table_files import has_named_tables, holds_pictures, pictures_in_parquet, tables_in
 from anchorprobe_core.errors import UserError, listing, require_path
 
-Recognised = tuple[dict[str, Any], str]
-"""The data set's keys, and the reason for them."""
+
+class Recognised(NamedTuple):
+    keys: dict[str, Any]
+    reason: str
+    may_be_stray: bool = False
+    """Whether it rests on a file whose name does not say that it describes the data."""
 
 
 def recognised(given: str) -> Recognised:
@@ -22,16 +26,16 @@ def recognised(given: str) -> Recognised:
     if path.is_file():
         return _of_file(path)
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", given) and not path.parent.exists():
-        return {"kind": "hub", "path": given}, "there is no such folder, and it has the form of a hub name"
+        return Recognised({"kind": "hub", "path": given}, "there is no such folder, and it has the form of a hub name")
     return _of_folder(require_path(path))
 
 
 def _of_file(file: Path) -> Recognised:
     suffix = file.suffix.lower()
     if local_shards(HubSettings(kind="hub", path=str(file))) or (suffix == ".parquet" and holds_pictures(file)):
-        return {"kind": "hub", "path": str(file)}, "the file holds the pictures"
+        return Recognised({"kind": "hub", "path": str(file)}, "the file holds the pictures")
     if suffix in (".csv", ".tsv", ".parquet"):
-        return {"kind": "table", "path": str(file)}, "it is a table"
+        return Recognised({"kind": "table", "path": str(file)}, "it is a table")
     hint = "; a config is for `anchorprobe run`" if suffix in (".yaml", ".yml") else ", such as the one that holds it"
     raise UserError(f'"{file}" is not a table or a shard; give a folder{hint}')
 
@@ -39,24 +43,27 @@ def _of_file(file: Path) -> Recognised:
 def _of_folder(folder: Path) -> Recognised:
     root, path = {"root": str(folder)}, {"path": str(folder)}
     if name := of_torchvision.name_of(folder):
-        return {"kind": "torchvision", "name": name, **root}, f"it is laid out as torchvision keeps {name}"
+        return Recognised({"kind": "torchvision", "name": name, **root}, f"it is laid out as torchvision keeps {name}")
     if idx.has_files(folder):
-        return {"kind": "idx", **root}, "it holds the files of MNIST or its like"
+        return Recognised({"kind": "idx", **root}, "it holds the files of MNIST or its like")
     if any((folder / name).is_file() for name in ("dataset_dict.json", "state.json")):
-        return {"kind": "hub", **path}, "the datasets library has saved it"
+        return Recognised({"kind": "hub", **path}, "the datasets library has saved it")
     if pictures_in_parquet(folder):
-        return {"kind": "hub", **path}, "it holds parquet files of pictures"
+        return Recognised({"kind": "hub", **path}, "it holds parquet files of pictures")
     if domainnet.has_lists(folder):
-        return {"kind": "domainnet", **root}, "it holds lists of DomainNet's domains"
-    lists = folders_with_lists(folder, folder.name, {}, or_below=True)
-    if any(lists_images(file) for files, _ in lists.values() for file in files.values()):
-        return {"kind": "lists", **root}, "it holds lists of images"
+        return Recognised({"kind": "domainnet", **root}, "it holds lists of DomainNet's domains")
+    found = folders_with_lists(folder, folder.name, {}, or_below=True).values()
+    if lists := {file: split for files, _ in found for (_, split), file in files.items() if lists_images(file)}:
+        names = listing((file.relative_to(folder) for file in lists), 3)
+        return Recognised({"kind": "lists", **root}, f"images are listed in {names}", not any(lists.values()))
     if has_named_tables(folder):
-        return {"kind": "table", **path}, "it holds tables named after splits, or metadata files"
+        return Recognised({"kind": "table", **path}, "it holds tables named after splits, or metadata files")
     if tables := [file for file in tables_in(folder) if lists_images(file)]:
         if len(tables) > 1:
-            raise UserError(f"each of {listing(tables)} lists images; give the one that has the labels")
-        return {"kind": "table", "path": str(tables[0])}, f"{tables[0].name} in it lists images"
+            raise UserError(
+                f"each of {listing(tables)} lists images; give one of them, or add `--data-key kind=folders`"
+            )
+        return Recognised({"kind": "table", "path": str(tables[0])}, f"images are listed in {tables[0].name}", True)
     if any(folder.glob("[!.]*[0-9].tar*")) or any(folder.glob("[!.]*/[!.]*[0-9].tar*")):
-        return {"kind": "hub", **path}, "it holds numbered shards"
-    return {"kind": "folders", **root}, "it holds no list, table or shard that names its images"
+        return Recognised({"kind": "hub", **path}, "it holds numbered shards")
+    return Recognised({"kind": "folders", **root}, "it holds no list, table or shard that names its images")

@@ -103,7 +103,7 @@ def test_every_kind_of_data_is_recognised(write):
     layouts.put("data/README.txt", "Pictures of animals.\n")
     given.pop("label_names", None)
     (place,) = Path("data").glob("*/") if given["kind"] == "torchvision" else [given.get("path", "data")]
-    found, _ = recognised(str(place))
+    found = recognised(str(place)).keys
     assert found["kind"] == ("lists" if write is layouts.domainnet else given["kind"])
     assert content(manifest_of(**found)) == content(manifest_of(**given))
 
@@ -165,15 +165,51 @@ def test_a_slip_is_named_and_leaves_the_saved_config(cli, words, message):
     assert Path("out/compare.yaml").read_text() == "mine"
 
 
-def test_an_edited_config_is_kept():
+def test_an_edited_config_is_kept_with_its_report(capsys):
+    anchorprobe.compare(write_faint("data"), [floor(1), nn.Flatten()], image_size=2, shots=[1, "all"], output="out")
     layouts.put("out/compare.yaml", "mine")
-    anchorprobe.compare(write_faint("data", ["x"], each=3), {"m": floor(2)}, output="out")
-    assert [file.read_text() for file in Path("out/earlier").glob("*/compare.yaml")] == ["mine"]
+    anchorprobe.compare("data", {"m": floor(2)}, shots=1, output="out", thumbnails=False)
+    (kept,) = Path("out/earlier").iterdir()
+    assert (kept / "compare.yaml").read_text() == "mine"
+    assert set(anchorprobe.results(kept).cells["model"]) == {"pixels", "Flatten"}
+    assert f"still hold thumbnails: {kept}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "kept", "doubt"),
+    [
+        ("results.csv", "{file},{2},{0},{1}", "*/test/*/*", "it has 27 of the folders' 54 images"),
+        ("all.csv", "{file},{2},{0}", "*/*/*/*", "merges the folders' splits"),
+        ("index.csv", "{file},{2},all,{1}", "*/*/*/*", "merges the folders' domains"),
+        ("quality.txt", "{file} {file.stem}", "*/*/*/*", "labels are not those of the folders"),
+        ("labels.csv", "{file},the {2},{0},{1}", "*/*/*/*", None),
+    ],
+)
+def test_a_stray_file_among_class_folders_does_not_take_their_place(name, line, kept, doubt):
+    root = write_faint("data", each=3)
+    lines = [line.format(*file.parts[1:], file=file.relative_to(root)) for file in root.glob(kept)]
+    header = [",".join(["path", "label", "domain", "split"][: line.count(",") + 1])] if "," in line else []
+    layouts.put(root / name, "\n".join(header + lines))
+    assert proposed({"path": root, "kind": "folders"}) == {"whole_targets": True}
+    if doubt:
+        with pytest.raises(anchorprobe.UserError, match=f"{name}, but .*{doubt}.*kind=folders"):
+            proposed(root)
+    else:
+        assert proposed(root) == {"path": "data/labels.csv", "whole_targets": True}
+
+
+def test_lists_of_splits_come_before_the_folders_and_may_lie_elsewhere():
+    layouts.lists(layouts.samples())
+    layouts.put("data/train/ant/unlisted.png", Path("data/train/ant/001.png").read_bytes())
+    _, choices = proposal.proposal(proposal.Question("data", ["pixels"], None, False, None, None, True))
+    assert mentions(choices, "30 of the folders' 31 images")
+    shutil.copytree("data", "lists", ignore=shutil.ignore_patterns("train", "test"))
+    assert proposed({"path": "lists", "root": "data"}) == {"lists": "lists"}
 
 
 def test_quiet_calls_print_nothing_and_later_ones_print_again(shapes, capfd):
     config = write_config(shapes, models={"m": floor(2)})
-    anchorprobe.compare(shapes, {"m": floor(3)}, quiet=True)
+    anchorprobe.compare(layouts.parquet(layouts.samples())["path"], {"m": floor(3)}, quiet=True)
     anchorprobe.features(config, model="m", dataset="shapes", domain="day", split="test", quiet=True)
     anchorprobe.run(config, quiet=True)
     with pytest.raises(anchorprobe.UserError):

@@ -63,6 +63,7 @@ def test_an_image_in_memory_is_prepared_as_its_file_is(predict, mode):
         (torch.zeros(2, 3, 16, 16), "got a Tensor"),
         (b"bytes", "got a bytes"),
         (".", "holds no images"),
+        ("", "no path"),
         ("gone.png", "no file"),
     ],
 )

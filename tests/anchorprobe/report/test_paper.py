@@ -1,5 +1,6 @@
 """The tables for a paper, against the per-image predictions."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -115,6 +116,32 @@ def test_the_mean_over_data_sets_weighs_them_equally(blank_figures):
     mean = sum(weight * correct.mean() for weight, correct in parts)
     width = stats.norm.ppf(0.975) * np.linalg.norm([weight * correct.sem() for weight, correct in parts])
     assert rows["b"][-1].strip("*") == f"{100 * mean:.1f} ± {100 * width:.1f}"
+    assert json.loads(Path("out/results.json").read_text())["overall"][1]["half_width"] == pytest.approx(width)
+
+
+def test_a_caption_says_what_moves_the_numbers(blank_figures):
+    shifts = {"names": ["noise", "fog"], "severities": [1, 3]}
+    config = {
+        "output": "out",
+        "datasets": {"d": {"kind": "folders", "root": write_faint("d"), "limit_per_class": 4, "corruptions": shifts}},
+        "models": {"a": floor(2), "b": floor(3), "k": floor(2) | {"probe": {"kind": "knn", "shots": 1}}},
+        "evaluations": {
+            "few": {"dataset": "d", "sources": ["day"], "whole_targets": True, "restrict_classes": ["night"]}
+            | {"probe": {"C": 1, "shots": 5, "draws": 2}},
+            "all": {"dataset": "d", "sources": ["day"], "targets": ["day"], "folds": 2, "probe": {"C": 1, "draws": 2}},
+        },
+    }
+    anchorprobe.run(config)
+    few, overview = (markdown("out", name)[2] for name in ("few.paper", "overview"))
+    heads = "a linear probe on up to 5 images of each class (the smallest has 4)"
+    assert f"of {heads}; for k, of a nearest-neighbour classifier on 1 image of each class." in few
+    assert "whether or not the source holds the clean domain" in few
+    for remark in ("not the test split alone", "on night the head chooses", "cut to 4 images"):
+        assert remark in few
+        assert remark in overview
+    assert "for a in all, b in all, of a linear probe" in overview
+    assert "In all, scores are from 2-fold" in overview
+    assert "fold" not in few
 
 
 def compiled(*tables):
@@ -140,7 +167,7 @@ def test_every_table_compiles_and_those_for_a_paper_fit_the_page(study):
 @needs_latex
 @pytest.mark.parametrize("is_for_paper", [False, True])
 def test_names_stay_text_in_latex(is_for_paper):
-    names = ["<b>a&c%", "=1+1", "$\\frac{$[red]#|~^", "[x]", "*", "a--b", "\\input{t}"]
+    names = ["<b>a&c%", "=1+1", "$\\frac{$[red]#|~^", "[x]", "*", "a--b", "\\input{t}", "α≥−1"]
     rows = [[name, Best("1.0 ± 0.2†")] for name in names]
     table = Table("t", "t", ["model", names[0]], rows, 1, " ".join(names), ("", names[2]), is_for_paper)
     _, text = compiled(as_latex(table, "t"))

@@ -96,7 +96,7 @@ def test_one_key_takes_the_thumbnails_out_of_the_output(cli, blank_figures):
     assert not [file for file in Path("out").rglob("*.html") if b"image/webp" in file.read_bytes()]
 
 
-def answer_to(*gaps, holds_for="these weights", is_seen=False):
+def answer_to(*gaps, holds_for="these weights", is_seen=False, failures=()):
     """With an interval of 2 points on each."""
     shared = {"evaluation": "e", "scope": "mean OOD", "setting": "OOD", "half_width": 0.01, "target_seen": is_seen}
     shared |= {"images_seen": False, "classes_unmatched": False}
@@ -108,7 +108,8 @@ def answer_to(*gaps, holds_for="these weights", is_seen=False):
         for row, gap in zip(summary[1:], gaps, strict=True)
     ]
     empty = {name: [] for name in ("cells", "anomalies", "reliability", "per_class", "explanations")}
-    (text,) = answers({"evaluations": {"e": {}}, "models": {}, "summary": summary, "comparisons": compared, **empty})
+    empty |= {"evaluations": {"e": {}}, "models": {}, "failures": failures}
+    (text,) = answers({"summary": summary, "comparisons": compared, **empty})
     return text.removeprefix("Out of distribution, ")
 
 
@@ -138,6 +139,7 @@ def test_the_answer_says_the_verdicts(gaps, text):
 def test_the_answer_carries_what_qualifies_it():
     assert "these runs only" in answer_to(3, holds_for="these runs only")
     assert "fed the model's pretraining" in answer_to(3, is_seen=True)
+    assert "have failed" in answer_to(3, failures=["C: broken"])
 
 
 def test_the_page_opens_with_the_answers(study):

@@ -1,0 +1,79 @@
+"""The sentences of a paper's caption. A table is read apart from its report, so they say all that moves its numbers."""
+
+from collections import defaultdict
+
+from anchorprobe.report.tables import Row, distinct, with_and
+from anchorprobe_core.errors import counted, listing
+
+_HEADS = {
+    "linear": "a linear probe",
+    "anchored": "an anchored probe",
+    "knn": "a nearest-neighbour classifier",
+    "none": "the model's own classifier",
+}
+
+
+def heads(parts: list[Row], cells: list[Row]) -> str:
+    """The commonest kind of head, and then who has another."""
+    about = {part["name"]: part for part in parts}
+    users: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    for (evaluation, model), cell in {(cell["evaluation"], cell["model"]): cell for cell in cells}.items():
+        # An overview's columns are named after their shots.
+        shows_shots = "shots=" in model or (len(parts) > 1 and f"(shots={cell['shots']})" in evaluation)
+        users[_head(cell, about[evaluation]["smallest_class"], shows_shots)].append((evaluation, model))
+    usual, *others = sorted(users, key=lambda head: -len(users[head]))
+    return usual + "".join(f"; for {_who(users[head], cells)}, of {head}" for head in others)
+
+
+def _head(cell: Row, smallest_class: int, shows_shots: bool) -> str:
+    head, shots = _HEADS[cell["probe"]], cell["shots"]
+    if shots and shots > smallest_class:
+        return f"{head} on up to {counted(shots, 'image')} of each class (the smallest has {smallest_class:,})"
+    return f"{head} on {counted(shots, 'image')} of each class" if shots and not shows_shots else head
+
+
+def _who(pairs: list[tuple[str, str]], cells: list[Row]) -> str:
+    evaluations, models = (list(dict.fromkeys(names)) for names in zip(*pairs, strict=True))
+    if len(pairs) == len(models) * len(distinct(cells, "evaluation")):
+        return listing(models, 6)
+    if len(pairs) == len(evaluations) * len(distinct(cells, "model")):
+        return listing(evaluations, 6)
+    return listing((f"{model} in {evaluation}" for evaluation, model in pairs), 6)
+
+
+def images(part: Row, cells: list[Row]) -> str:
+    *fewer, most = sorted(distinct(cells, "n"))
+    count = (f"{fewer[0]:,} to " if fewer else "") + counted(most, "image")
+    return f"A domain is scored on {count}" + "".join(f"; {remark}" for remark in part["remarks"]) + "."
+
+
+def remarks(parts: list[Row]) -> list[str]:
+    """For several evaluations."""
+    having: dict[str, list[str]] = defaultdict(list)
+    for part in parts:
+        for remark in part["remarks"]:
+            having[remark].append(part["name"])
+    return [f"In {listing(names, 6)}, {remark}." for remark, names in having.items()]
+
+
+def intervals(models: dict[str, Row], cells: list[Row]) -> list[str]:
+    seeds, draws = len(distinct(cells, "seed")), max(row["draws"] for row in cells)
+    covered = [
+        "images",
+        *([f"{seeds} pretraining seeds"] if seeds > 1 else []),
+        *([f"{draws} draws of the shots"] if draws > 1 else []),
+    ]
+    notes = [f"± is the half-width of a 95% interval over {with_and(covered)}."]
+    if seeds == 1 and any(models[model]["trained"] for model in distinct(cells, "model")):
+        notes.append("Each model was trained once, so it does not cover training.")
+    if len(distinct(cells, "model")) > 1:
+        notes.append("Bold marks the highest mean, not a significant difference.")
+    return notes
+
+
+def severities(part: Row) -> str:
+    """What a severity's mean is over."""
+    sources = "every source on " if len(distinct(part["cells"], "source")) > 1 else ""
+    clean = {cell["target"] for cell in part["cells"] if cell["severity"] is None}
+    own = ", whether or not the source holds the clean domain" if len(clean) > 1 else ""
+    return f"A severity is the mean of {sources}every corrupted domain of that level{own}."

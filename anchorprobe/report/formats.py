@@ -65,14 +65,21 @@ def as_latex(table: Table, label: str) -> str:
     """For the booktabs package: a `tabular`, or for a paper a float with its caption, which also needs graphicx."""
     if not table.is_for_paper:
         return f"% {printable(table.caption)}\n{_tabular(table)}\n"
-    bands = [_FITTED % _tabular(band) for band in table.bands(_PAPER_COLUMNS)]
+    bands = list(map(_tabular, table.bands(_PAPER_COLUMNS)))
     together = max(1, _PAGE_LINES // (len(table.rows) + 3))
-    floats = ["\n\\par\\medskip\n".join(bands[start : start + together]) for start in range(0, len(bands), together)]
+    floats = [_FITTED % _stacked(bands[start : start + together]) for start in range(0, len(bands), together)]
     captions = [rf"\caption{{{_tex(table.caption)}}}\label{{tab:{label}}}"]
     captions += [rf"\caption{{Table~\ref{{tab:{label}}}, continued.}}"] * (len(floats) - 1)
     return "% Needs \\usepackage{booktabs,graphicx}\n" + "".join(
         _FLOAT % pair for pair in zip(captions, floats, strict=True)
     )
+
+
+def _stacked(bands: list[str]) -> str:
+    """As one box, so that all are scaled alike."""
+    if len(bands) == 1:
+        return bands[0]
+    return "\\begin{tabular}{@{}l@{}}\n" + " \\\\ \\addlinespace\n".join(bands) + "\n\\end{tabular}"
 
 
 def _tex(text: str) -> str:

@@ -18,10 +18,10 @@ def _with_quotes(key: str) -> str:
     return f"{name}={as_yaml(value)}" if name == "pattern" and not value.startswith(("'", '"')) else key
 
 
-def shots_in(text: str | None) -> list[int | None] | None:
+def shots_in(text: str | None) -> list[int | str] | None:
     if text is None:
         return None
     words = text.replace(",", " ").strip("[] ").split()
     if not words or not all(word.isdecimal() or word == "all" for word in words):
         raise UserError(f'--shots is "{text}"; expected whole numbers or all, as in 1,5,all')
-    return [None if word == "all" else int(word) for word in words]
+    return [word if word == "all" else int(word) for word in words]

@@ -26,6 +26,8 @@ COLUMNS = [
 """Of `results.csv`, in order."""
 MARKS = {"target_seen": "ood_seen", "images_seen": "images_seen", "classes_unmatched": "classes_unmatched"}
 """What qualifies a mean or a verdict if it holds for any of its cells, with the cells' column for it."""
+Scored = dict[tuple[str, ...], PairedCell]
+"""By the columns `CELL`: what is right and wrong at all seeds."""
 
 
 def read_cells(cells: list[Cell]) -> pd.DataFrame:
@@ -44,8 +46,7 @@ def read_cells(cells: list[Cell]) -> pd.DataFrame:
     return frame.assign(drop=_drops(frame), **marks)
 
 
-def over_seeds(cells: pd.DataFrame) -> dict[tuple[str, ...], PairedCell]:
-    """By the columns `CELL`: what is right and wrong at all seeds."""
+def over_seeds(cells: pd.DataFrame) -> Scored:
     correct, origins, overlap = (cells[name].to_numpy() for name in ("correct", "origins", "overlap"))
     return {
         cell: PairedCell(np.array(list(correct[rows]), np.int8), origins[rows[0]], overlap[rows[0]])

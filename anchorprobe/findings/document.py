@@ -5,7 +5,7 @@ from collections.abc import Callable
 import pandas as pd
 
 from anchorprobe.findings.anomalies import anomaly_rows
-from anchorprobe.findings.cells import COLUMNS, read_cells
+from anchorprobe.findings.cells import COLUMNS, over_seeds, read_cells
 from anchorprobe.findings.explanations import explanations
 from anchorprobe.findings.frames import rows_of, with_any_names
 from anchorprobe.findings.summaries import overall, per_class, pooled_reliability, summary
@@ -27,18 +27,18 @@ _TROUBLES: dict[str, Callable[[Row], bool]] = {
 def gather(inputs: ReportInputs) -> Row:
     key = inputs.key  # Before the files are read, so that a change meanwhile leaves the report out of date.
     frame = read_cells(inputs.cells)
-    cells = rows_of(frame[COLUMNS])
+    cells, scored = rows_of(frame[COLUMNS]), over_seeds(frame)
     return {
         "key": key,
         **inputs.context,
         "warnings": inputs.context["warnings"] + _head_warnings(cells) + _naming_warnings(frame),
-        "comparisons": compare(frame, inputs.trained),
-        "summary": summary(frame),
+        "comparisons": compare(frame, scored, inputs.trained),
+        "summary": summary(frame, scored),
         "cells": cells,
         "anomalies": [row for stored in inputs.rejections for row in anomaly_rows(stored)],
         "reliability": pooled_reliability(frame),
         "per_class": per_class(frame),
-        "overall": overall(frame, [about["datasets"][0] for about in inputs.context["evaluations"].values()]),
+        "overall": overall(frame, scored, [about["datasets"][0] for about in inputs.context["evaluations"].values()]),
         "explanations": explanations(inputs.cells, next(iter(inputs.trained))),
     }
 

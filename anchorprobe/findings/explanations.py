@@ -24,7 +24,10 @@ _PAIR = 1 << 32
 
 
 def explanations(cells: list[Cell], baseline: str) -> list[Row]:
-    """A row for each arm of each evaluation, over its OOD cells if it has any. The baseline's has no comparison."""
+    """A row for each arm of each evaluation, over its OOD cells if it has any. The baseline's has no comparison.
+
+    The files are read again, an arm at a time, since the cells do not keep every arm's predictions in memory.
+    """
     grouped: dict[str, list[Cell]] = defaultdict(list)
     for cell in cells:
         grouped[cell.facts["evaluation"]].append(cell)
@@ -95,8 +98,9 @@ def _of_evaluation(cells: list[Cell], baseline: str, size: int) -> Iterator[Row]
         if cell.facts["setting"] == setting:
             arms[cell.facts["model"]][cell.facts["source"], cell.facts["target"]].append(cell)
     bases = [_Answers.of(seeds, classes) for seeds in arms.get(baseline, {}).values()]
+    base_mistakes = _mistakes([_Pair(base, base) for base in bases]) if bases else None
     for model, places in arms.items():
-        answers = [_Answers.of(seeds, classes) for seeds in places.values()]
+        answers = bases if model == baseline else [_Answers.of(seeds, classes) for seeds in places.values()]
         pairs = [_Pair(*both) for both in zip(answers, bases or answers, strict=True)]
         names, against = list(classes.numbers), baseline if bases and model != baseline else None
         yield {
@@ -105,7 +109,7 @@ def _of_evaluation(cells: list[Cell], baseline: str, size: int) -> Iterator[Row]
             "n_fixed": sum(_turned(own, base) for own, base in pairs),
             "n_broken": sum(_turned(base, own) for own, base in pairs),
             **_moved_classes(pairs, names),
-            "confusions": _confusions(pairs, names),
+            "confusions": _confusions(pairs, base_mistakes, names),
             "galleries": {kind: _gallery(pairs, kind, size, names) for kind in ("fixed", "broken", "spread")},
         }
 
@@ -134,23 +138,23 @@ def _moved_classes(pairs: list[_Pair], names: list[str]) -> Row:
     return {"gains": listed(change), "losses": listed(-change)}
 
 
-def _mistakes(pairs: list[_Pair], side: int) -> pd.Series:
+def _mistakes(pairs: list[_Pair]) -> pd.Series:
     """How many images have each class and wrong prediction, as a mean over seeds and draws."""
     codes, weights = [], []
-    for pair in pairs:
-        answers = pair[side]
-        wrong = (pair.base.truth.astype(np.int64) * _PAIR + answers.guesses)[~answers.correct]
+    for answers, base in pairs:
+        wrong = (base.truth.astype(np.int64) * _PAIR + answers.guesses)[~answers.correct]
         found, counts = np.unique(wrong, return_counts=True)
         codes.append(found)
         weights.append(counts / answers.correct[..., 0].size)
     return pd.Series(np.concatenate(weights)).groupby(np.concatenate(codes)).sum()
 
 
-def _confusions(pairs: list[_Pair], names: list[str]) -> list[Row]:
-    """The commonest, each as a share of its class's images."""
+def _confusions(pairs: list[_Pair], base_mistakes: pd.Series | None, names: list[str]) -> list[Row]:
+    """The commonest, each as a share of its class's images. Without a baseline, the arm stands in for it."""
     sizes = np.bincount(np.concatenate([pair.base.truth for pair in pairs]))
-    base, rows = _mistakes(pairs, 1), []
-    for code, count in _mistakes(pairs, 0).nlargest(LISTED).items():
+    own, rows = _mistakes(pairs), []
+    base = own if base_mistakes is None else base_mistakes
+    for code, count in own.nlargest(LISTED).items():
         truth, guess = divmod(code, _PAIR)
         shares = {"share": float(count / sizes[truth]), "baseline_share": float(base.get(code, 0) / sizes[truth])}
         rows.append({"label": names[truth], "prediction": names[guess], **shares})

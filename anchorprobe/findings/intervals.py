@@ -24,7 +24,7 @@ class Difference:
     by_seed: np.ndarray
     by_draw: np.ndarray
     test_error: float
-    pictures: int = 0
+    pictures: int
 
     @classmethod
     def of(cls, cells: Sequence[PairedCell], weights: Sequence[float] | None = None) -> "Difference":

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from anchorprobe.findings.cells import ARM, CELL, MARKS, over_seeds
+from anchorprobe.findings.cells import ARM, CELL, MARKS, Scored
 from anchorprobe.findings.frames import rows_of
 from anchorprobe.findings.intervals import accuracy_half_width
 from anchorprobe.findings.metrics import METRICS
@@ -13,7 +13,7 @@ from anchorprobe.findings.scopes import SCOPE, in_scopes
 from anchorprobe.study.report_inputs import Row
 
 
-def summary(cells: pd.DataFrame) -> list[Row]:
+def summary(cells: pd.DataFrame, scored: Scored) -> list[Row]:
     """A row for each scope. `accuracy_sd` is over seeds, and None for a single one. `half_width` is of the accuracy."""
     others = [*(name for name in METRICS if name != "accuracy"), "drop", "spread"]
     cells = cells.astype(dict.fromkeys(["accuracy", *others], float))
@@ -33,7 +33,7 @@ def summary(cells: pd.DataFrame) -> list[Row]:
     table[others] = scopes[others].mean().where(is_whole)
     for mark, column in MARKS.items():  # New columns go last, so that the others keep their places.
         table[mark] = scopes[column].any()
-    scored, names = over_seeds(cells), members[[*ARM, "own_source", "own_target"]].to_numpy()
+    names = members[[*ARM, "own_source", "own_target"]].to_numpy()
     table["half_width"] = [
         accuracy_half_width([scored[cell] for cell in dict.fromkeys(map(tuple, names[rows]))])
         for rows in members.groupby(scopes.ngroup()).indices.values()
@@ -46,12 +46,12 @@ def main_setting(settings: Iterable[str]) -> str:
     return "OOD" if "OOD" in set(settings) else "ID"
 
 
-def overall(cells: pd.DataFrame, datasets: list[str]) -> list[Row]:
+def overall(cells: pd.DataFrame, scored: Scored, datasets: list[str]) -> list[Row]:
     """Each arm's mean over the evaluations, which weigh equally, if each is of its own of the `datasets`."""
     if len(datasets) < 2 or len(set(datasets)) < len(datasets) or len(set(cells["draws"]) - {1}) > 1:
         return []
     main = cells[cells["setting"] == cells.groupby("evaluation")["setting"].transform(main_setting)]
-    scored, rows = over_seeds(main), []
+    rows = []
     for model, own in main.groupby("model", sort=False):
         distinct = own.drop_duplicates(CELL)
         weights = (1 / len(datasets) / distinct.groupby("evaluation")["model"].transform("size")).tolist()

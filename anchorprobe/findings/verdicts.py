@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from anchorprobe.findings.cells import CELL, MARKS, over_seeds
+from anchorprobe.findings.cells import CELL, MARKS, Scored
 from anchorprobe.findings.intervals import Difference, PairedCell
 from anchorprobe.findings.scopes import MEANS, SCOPE, in_scopes
 from anchorprobe.study.report_inputs import Row
@@ -18,7 +18,7 @@ def verdict(difference: Difference, comparisons: int = 1) -> str:
     return "better" if difference.mean > 0 else "worse"
 
 
-def compare(cells: pd.DataFrame, trained: dict[str, bool]) -> list[Row]:
+def compare(cells: pd.DataFrame, scored: Scored, trained: dict[str, bool]) -> list[Row]:
     """A row for each scope of each arm after the first of `trained`.
 
     An evaluation's means are one family of comparisons, and the rest of it another. A family counts every arm of the
@@ -27,7 +27,7 @@ def compare(cells: pd.DataFrame, trained: dict[str, bool]) -> list[Row]:
     baseline, *others = trained
     if not (cells["model"] == baseline).any():
         return []
-    found = list(_differences(cells, baseline))
+    found = list(_differences(cells, scored, baseline))
     scopes = Counter(_family(names) for names, _, _ in found)
     return [
         names
@@ -60,9 +60,8 @@ def _judged(difference: Difference, comparisons: int) -> Row:
     }
 
 
-def _differences(cells: pd.DataFrame, baseline: str) -> Iterator[tuple[Row, Difference, Row]]:
+def _differences(cells: pd.DataFrame, scored: Scored, baseline: str) -> Iterator[tuple[Row, Difference, Row]]:
     """With its names, and the marks that either side has."""
-    scored = over_seeds(cells)
     marked = cells.groupby(CELL)[list(MARKS.values())].any()
     flags = dict(zip(marked.index, marked.to_numpy(), strict=True))
     others = cells[cells["model"] != baseline].drop_duplicates(CELL)

@@ -123,12 +123,10 @@ def against_severity(part: Row) -> Drawing | None:
 
 def against_shots(parts: list[Row]) -> Drawing | None:
     """For evaluations that differ in their shots alone."""
-    points = [
-        row | {"x": shots[row["model"]]}
-        for part in parts
-        for shots in [{cell["model"]: cell["shots"] for cell in part["cells"]}]
-        for row in _means(part)
-    ]
+    points = []
+    for part in parts:
+        shots = {cell["model"]: cell["shots"] for cell in part["cells"]}
+        points += [row | {"x": shots[row["model"]]} for row in _means(part)]
     varies = len(parts) > 1 and len(distinct(points, "x")) > 1
     if not varies:
         return None

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from anchorprobe.report.canvas import add_legend, label, look, panels
-from anchorprobe.report.tables import Row, distinct, marks, select, source_label
+from anchorprobe.report.tables import Row, distinct, grids, marks, select, source_label
 from anchorprobe_core.errors import listing
 
 _VERDICTS = {"better": "#0b7a53", "worse": "#c2410c", "no detectable difference": "#6b7280"}
@@ -47,20 +47,15 @@ def has_many_cells(part: Row) -> bool:
 def heat_maps(part: Row) -> Figure:
     if has_many_cells(part):
         return _one_heat_map(part)
-    cells = select(part["summary"], scope="cell")
-    models, sources, targets = (distinct(cells, key) for key in ("model", "source", "target"))
-    if len(sources) == 1:  # Then one panel holds all models.
-        side, rows, maps = "model", {model: model for model in models}, {f"source: {sources[0]}": cells}
-    else:
-        side, rows = "source", {source: source_label(part, source) for source in sources}
-        maps = {model: select(cells, model=model) for model in models}
-    width = 0.6 + 0.07 * max(len(label(name)) for name in rows.values()) + 0.45 * max(3, len(targets))
+    maps = grids(part, "summary")
+    rows, targets = (list(dict.fromkeys(names)) for names in zip(*maps[0]["cells"], strict=True))
+    width = 0.6 + 0.07 * max(len(label(name)) for name in rows) + 0.45 * max(3, len(targets))
     height = 0.8 + 0.045 * max(len(label(name)) for name in targets) + 0.3 * len(rows)
-    figure, made = panels(list(maps), width, height, max(1, int(12 / width)))
-    for panel, own in zip(made, maps.values(), strict=True):
+    figure, made = panels([grid["title"] for grid in maps], width, height, max(1, int(12 / width)))
+    for panel, grid in zip(made, maps, strict=True):
         values = np.full((len(rows), len(targets)), np.nan)  # A source may have no test split of its own.
-        for row in own:
-            y, x = list(rows).index(row[side]), targets.index(row["target"])
+        for (side, target), row in grid["cells"].items():
+            y, x = rows.index(side), targets.index(target)
             value = values[y, x] = 100 * row["accuracy"]
             colour = "w" if value > 60 else "k"
             panel.text(
@@ -68,7 +63,7 @@ def heat_maps(part: Row) -> Figure:
             )
         panel.imshow(values, cmap="Blues", vmin=0, vmax=100, aspect="auto", interpolation="none")
         panel.set_xticks(range(len(targets)), map(label, targets), rotation=40, ha="right", rotation_mode="anchor")
-        panel.set_yticks(range(len(rows)), map(label, rows.values()))
+        panel.set_yticks(range(len(rows)), map(label, rows))
     return figure
 
 

@@ -57,7 +57,7 @@ def as_markdown(table: Table) -> str:
         return f"**{inert}**" if isinstance(text, Best) else inert
 
     rule = ["---" if index < table.text_columns else "---:" for index in range(len(table.header))]
-    lines = [map(escaped, table.flat_header(" ")), rule, *(map(escaped, row) for row in table.rows)]
+    lines = [map(escaped, table.flat_header()), rule, *(map(escaped, row) for row in table.rows)]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{escaped(table.caption)}\n"
 
 

@@ -15,32 +15,14 @@ from anchorprobe.report.tables import (
     Row,
     by_evaluation,
     distinct,
+    grids,
     interval,
     mark_notes,
     marks,
     percent,
-    select,
-    source_label,
 )
 
 _HARDEST = 15
-
-
-def _grids(part: Row, name: str) -> list[Row]:
-    """The cells of the list `name`: a grid for each model, or with a single source one for all."""
-    cells = select(part[name], scope="cell")
-    sources = {source: source_label(part, source) for source in distinct(part["cells"], "source")}
-    if len(sources) == 1:
-        rows = {(row["model"], row["target"]): row for row in cells}
-        return [{"title": f"source: {next(iter(sources))}", "side": "model", "cells": rows}]
-    return [
-        {
-            "title": model,
-            "side": "source",
-            "cells": {(sources[row["source"]], row["target"]): row for row in select(cells, model=model)},
-        }
-        for model in distinct(cells, "model")
-    ]
 
 
 def _hardest_classes(part: Row) -> list[tuple[str, list[float]]]:
@@ -75,7 +57,7 @@ def _environment() -> jinja2.Environment:
         "marks": marks,
         "mark_notes": mark_notes,
         "distinct": distinct,
-        "grids": _grids,
+        "grids": grids,
         "severities": severities,
         "hardest_classes": _hardest_classes,
         "json": lambda value: json.dumps(value, indent=2, ensure_ascii=False),

@@ -1,6 +1,5 @@
 """The tables that go into a paper: accuracies with their intervals, and the best in bold."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -59,11 +58,12 @@ def _by_place(cells: list[Row]) -> dict[tuple[str, str], list[Row]]:
 
 def _columns(part: Row, places: dict[tuple[str, str], list[Row]]) -> tuple[list[_Column], list[str]]:
     """With the sentences that say what they are."""
-    sources, severities = Counter(source for source, _ in places), {r["target"]: r["severity"] for r in part["cells"]}
+    sources = list(dict.fromkeys(source for source, _ in places))
+    severities = {row["target"]: row["severity"] for row in part["cells"]}
     if main_means(part)[0]["setting"] == "ID":
         remark = "Each column is in distribution."
     elif len(sources) == 1:
-        remark = f"The source domain is {next(iter(sources))}, and each column is another domain."
+        remark = f"The source domain is {sources[0]}, and each column is another domain."
     elif all(part["left_out"].get(source) == target for source, target in places):
         columns = [_Column("", target, rows) for (_, target), rows in places.items()]
         return columns, ["Each column is a held-out domain, and the others are its source."]
@@ -120,10 +120,8 @@ def domain_tables(part: Row) -> Iterator[tuple[str, Table]]:
     Swept models get one for each set of values that they all have, which is yielded with it. A large one is left out.
     """
     cells = select(part["summary"], scope="cell", setting="OOD")
-    sources, targets = (
-        distinct(cells, "source"),
-        [t for t in distinct(part["cells"], "target") if select(cells, target=t)],
-    )
+    sources, outside = distinct(cells, "source"), set(distinct(cells, "target"))
+    targets = [target for target in distinct(part["cells"], "target") if target in outside]
     if len(sources) < 2 or part["left_out"] or len(targets) > _MAX_DOMAIN_ROWS:
         return
     variants = {name: name.removeprefix(arm["model"]) for name, arm in part["models"].items()}

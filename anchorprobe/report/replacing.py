@@ -51,7 +51,7 @@ def replace_config(file: Path, content: bytes) -> None:
     with _alone(output):
         if file.is_file() and file.read_bytes() != content:
             old = stored_report(output)
-            report = [*listed_files(output, old), RESULTS_FILE] if old else []
+            report = _report_files(output, old) if old else []
             _keep(output, [file.name, *report], f"the earlier {file.name}" + (" and its report" if old else ""))
         write_file(file, content)
 
@@ -65,7 +65,11 @@ def _alone(output: Path) -> AbstractContextManager[None]:
 
 
 def _keep_report(output: Path, document: Row) -> None:
-    _keep(output, [*listed_files(output, document), RESULTS_FILE], "the earlier report")
+    _keep(output, _report_files(output, document), "the earlier report")
+
+
+def _report_files(output: Path, document: Row) -> list[str]:
+    return [*listed_files(output, document), RESULTS_FILE]
 
 
 def _keep(output: Path, names: Collection[str], what: str) -> None:

@@ -53,9 +53,9 @@ class Table:
         """Each of `groups` once, with its number of columns."""
         return [(name, len(list(columns))) for name, columns in groupby(self.groups)]
 
-    def flat_header(self, joint: str) -> list[str]:
+    def flat_header(self) -> list[str]:
         groups = self.groups or [""] * len(self.header)
-        return [f"{group}{joint}{name}" if group else name for group, name in zip(groups, self.header, strict=True)]
+        return [f"{group} {name}" if group else name for group, name in zip(groups, self.header, strict=True)]
 
     def bands(self, width: int) -> list["Table"]:
         """Cut into tables of at most `width` columns of numbers, between the groups where it can be."""
@@ -143,6 +143,23 @@ def main_means(part: Row) -> list[Row]:
 
 def source_label(part: Row, source: str) -> str:
     return f"all but {part['left_out'][source]}" if part["left_out"] and " + " in source else source
+
+
+def grids(part: Row, name: str) -> list[Row]:
+    """The cells of the list `name`: a grid for each model, or with a single source one for all."""
+    cells = select(part[name], scope="cell")
+    sources = {source: source_label(part, source) for source in distinct(part["cells"], "source")}
+    if len(sources) == 1:
+        rows = {(row["model"], row["target"]): row for row in cells}
+        return [{"title": f"source: {next(iter(sources))}", "side": "model", "cells": rows}]
+    return [
+        {
+            "title": model,
+            "side": "source",
+            "cells": {(sources[row["source"]], row["target"]): row for row in select(cells, model=model)},
+        }
+        for model in distinct(cells, "model")
+    ]
 
 
 def verdict_table(part: Row) -> Table:

@@ -1,11 +1,10 @@
 """What tables and figures must know of an evaluation, beyond its cells."""
 
 from collections.abc import Iterator
-from math import ceil
 from typing import Any
 
 from anchorprobe.config.shots import series_of
-from anchorprobe.study.evaluations import Evaluation, Source
+from anchorprobe.study.evaluations import Evaluation
 from anchorprobe.study.study import Study
 from anchorprobe_core.errors import listing
 
@@ -17,19 +16,14 @@ def about(study: Study, evaluation: Evaluation) -> dict[str, Any]:
     domains = dict.fromkeys(domain for source in sources for domain in source.domains)
     left_out = {source.name: " + ".join(one for one in domains if one not in source.domains) for source in sources}
     probes = [arm.probes[evaluation.name] for arm in study.experiment.arms.values()]
+    sizes = (size for source in sources for size in source.fitted_class_sizes.values())
     return {
         "datasets": datasets,
         "left_out": left_out if settings.leave_one_out else {},
         "series": series_of(evaluation.name, every),
-        "smallest_class": min(map(_smallest_class, sources)) if any(probe.shots for probe in probes) else None,
+        "smallest_class": min(sizes) if any(probe.shots for probe in probes) else None,
         "remarks": list(_remarks(study, evaluation, datasets, any(probe.needs.fitted for probe in probes))),
     }
-
-
-def _smallest_class(source: Source) -> int:
-    """The fewest images of a class that a head may be left with."""
-    size = min(source.class_sizes.values())
-    return size - ceil(size / source.folds) if source.folds else size
 
 
 def _remarks(study: Study, evaluation: Evaluation, datasets: list[str], is_fitted: bool) -> Iterator[str]:

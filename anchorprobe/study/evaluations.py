@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, product
+from math import ceil
 
 import numpy as np
 
@@ -58,6 +59,11 @@ class Source:
     @cached_property
     def class_sizes(self) -> Counter[str]:
         return Counter(self.train.classes)
+
+    @cached_property
+    def fitted_class_sizes(self) -> dict[str, int]:
+        """The fewest images of each class that a head may be left with."""
+        return {name: size - ceil(size / self.folds) if self.folds else size for name, size in self.class_sizes.items()}
 
     def drawn(self, settings: ProbeSettings, draw: int, rows: np.ndarray | None = None) -> np.ndarray | slice:
         """The rows of `train` that a head is fitted on, if it may have `rows` or else all."""

@@ -87,7 +87,8 @@ def _reason_for_folds(manifest: Manifest, keys: Keys) -> str | None:
     if not manifest.domains("train") and not manifest.made_splits:
         return "the data has no train split"
     came_with_test = set(manifest.domains("test")) - manifest.made_splits - manifest.synthetic.keys()
-    largest = max(len(manifest.whole(domain)) for domain in manifest.clean_domains())
-    if came_with_test or largest > SMALL or keys.keys() & {"test_fraction", "split_by"}:
+    if came_with_test or keys.keys() & {"test_fraction", "split_by"}:
+        return None
+    if any(len(manifest.whole(domain)) > SMALL for domain in manifest.clean_domains()):
         return None
     return f"the data has no test split, and no domain has over {SMALL:,} images"

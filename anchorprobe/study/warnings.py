@@ -1,6 +1,5 @@
 """What a reader should know about the data, and how the models see it, before trusting a number."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 
@@ -95,10 +94,7 @@ def _of_evaluation(study: Study, evaluation: Evaluation, leaks: Leaks) -> Iterat
 
 
 def _of_source(source: Source, targets: list[Target], shots: int) -> Iterator[str]:
-    sizes = {
-        name: size - math.ceil(size / source.folds) if source.folds else size
-        for name, size in source.class_sizes.items()
-    }
+    sizes = source.fitted_class_sizes
     if lone := [name for name, size in sizes.items() if size == 0]:
         yield f"{source.name} has one image of {listing(lone)}, so the head that scores it lacks its class"
     if short := [name for name, size in sizes.items() if size < shots]:

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from anchorprobe_core.data.domainnet_files import FILES
 from anchorprobe_core.data.manifest import Manifest
 from anchorprobe_core.data.settings import DomainNetSettings
 from anchorprobe_core.data.sources.list_files import find_lists, other_lists, passed_over
@@ -14,14 +15,13 @@ _LIST_NAMES = {
     126: re.compile(r"labeled_source_images_(?P<domain>[a-z]+)(?P<split>)\.txt"),
     40: re.compile(r"(?P<domain>[a-z]+)_(?P<split>train|test)_mini\.txt"),
 }
-_DOMAINS = {"clipart", "infograph", "painting", "quickdraw", "real", "sketch"}
 
 
 def has_lists(folder: Path) -> bool:
     """Whether its lists are of DomainNet's domains alone. One such name by itself says too little."""
     names = [file.name for file in folder.glob("*.txt")]
     domains = {match["domain"] for pattern in _LIST_NAMES.values() for match in map(pattern.fullmatch, names) if match}
-    return len(domains) > 1 and domains <= _DOMAINS
+    return len(domains) > 1 and domains <= FILES.keys()
 
 
 def read_domainnet(name: str, settings: DomainNetSettings, memory: Path) -> Manifest:

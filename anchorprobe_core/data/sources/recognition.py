@@ -8,8 +8,15 @@ from anchorprobe_core.data.settings import HubSettings
 from anchorprobe_core.data.sources import domainnet, idx, of_torchvision
 from anchorprobe_core.data.sources.list_files import lists_images
 from anchorprobe_core.data.sources.lists import folders_with_lists
-from anchorprobe_core.data.sources.shards import local_shards
-from anchorprobe_core.data.sources.table_files import has_named_tables, holds_pictures, pictures_in_parquet, tables_in
+from anchorprobe_core.data.sources.shards import is_saved_dataset, local_shards
+from anchorprobe_core.data.sources.table_files import (
+    NUMBERED_SHARDS,
+    TABLE_SUFFIXES,
+    has_named_tables,
+    holds_pictures,
+    pictures_in_parquet,
+    tables_in,
+)
 from anchorprobe_core.errors import UserError, listing, require_path
 
 
@@ -34,7 +41,7 @@ def _of_file(file: Path) -> Recognised:
     suffix = file.suffix.lower()
     if local_shards(HubSettings(kind="hub", path=str(file))) or (suffix == ".parquet" and holds_pictures(file)):
         return Recognised({"kind": "hub", "path": str(file)}, "the file holds the pictures")
-    if suffix in (".csv", ".tsv", ".parquet"):
+    if suffix in TABLE_SUFFIXES:
         return Recognised({"kind": "table", "path": str(file)}, "it is a table")
     hint = "; a config is for `anchorprobe run`" if suffix in (".yaml", ".yml") else ", such as the one that holds it"
     raise UserError(f'"{file}" is not a table or a shard; give a folder{hint}')
@@ -46,7 +53,7 @@ def _of_folder(folder: Path) -> Recognised:
         return Recognised({"kind": "torchvision", "name": name, **root}, f"it is laid out as torchvision keeps {name}")
     if idx.has_files(folder):
         return Recognised({"kind": "idx", **root}, "it holds the files of MNIST or its like")
-    if any((folder / name).is_file() for name in ("dataset_dict.json", "state.json")):
+    if is_saved_dataset(folder):
         return Recognised({"kind": "hub", **path}, "the datasets library has saved it")
     if pictures_in_parquet(folder):
         return Recognised({"kind": "hub", **path}, "it holds parquet files of pictures")
@@ -64,6 +71,6 @@ def _of_folder(folder: Path) -> Recognised:
                 f"each of {listing(tables)} lists images; give one of them, or add `--data-key kind=folders`"
             )
         return Recognised({"kind": "table", "path": str(tables[0])}, f"images are listed in {tables[0].name}", True)
-    if any(folder.glob("[!.]*[0-9].tar*")) or any(folder.glob("[!.]*/[!.]*[0-9].tar*")):
+    if any(folder.glob(NUMBERED_SHARDS)) or any(folder.glob(f"[!.]*/{NUMBERED_SHARDS}")):
         return Recognised({"kind": "hub", **path}, "it holds numbered shards")
     return Recognised({"kind": "folders", **root}, "it holds no list, table or shard that names its images")

@@ -56,12 +56,17 @@ class _Shard:
     fields: dict[str, list[str]]
 
 
+def is_saved_dataset(folder: Path) -> bool:
+    """Whether the datasets library's `save_to_disk` has written it."""
+    return any((folder / name).exists() for name in ("dataset_dict.json", "state.json"))
+
+
 def local_shards(settings: HubSettings) -> dict[Path, str]:
     """Each with its path from the folder, less its number and its suffix. None if the folder holds other tables."""
     path = Path(settings.path, settings.name or "").expanduser()
     if path.is_file():
         return {path: ""} if _SHARD.fullmatch(path.name) else {}
-    if not path.is_dir() or any((path / name).exists() for name in ("dataset_dict.json", "state.json")):
+    if not path.is_dir() or is_saved_dataset(path):
         return {}
     files = sorted(file for depth in range(3) for file in path.glob("[!.]*/" * depth + "[!.]*.t[ag][rz]*"))
     # img2dataset puts a parquet file of the same name beside each shard.

@@ -7,11 +7,12 @@ from anchorprobe_core.data.manifest import UNSPLIT, Manifest
 from anchorprobe_core.data.splits import Told, as_yaml, places
 from anchorprobe_core.errors import listing
 
-_SUFFIXES = (".csv", ".tsv", ".parquet")
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
+NUMBERED_SHARDS = "[!.]*[0-9].tar*"
 
 
 def tables_in(folder: Path, pattern: str = "[!.]*") -> list[Path]:
-    found = (file for file in folder.glob(pattern) if file.suffix.lower() in _SUFFIXES)
+    found = (file for file in folder.glob(pattern) if file.suffix.lower() in TABLE_SUFFIXES)
     return sorted(file for file in found if not file.relative_to(folder).as_posix().startswith("__MACOSX"))
 
 
@@ -37,7 +38,7 @@ def find_tables(folder: Path, told: Told, manifest: Manifest) -> dict[Path, tupl
 def kind_advice(folder: Path) -> str:
     """For a folder that is not of the kind that it was given as."""
     beside, path = tables_in(folder), as_yaml(folder)
-    if any(folder.glob("[!.]*[0-9].tar*")) or pictures_in_parquet(folder):
+    if any(folder.glob(NUMBERED_SHARDS)) or pictures_in_parquet(folder):
         return f"for shards, or parquet files of pictures, use `kind: hub, path: {path}`"
     if has_named_tables(folder):
         return f"for the tables in it, use `kind: table, path: {path}`"

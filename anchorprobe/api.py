@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from anchorprobe.config.experiment import Config, load_experiment
 from anchorprobe.config.shorthand import Models
 from anchorprobe.stages.banks import keep_banks
 from anchorprobe.stages.comparing import answer
+from anchorprobe.stages.extraction import extract_family
 from anchorprobe.stages.importing import import_missing
 from anchorprobe.stages.runner import perform
 from anchorprobe.stages.team import together
@@ -45,16 +47,24 @@ class Features:
 
 
 def run(
-    config_path: Config, overrides: Iterable[str] = (), *, processes: int | None = None, quiet: bool = False
+    config_path: Config,
+    overrides: Iterable[str] = (),
+    *,
+    processes: int | None = None,
+    jobs: int | None = None,
+    quiet: bool = False,
 ) -> Path:
     """Do every stage that is not yet done, as `anchorprobe run` does, and return the output folder.
 
     The config is a file, or a mapping with the same keys. Raises `UserError` for bad input, and after the other arms
     have finished if one has failed. A bug is then its `__cause__`. With `quiet`, nothing is printed.
+    Units run one at a time, unless `jobs` says how many may run side by side.
     """
+    if jobs is not None and not (isinstance(jobs, Integral) and jobs >= 1):
+        raise UserError(f"jobs is {jobs!r}; expected a whole number, 1 or more")
     with silenced(quiet):
         study = Study(load_experiment(config_path, overrides))
-        perform(study, study.runs(), processes=processes)
+        perform(study, study.runs(), processes=processes, jobs=int(jobs or 1))
     return study.experiment.output
 
 
@@ -126,8 +136,6 @@ def _extracted(study: Study, one: Run, evaluation: str | None, images: Images) -
     request = study.request(one, evaluation)
     keep_banks(study, [request])
     if missing_work({request: [images]}):
-        from feature_cache.extract import extract
-
         with together():
-            extract({request: [images]}, str(one))
-    return request.read(images, "mean", "spread")
+            extract_family(study, {request: [images]}, str(one))
+    return request.store.read(images.hashes, "mean", "spread")

@@ -16,6 +16,7 @@ from anchorprobe_core.errors import Terminated, UserError
 from anchorprobe_core.runtime.terminal import say
 
 if TYPE_CHECKING:
+    from anchorprobe.stages.division import Jobs
     from anchorprobe.study.study import Study
 
 app = typer.Typer(
@@ -30,6 +31,9 @@ app.add_typer(cache := typer.Typer(no_args_is_help=True), name="cache", help="Lo
 Config = Annotated[Path, Argument(help="The experiment file.")]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as pretrain.epochs=5.")]
 Processes = Annotated[int | None, Option(min=1, help="Processes on this machine; by default, one for each GPU.")]
+JobsOption = Annotated[
+    int | None, Option("--jobs", min=1, help="Units to run side by side; by default, small ones on a CPU's cores.")
+]
 OnlyModel = Annotated[str | None, Option(help="Only this model, or this arm of a sweep.")]
 OnlySeed = Annotated[int | None, Option(help="Only this seed.")]
 Debug = Annotated[bool, Option("--debug", help="Stop at the first error, with its traceback.")]
@@ -45,12 +49,19 @@ def _study(config: Path, overrides: Sequence[str] | None) -> "Study":
     return Study(experiment)
 
 
+def _jobs(given: int | None, processes: int | None = None) -> "Jobs":
+    """Whoever counts the processes gets no more than those."""
+    return given or (1 if processes else "auto")
+
+
 @app.command()
-def demo(overrides: Overrides = None, processes: Processes = 1, debug: Debug = False) -> None:
+def demo(
+    overrides: Overrides = None, processes: Processes = None, jobs: JobsOption = None, debug: Debug = False
+) -> None:
     """Run a whole toy study on built-in digits, with no download."""
     from anchorprobe.commands.demo import demo
 
-    demo(overrides or (), processes, debug)
+    demo(overrides or (), processes or 1, _jobs(jobs, processes), debug)
 
 
 @app.command()
@@ -73,6 +84,7 @@ def compare(
         list[str] | None, Option(metavar="KEY=VALUE", help="A key of the data set, such as on_unreadable=skip.")
     ] = None,
     no_thumbnails: Annotated[bool, Option("--no-thumbnails", help="Keep the images out of the report.")] = False,
+    jobs: JobsOption = None,
     debug: Debug = False,
 ) -> None:
     """Compare models on your data, with no config."""
@@ -81,7 +93,8 @@ def compare(
     from anchorprobe.study.proposal import Question
 
     given = data_keys(data, data_key or ())
-    answer(Question(given, models, image_size, leave_one_out, shots_in(shots), output, not no_thumbnails), debug)
+    question = Question(given, models, image_size, leave_one_out, shots_in(shots), output, not no_thumbnails)
+    answer(question, _jobs(jobs), debug)
 
 
 def _stage_command(name: str, summary: str) -> None:
@@ -90,6 +103,7 @@ def _stage_command(name: str, summary: str) -> None:
         config: Config,
         overrides: Overrides = None,
         processes: Processes = None,
+        jobs: JobsOption = None,
         model: OnlyModel = None,
         seed: OnlySeed = None,
         debug: Debug = False,
@@ -97,7 +111,7 @@ def _stage_command(name: str, summary: str) -> None:
         study = _study(config, overrides)
         from anchorprobe.commands.run import run
 
-        run(study, name, model, seed, processes, debug)
+        run(study, name, model, seed, processes, _jobs(jobs, processes), debug)
 
 
 _stage_command("run", "Do whatever the report still needs, then write it.")
@@ -235,7 +249,7 @@ def digits(root: Annotated[Path, Argument(help="Folder to write.")]) -> None:
 
 @cache.command("list")
 def cache_list(where: ConfigOrCache) -> None:
-    """List the feature stores."""
+    """List the stores of features and of resized pixels."""
     from anchorprobe.commands.cache import list_stores
 
     list_stores(where)
@@ -329,6 +343,7 @@ def _status() -> int:
 
 def main() -> None:
     exit_with_launcher()
+    gc.set_threshold(100_000)  # At Python's 700, collections take a fifth of the time of importing torch and timm.
     atexit.register(gc.freeze)  # Or the interpreter spends seconds of its exit on collecting torch's modules.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every locale has a ± or a †.

@@ -30,7 +30,8 @@ def extraction(folder: Path) -> str:
     study = study_in(folder, models=MODELS, features={"batch_size": 256, "references": {"count": 2}})
     train(study.training(run := study.run("m", 0)), "m")
     with peak_memory() as memory:
-        extract({study.request(run, None): [study.manifest("data").part("data", "train")]}, "m")
+        request = study.request(run, None)
+        extract({request: [study.manifest("data").part("data", "train")]}, "m", study.pixel_cache(request))
     return f"peak {max(memory) / 1e6:.0f} MB"
 
 

@@ -1,6 +1,6 @@
 """Filling the stores: shards are dealt out to the processes, and each is written as soon as it is whole."""
 
-from functools import partial
+from collections.abc import Callable
 from itertools import islice
 
 import numpy as np
@@ -9,18 +9,22 @@ from accelerate import Accelerator
 
 from anchorprobe_core.backbones.build import load_model
 from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.data.pixels.sharing import shared_pixels
+from anchorprobe_core.data.pixels.store import PixelCache
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.runtime.loading import load_batches
 from anchorprobe_core.runtime.pace import compiling, on_the_clock
-from anchorprobe_core.runtime.processes import join, locked_together, wait_for_the_others
+from anchorprobe_core.runtime.processes import decided_by_main, join, locked_together, wait_for_the_others
 from anchorprobe_core.runtime.terminal import progress, say_remade
 from feature_cache.bank import Bank
-from feature_cache.extractor import Columns, Extractor, joined
+from feature_cache.extractor import Columns, Extractor, Known, joined
 from feature_cache.missing import Wanted, Work, missing_work
 from feature_cache.request import Request
+from feature_cache.reuse import with_starts
+from feature_cache.store import OpenStore
 
 
-def extract(family: Wanted, label: str) -> None:
+def extract(family: Wanted, label: str, pixel_cache: PixelCache) -> None:
     """Compute what the stores of one family lack. Every process calls this."""
     accelerator = join()
     lead = max(family, key=lambda request: request.passes)
@@ -29,7 +33,7 @@ def extract(family: Wanted, label: str) -> None:
             for request in family:
                 _clear_damage(request, label)
         wait_for_the_others()
-        works = missing_work(family)
+        works = with_starts(missing_work(family), decided_by_main)
         if not accelerator.is_main_process:  # The main process settles the bank's choices for all.
             wait_for_the_others()
         extractor = make_extractor(lead, accelerator.device) if works else None
@@ -37,7 +41,7 @@ def extract(family: Wanted, label: str) -> None:
             wait_for_the_others()
         for work in works:
             assert extractor is not None
-            fill(work, extractor, accelerator, label)
+            fill(work, extractor, accelerator, label, pixel_cache)
 
 
 def _clear_damage(request: Request, label: str) -> None:
@@ -60,24 +64,28 @@ def _cut(rows: range, size: int) -> list[range]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
-def fill(work: Work, extractor: Extractor, accelerator: Accelerator, label: str) -> None:
+def fill(work: Work, extractor: Extractor, accelerator: Accelerator, label: str, pixel_cache: PixelCache) -> None:
     settings, images, processes = extractor.settings, work.images, accelerator.num_processes
     size = min(settings.shard_size, -(-len(images) // processes))
     shards = _cut(range(len(images)), size)[accelerator.process_index :: processes]
     keys = [rows for shard in shards for rows in _cut(shard, settings.batch_size)]
     counts = {request.passes for request in work.requests}
-    make = partial(work.requests[0].card.preprocessing.pixels, images)
+    make = shared_pixels(pixel_cache, images, work.requests[0].card.preprocessing, settings.workers)
+    # On a CPU, a worker would only add a copy to what is read from the store.
+    needs_no_workers = extractor.device.type == "cpu" and not make.missing.any()
+    workers, known = 0 if needs_no_workers else settings.workers, _known(work)
     provenance = {"device": extractor.device.type, "batch_size": settings.batch_size, "torch": torch.__version__}
     with (
         on_the_clock(),
-        load_batches(make, keys, extractor.device, settings.workers) as batches,
+        load_batches(make, keys, extractor.device, workers, "features.workers") as batches,
         progress(f"extract {label}", sum(map(len, shards))) as advance,
     ):
         for shard in shards:
             parts, cuts = [], _cut(shard, settings.batch_size)
             for rows, pixels in zip(cuts, islice(batches, len(cuts)), strict=True):
+                hashes = images.hashes[rows.start : rows.stop]
                 with compiling(settings.compile and rows == keys[0]):
-                    parts.append(extractor(pixels, images.hashes[rows.start : rows.stop], counts, work.views))
+                    parts.append(extractor(pixels, hashes, counts, work.views, known(hashes)))
                 advance(len(rows))
             done = images.take(slice(shard.start, shard.stop))
             arrays = {r: _stored(r, joined([part[r.passes] for part in parts]), done) for r in work.requests}
@@ -85,6 +93,15 @@ def fill(work: Work, extractor: Extractor, accelerator: Accelerator, label: str)
                 if shard is shards[0]:
                     request.store.create(request.key, label)
                 request.store.add(done.hashes, columns, provenance)
+
+
+def _known(work: Work) -> Callable[[np.ndarray], Known | None]:
+    """From a batch's hashes to what the work's start has of them."""
+    if (start := work.start) is None:
+        return lambda _: None
+    columns = ("views", "masked_views") if start.has_views else ("mean", "spread")
+    opened = OpenStore(start.store)
+    return lambda hashes: Known(start.count, opened.read(hashes, *columns))
 
 
 def _stored(request: Request, columns: Columns, images: Images) -> dict[str, np.ndarray]:

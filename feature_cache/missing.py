@@ -9,8 +9,18 @@ import numpy as np
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.storage.hashes import find_rows
 from feature_cache.request import Request
+from feature_cache.store import Store
 
 Wanted = Mapping[Request, Sequence[Images]]
+
+
+@dataclass(frozen=True)
+class Start:
+    """A store of the family that has made `count` passes, and may have kept each as a view."""
+
+    store: Store
+    count: int
+    has_views: bool
 
 
 @dataclass(frozen=True)
@@ -19,6 +29,7 @@ class Work:
 
     requests: list[Request]
     images: Images
+    start: Start | None = None
 
     @property
     def views(self) -> int:
@@ -27,7 +38,8 @@ class Work:
     @property
     def passes(self) -> int:
         """Forward rows for each image."""
-        return max(request.passes for request in self.requests) + self.views
+        made = self.start.count if self.start else 0
+        return max(0, max(request.passes for request in self.requests) - made) + max(0, self.views - made)
 
 
 def families(wanted: Wanted) -> list[Wanted]:
@@ -42,7 +54,11 @@ def families(wanted: Wanted) -> list[Wanted]:
 
 def is_extracted(family: Wanted) -> bool:
     """Whether its stores hold all that is wanted, and no damaged file."""
-    return not any(request.store.damaged() for request in family) and not missing_work(family)
+    return not has_damage(family) and not missing_work(family)
+
+
+def has_damage(family: Wanted) -> bool:
+    return any(request.store.damaged() for request in family)
 
 
 def missing_work(family: Wanted) -> list[Work]:

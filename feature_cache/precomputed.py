@@ -15,6 +15,7 @@ from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.names import canonical
 from anchorprobe_core.errors import UserError, counted, first_line, listing, require_path
 from anchorprobe_core.storage.hashes import hash_json, remembered_hashes
+from feature_cache.request import Reader
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +140,9 @@ class Precomputed:
 
     def check(self) -> None:
         _loaded(self.tables)
+
+    def reader(self) -> Reader:
+        return self.read
 
     def read(self, images: Images, *columns: str) -> dict[str, np.ndarray]:
         """Of `columns`, it has only `mean`."""

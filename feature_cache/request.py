@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,10 +13,16 @@ from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.storage.hashes import hash_json
 from feature_cache.settings import FeatureSettings
-from feature_cache.store import Store
+from feature_cache.store import OpenStore, Store
 
 EXTRACTOR_VERSION = 1
 """Raise this with any change that alters the features of an image."""
+
+
+class Reader(Protocol):
+    """Gives those of `columns` that there are, as float32, with a row for each image."""
+
+    def __call__(self, images: Images, /, *columns: str) -> dict[str, np.ndarray]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,13 +78,19 @@ class Request:
 
     @cached_property
     def family(self) -> str:
-        """Equal for requests whose references are prefixes of one sequence, so that they can share passes."""
-        free = {"storage", "views"} | (set() if self.key.get("protocol") == "diverse" else {"count"})
-        return hash_json({name: value for name, value in self.key.items() if name not in free})
+        return family_of(self.key)
 
     @cached_property
     def store(self) -> Store:
         return Store(self.cache_dir / "features" / hash_json(self.key))
 
-    def read(self, images: Images, *columns: str) -> dict[str, np.ndarray]:
-        return self.store.read(images.hashes, *columns)
+    def reader(self) -> Reader:
+        """For what is in the store now."""
+        opened = OpenStore(self.store)
+        return lambda images, *columns: opened.read(images.hashes, *columns)
+
+
+def family_of(key: dict[str, Any]) -> str:
+    """Equal for keys whose references are prefixes of one sequence, so that they can share passes."""
+    free = {"storage", "views"} | (set() if key.get("protocol") == "diverse" else {"count"})
+    return hash_json({name: value for name, value in key.items() if name not in free})

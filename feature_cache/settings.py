@@ -63,8 +63,9 @@ class FeatureSettings(Settings):
     """Join the pooled outputs of a ViT's last n blocks. Needs a pooling other than `model`."""
     views: bool = False
     """Also keep each reference's own feature and its masked view. The anchored probe turns this on."""
-    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
-    """Precision of the forward pass."""
+    precision: Literal["fp32", "tf32", "bf16", "fp16"] = "fp32"
+    """Precision of the forward pass. `tf32` lets a GPU round the inputs of products to 10 bits; elsewhere it computes
+    as `fp32` does."""
     storage: Literal["float32", "float16"] = "float32"
     """Precision on disk."""
     batch_size: PositiveInt = 64

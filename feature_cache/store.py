@@ -5,6 +5,7 @@ so there is no index to fall out of step: what is there and intact is the cache.
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,8 @@ from anchorprobe_core.errors import UserError, run_first
 from anchorprobe_core.storage.atomic import is_intact, write_sealed
 from anchorprobe_core.storage.damage import is_damaged, is_sound
 from anchorprobe_core.storage.formats import ChecksumError, open_arrays, pack_arrays, read_document, write_document
-from anchorprobe_core.storage.hashes import HASH
+from anchorprobe_core.storage.hashes import HASH, hash_json
+from anchorprobe_core.storage.rows import RowIndex, hashes_in, read_rows
 
 _HEADER = "manifest.json"
 
@@ -32,6 +34,13 @@ class Store:
     def header(self) -> dict[str, Any]:
         return read_document(self.folder / _HEADER, "cache")
 
+    def key(self) -> dict[str, Any]:
+        """Empty if the header does not open, or is not this folder's own."""
+        with suppress(UserError):
+            if hash_json(key := self.header()["key"]) == self.folder.name:
+                return key
+        return {}
+
     def has_header(self) -> bool:
         return is_sound(self.folder / _HEADER, read_document, "cache")
 
@@ -45,7 +54,7 @@ class Store:
 
     def hashes(self) -> np.ndarray:
         """The images in the intact shards."""
-        return np.concatenate([np.empty(0, HASH), *(_hashes(s) for s in self.shards() if _is_intact(s))])
+        return np.concatenate([np.empty(0, HASH), *(hashes_in(s, "cache") for s in self.shards() if _is_intact(s))])
 
     def add(self, hashes: np.ndarray, columns: Mapping[str, np.ndarray], provenance: Mapping[str, Any]) -> None:
         arrays = {"hashes": hashes[:, None].view(np.uint8), **columns}
@@ -53,24 +62,29 @@ class Store:
 
     def read(self, hashes: np.ndarray, *columns: str) -> dict[str, np.ndarray]:
         """Those of `columns` that the store has, as float32, with a row for each of `hashes`."""
-        order = np.argsort(hashes)
-        wanted = hashes[order]
+        return OpenStore(self).read(hashes, *columns)
+
+
+class OpenStore:
+    """For many reads: it looks through the shards once, and then takes from them only the rows that are asked for."""
+
+    def __init__(self, store: Store) -> None:
+        self.folder = store.folder
+        self.index = RowIndex({shard: hashes_in(shard, "cache") for shard in filter(_is_intact, store.shards())})
+
+    def read(self, hashes: np.ndarray, *columns: str) -> dict[str, np.ndarray]:
+        """As `Store.read`."""
         found, result = np.zeros(len(hashes), bool), dict[str, np.ndarray]()
-        for shard in filter(_is_intact, self.shards()):
-            inside = _hashes(shard)
-            # A hash may be wanted several times: each row of the shard fills a run of `wanted`.
-            starts, stops = np.searchsorted(wanted, inside), np.searchsorted(wanted, inside, "right")
-            rows = np.repeat(np.arange(len(inside)), stops - starts)
-            if not len(rows):
+        for shard, places, rows in self.index.locate(hashes):
+            if not _is_intact(shard):
                 continue
-            targets = order[starts[rows] + np.arange(len(rows)) - np.searchsorted(rows, rows)]
-            found[targets] = True
+            found[places] = True
             with open_arrays(shard, "cache") as (file, _):
                 for name in set(columns) & set(file.keys()):
-                    values = file.get_tensor(name)
+                    values = read_rows(file, name, rows)
                     if name not in result:
                         result[name] = np.empty((len(hashes), *values.shape[1:]), np.float32)
-                    result[name][targets] = values[rows]
+                    result[name][places] = values
         if not found.all():
             raise UserError(
                 f"the features of {np.sum(~found):,} images are not extracted yet, or are damaged, in {self.folder}; "
@@ -87,11 +101,6 @@ def _is_intact(shard: Path) -> bool:
 def _verify(shard: Path) -> None:
     if not is_intact(shard):
         raise ChecksumError.of(shard)
-
-
-def _hashes(shard: Path) -> np.ndarray:
-    with open_arrays(shard, "cache") as (file, _):
-        return file.get_tensor("hashes").view(HASH).ravel()
 
 
 def stores_in(cache_dir: Path) -> list[Store]:

@@ -1,7 +1,7 @@
-"""Augmentation of one image, in uint8, so that workers send small batches."""
+"""Augmentation in uint8, so that workers send small batches."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -13,13 +13,15 @@ from anchorprobe_core.data.pixels.preprocessing import Preprocessing
 from pretrain.settings import AugmentationSettings
 from pretrain.streams import seed_globals
 
+Step = Callable[[Image.Image], Image.Image]
+
 
 class Augment:
     def __init__(self, settings: AugmentationSettings, preprocessing: Preprocessing) -> None:
         self.settings, self.preprocessing = settings, preprocessing
         size, interpolation = preprocessing.image_size, preprocessing.interpolation
         fill = tuple(round(255 * mean) for mean in preprocessing.mean)
-        self.steps: list[Callable[[Image.Image], Image.Image]] = [preprocessing.resize]
+        self.steps: list[Step] = [preprocessing.resize]
         if settings.crop == "resized":
             scale = (settings.min_crop_area, 1.0)
             self.steps = [RandomResizedCropAndInterpolation(size, scale, interpolation=interpolation)]
@@ -35,9 +37,36 @@ class Augment:
 
     def __call__(self, image: Image.Image, seed: int) -> np.ndarray:
         """Pixels [H, W, 3] that depend on `image` and `seed` alone."""
+        return self._through(self.steps, image, seed)
+
+    def of_resized(self, pixels: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
+        """The same for a batch [B, H, W, 3] that has the evaluation crop already. Not for resized crops."""
+        if self.settings.policy or self.settings.erase:
+            pairs = zip(map(Image.fromarray, pixels), seeds, strict=True)
+            return np.stack([self._through(self.steps[1:], image, seed) for image, seed in pairs])
+        return self._shifted_and_flipped(pixels, seeds) if self.is_random else pixels
+
+    def _shifted_and_flipped(self, pixels: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
+        """One gather, after the very draws that torchvision's crop and flip would make."""
+        count, size = pixels.shape[:2]
+        pad = size // 8 if self.settings.crop == "pad" else 0
+        corners, coins, generator = torch.zeros(count, 2, dtype=torch.int64), torch.ones(count), torch.Generator()
+        for seed, corner, coin in zip(seeds, corners, coins, strict=True):
+            generator.manual_seed(seed)
+            if pad:
+                corner.random_(2 * pad + 1, generator=generator)
+            if self.settings.flip:
+                coin.uniform_(generator=generator)
+        (top, left), steps, wide = corners.numpy().T[..., None], np.arange(size), size + 2 * pad
+        columns = left + np.where(coins.numpy()[:, None] < 0.5, steps[::-1], steps)
+        rows = np.arange(count)[:, None] * wide + top + steps
+        padded = np.pad(pixels, ((0, 0), (pad, pad), (pad, pad), (0, 0)))
+        return padded.reshape(-1, 3).take(rows[:, :, None] * wide + columns[:, None, :], 0)
+
+    def _through(self, steps: Sequence[Step], image: Image.Image, seed: int) -> np.ndarray:
         if self.is_random:
             seed_globals(seed)
-        for step in self.steps:
+        for step in steps:
             image = step(image)
         if self.settings.erase and random.random() < self.settings.erase:
             return self._erase(np.array(image))

@@ -13,12 +13,13 @@ from torch import Tensor
 
 from anchoring.method.masking import draw_mask
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
+from anchorprobe_core.data.pixels.sharing import Pixels
 from pretrain.augmentation import Augment
 from pretrain.streams import Stream
 from pretrain.training import Training
 
-_MEMORY = 256 << 20
-"""Bytes that a loader may spend on keeping a small training set, or a small reference set, decoded."""
+MEMORY = 256 << 20
+"""Bytes that a process may spend on keeping one set of images decoded: for training, validation or references."""
 
 
 class Batch(NamedTuple):
@@ -29,8 +30,12 @@ class Batch(NamedTuple):
 
 
 class Batches:
-    def __init__(self, training: Training, preprocessing: Preprocessing, shares: int) -> None:
-        self.training, self.preprocessing, self.shares = training, preprocessing, shares
+    """`resized` gives the training images' evaluation crops, if augmentation starts from those."""
+
+    def __init__(
+        self, training: Training, preprocessing: Preprocessing, shares: int, resized: Pixels | None = None
+    ) -> None:
+        self.training, self.preprocessing, self.shares, self.resized = training, preprocessing, shares, resized
         self.labels = training.train.labels(training.classes)
         self.augment = Augment(training.recipe.augmentation, preprocessing)
         self._order = (-1, np.empty(0, int))
@@ -47,15 +52,15 @@ class Batches:
         # With all images as references, position i takes position i + s, where s skips i's own repeats.
         borrows = recipe.anchoring is not None and recipe.anchoring.reference_set_size is None
         positions = np.arange(own.start, own.stop + borrows * recipe.augmentation.repeats) % recipe.batch_size
-        pixels = [self.augment(self._image(rows[position]), seeds[position]) for position in positions]
+        pixels = self._augmented(rows[positions], [seeds[position] for position in positions])
         masked = torch.zeros(recipe.batch_size, dtype=torch.bool)
         if anchoring := recipe.anchoring:
             generator = torch.Generator().manual_seed(Stream.MASKING.seeds(seed, step)[0])
             masked = draw_mask(len(rows), anchoring.mask_probability, per=anchoring.mask_per, generator=generator)
             if not borrows:
                 drawn = Stream.REFERENCES.numpy(seed, step).integers(len(self.training.reference_set), size=len(rows))
-                pixels += [self._reference(row) for row in drawn[own]]
-        return Batch(torch.from_numpy(np.stack(pixels)), torch.from_numpy(self.labels[rows[own]]), masked[own])
+                pixels = np.concatenate([pixels, [self._reference(row) for row in drawn[own]]])
+        return Batch(torch.from_numpy(pixels), torch.from_numpy(self.labels[rows[own]]), masked[own])
 
     def of_process(self, process: int, count: int) -> Batch:
         """The batch that follows `count` others in that process."""
@@ -71,10 +76,15 @@ class Batches:
         size = self.training.recipe.batch_size
         return self._order[1][np.arange(place * size, (place + 1) * size) // self.training.recipe.augmentation.repeats]
 
+    def _augmented(self, rows: np.ndarray, seeds: list[int]) -> np.ndarray:
+        if self.resized:
+            return self.augment.of_resized(self.resized(rows), seeds)
+        return np.stack([self.augment(self._image(row), seed) for row, seed in zip(rows, seeds, strict=True)])
+
     def _image(self, row: int) -> Image.Image:
         if (image := self._decoded.get(row)) is None:
             image = self.training.train.open(row)
-            if 4 * image.width * image.height * len(self.labels) <= _MEMORY:
+            if 4 * image.width * image.height * len(self.labels) <= MEMORY:
                 self._decoded[row] = image
         return image
 
@@ -82,6 +92,6 @@ class Batches:
         """Not augmented, so a subset's references are in training what they are in the bank."""
         if (pixels := self._references.get(row)) is None:
             pixels = self.preprocessing.pixels(self.training.reference_set, [row])[0]
-            if pixels.nbytes * len(self._references) < _MEMORY:
+            if pixels.nbytes * len(self._references) < MEMORY:
                 self._references[row] = pixels
         return pixels

@@ -11,6 +11,7 @@ import torch
 from accelerate import Accelerator
 
 from anchorprobe_core.backbones.checkpoint import ModelCard
+from anchorprobe_core.data.pixels.sharing import Pixels
 from anchorprobe_core.errors import SharedError, Terminated
 from anchorprobe_core.runtime.devices import described
 from anchorprobe_core.runtime.loading import StalledError, load_batches
@@ -21,6 +22,7 @@ from anchorprobe_core.runtime.termination import asked_to_stop, deferred_termina
 from pretrain.batches import Batches
 from pretrain.blending import write_blend
 from pretrain.derived import Derived
+from pretrain.feeding import Supply, supply_of, training_pixels
 from pretrain.learner import Learner
 from pretrain.log import append_log, rewind_log
 from pretrain.model import card_of
@@ -71,19 +73,26 @@ class _Loop:
         """Of the states and the log."""
         self.learner = Learner(training, card, accelerator)
         self.references = references_of(training, card)
+        self.validation_period = 0 if missed else training.recipe.validate_every * training.steps_per_epoch
+        self.validation: Supply | None = None
         self.logged_at = time.monotonic()
         self.done, self.owes_validation = 0, False
         """The steps taken, and whether the last one's validation was cut short."""
 
     def train(self, label: str) -> None:
         self._resume(label)
+        training, preprocessing = self.training, self.card.preprocessing
+        # Before SIGTERM is put off, since this may take minutes, and there is nothing to save yet.
+        resized = training_pixels(training, preprocessing, self.end - self.done)
+        if training.validation is not None and (self.validation_period or self.owes_validation):
+            self.validation = supply_of(training, training.validation, preprocessing)
         with deferred_termination():
             if self.done == 0:
                 self._keep_snapshot()
             with ExitStack() as stack:
                 trackers = [] if self.is_repeat else stack.enter_context(tracking(self.training, label, self.done))
                 try:
-                    self._steps(label, trackers)
+                    self._steps(label, trackers, resized)
                 except StalledError:
                     self._rescue()
                     if not asked_to_stop() or self.accelerator.num_processes > 1:
@@ -93,15 +102,15 @@ class _Loop:
             if self.done < self.end or self._anywhere(asked_to_stop()):
                 raise Terminated(f"{label}: saved at step {self.done}; the same command resumes")
 
-    def _steps(self, label: str, trackers: list[Tracker]) -> None:
+    def _steps(self, label: str, trackers: list[Tracker], resized: Pixels | None) -> None:
         """To the end, or until the processes agree to stop."""
         training, recipe, accelerator, start = self.training, self.training.recipe, self.accelerator, self.done
-        source = Batches(training, self.card.preprocessing, accelerator.num_processes * recipe.accumulate)
+        source = Batches(training, self.card.preprocessing, accelerator.num_processes * recipe.accumulate, resized)
         make = partial(source.of_process, accelerator.process_index)
         keys = range(start * recipe.accumulate, self.end * recipe.accumulate)
         with (
             on_the_clock(),
-            load_batches(make, keys, accelerator.device, recipe.workers) as batches,
+            load_batches(make, keys, accelerator.device, recipe.workers, "pretrain.workers") as batches,
             progress(f"pretrain {label}", self.end, start) as advance,
         ):
             stop = self.owes_validation and self._close_step(trackers)
@@ -116,7 +125,7 @@ class _Loop:
     def _close_step(self, trackers: list[Tracker]) -> bool:
         """Validate, log and save, as far as each is due. True if the processes have agreed to stop."""
         recipe, done, last = self.training.recipe, self.done, self.done == self.end
-        period = 0 if self.is_repeat else recipe.validate_every * self.training.steps_per_epoch
+        period = self.validation_period
         validates = self.owes_validation or (period > 0 and (last or done % period == 0))
         scores = self._validation() if validates else {}
         votes = self.accelerator.num_processes == 1 or last or validates or done % _POLL_STEPS == 0
@@ -149,9 +158,8 @@ class _Loop:
             return bool(self.accelerator.reduce(torch.tensor(float(flag), device=self.accelerator.device), "sum"))
 
     def _validation(self) -> dict[str, float]:
-        images = self.training.validation
         self.owes_validation = True
-        scores = {} if images is None else validate(self.learner, images, self.card.preprocessing, self.references)
+        scores = validate(self.learner, self.validation, self.references) if self.validation else {}
         self.owes_validation = scores is None
         return scores or {}
 

@@ -16,6 +16,7 @@ from anchorprobe_core.backbones.checkpoint import (
 from anchorprobe_core.backbones.factories.factory import Factory
 from anchorprobe_core.backbones.seen import Feed
 from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.data.pixels.store import PixelCache
 from anchorprobe_core.data.sampling import stratified
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.storage.hashes import hash_json
@@ -43,6 +44,7 @@ class Training:
     """The checkpoint to start from, which may not be imported yet."""
     memory: Path
     """Where hashes are remembered."""
+    pixel_cache: PixelCache
     factory: Factory | None = None
     kept: frozenset[float] = frozenset()
     """The shares of the run at which any arm wants a snapshot."""

@@ -1,33 +1,28 @@
 """Accuracy during training. It is logged, and never used to choose anything."""
 
-from functools import partial
-
 import torch
 import torch.nn.functional as F
 
 from anchoring.method.wrapper import anchor
 from anchorprobe_core.backbones.checkpoint import References
-from anchorprobe_core.data.manifest import Images
-from anchorprobe_core.data.pixels.preprocessing import Preprocessing
 from anchorprobe_core.runtime.devices import autocast
 from anchorprobe_core.runtime.loading import load_batches
 from anchorprobe_core.runtime.termination import asked_to_stop
+from pretrain.feeding import Supply
 from pretrain.learner import Learner
 
 
 @torch.no_grad()
-def validate(
-    learner: Learner, images: Images, preprocessing: Preprocessing, references: References | None
-) -> dict[str, float] | None:
+def validate(learner: Learner, supply: Supply, references: References | None) -> dict[str, float] | None:
     """Image i always meets reference i modulo the sample's size, so epochs are comparable. None after SIGTERM."""
     accelerator, recipe, device = learner.accelerator, learner.training.recipe, learner.device
-    size = recipe.batch_size // (accelerator.num_processes * recipe.accumulate)
+    images, size = supply.images, recipe.batch_size // (accelerator.num_processes * recipe.accumulate)
     chunks = [range(len(images))[start : start + size] for start in range(0, len(images), size)]
     chunks = chunks[accelerator.process_index :: accelerator.num_processes]
     labels = torch.from_numpy(images.labels(learner.training.classes)).to(device)
     totals = torch.zeros(3, device=device)
     net = learner.result.eval()
-    with load_batches(partial(preprocessing.pixels, images), chunks, device, recipe.workers) as batches:
+    with load_batches(supply.pixels, chunks, device, supply.workers) as batches:
         for rows, pixels in zip(chunks, batches, strict=True):
             if asked_to_stop():
                 totals[2] = 1

@@ -16,7 +16,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from anchorprobe_core.runtime.devices import chosen_device, without_tf32
+from anchorprobe_core.runtime.devices import chosen_device, tf32
 from probe.objective import Targets
 from probe.paths import Linear, NativePath, basis_for
 from probe.settings import ProbeSettings
@@ -146,7 +146,7 @@ def logistic_path(
         raise ValueError(f"every C must be positive and finite, got {values}")
     targets = Targets(labels, len(classes), np.ones(len(labels)), np.zeros(len(labels), bool))
     heads = {}
-    with without_tf32():
+    with tf32(allowed=False):
         basis = basis_for(features, np.ones(features.shape[1]), len(classes), tol, chosen_device(device))
         path = NativePath(basis, features, np.arange(len(labels)), targets, tol, max_iter)
         for C in sorted(set(values)):

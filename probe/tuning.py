@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from sklearn.preprocessing import normalize
 
-from anchorprobe_core.runtime.devices import without_tf32
+from anchorprobe_core.runtime.devices import tf32
 from probe.basis import Basis
 from probe.objective import Targets
 from probe.paths import Linear, NativePath, Path, SklearnPath, basis_for
@@ -56,7 +56,7 @@ def fit_linear(
         factors = evening_factors(X, count / targets.classes)
         evened, fitted = X * factors, fitted * factors[image_of_row]
     scale, unit = column_scales(evened, settings.normalize, count)
-    with without_tf32():
+    with tf32(allowed=False):
         basis = basis_for(fitted, scale, targets.classes, settings.tol, device)
 
         def path(images: np.ndarray, tol: float) -> Path:

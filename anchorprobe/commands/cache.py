@@ -1,4 +1,4 @@
-"""`anchorprobe cache`: listing, verifying, pruning and exporting feature stores."""
+"""`anchorprobe cache`: listing, verifying, pruning and exporting the stores of features and of resized pixels."""
 
 import io
 import shutil
@@ -12,8 +12,9 @@ from anchorprobe.config.experiment import load_experiment
 from anchorprobe.report.tables import Table
 from anchorprobe.report.terminal import print_table
 from anchorprobe.stages.importing import import_missing
-from anchorprobe.study.plan import plan_imports
+from anchorprobe.study.plan import make_plan, plan_imports
 from anchorprobe.study.study import Study
+from anchorprobe_core.data.pixels.store import PixelCache, PixelStore
 from anchorprobe_core.errors import UserError, listing, require_path
 from anchorprobe_core.runtime.locks import locked
 from anchorprobe_core.runtime.terminal import say
@@ -21,9 +22,8 @@ from anchorprobe_core.storage.atomic import write_file
 from feature_cache.store import Store, stores_in
 
 
-def _stores(config_or_folder: Path) -> list[Store]:
-    folder = load_experiment(config_or_folder).cache_dir if config_or_folder.is_file() else config_or_folder
-    return stores_in(require_path(folder))
+def _cache_dir(config_or_folder: Path) -> Path:
+    return require_path(load_experiment(config_or_folder).cache_dir if config_or_folder.is_file() else config_or_folder)
 
 
 def _table(title: str, stores: list[Store]) -> Table:
@@ -44,12 +44,25 @@ def _described(store: Store) -> list[str]:
     return [header["model"], references, pooling, key["precision"]]
 
 
+def _pixels_table(title: str, stores: list[PixelStore]) -> Table:
+    rows = []
+    for store in stores:
+        header, images = store.header(), sum(map(len, store.hashes().values()))
+        geometry = "{image_size} px, crop {crop_pct:g} {crop_mode}, {interpolation}"
+        described = [geometry.format(**header["geometry"]), header["pillow"]] if header else ["(no shard opens)", ""]
+        rows.append([store.folder.name[:12], *described, f"{images:,}", f"{store.size() / 1e6:,.1f}"])
+    return Table("pixels", title, ["store", "geometry", "Pillow", "images", "MB"], rows, 3)
+
+
 def list_stores(config_or_folder: Path) -> None:
-    print_table(_table("Feature stores", _stores(config_or_folder)))
+    folder = _cache_dir(config_or_folder)
+    print_table(_table("Feature stores", stores_in(folder)))
+    if pixels := PixelCache(folder).stores():
+        print_table(_pixels_table("Resized pixels, which only save time", pixels))
 
 
 def verify(config_or_folder: Path) -> None:
-    stores = _stores(config_or_folder)
+    stores = stores_in(_cache_dir(config_or_folder))
     if damaged := [file for store in stores for file in store.damaged()]:
         raise UserError(f"{len(damaged)} damaged file(s), which `anchorprobe extract` replaces: {listing(damaged)}")
     say(f"all {sum(len(store.shards()) for store in stores):,} shards of {len(stores)} store(s) are intact")
@@ -71,15 +84,34 @@ def prune(configs: list[Path], *, delete: bool) -> None:
     }
     folders = dict.fromkeys(study.experiment.cache_dir.resolve() for study in studies)
     unused = [store for folder in folders for store in stores_in(folder) if store.folder.name not in used]
-    if not unused:
+    pixels = [store for folder in folders for store in _idle_pixels(folder, studies)]
+    if not unused and not pixels:
         return say("every store is in use")
-    print_table(_table("Stores that these configs do not use", unused))
-    if waiting:
+    if pixels:
+        print_table(_pixels_table("Resized pixels that these configs have finished with", pixels))
+    if unused:
+        print_table(_table("Stores that these configs do not use", unused))
+    if unused and waiting:
         say(f"some may belong to weights that are not imported yet, which --yes imports first: {listing(waiting)}")
     for store in unused if delete else ():
         with locked(store.folder):
             shutil.rmtree(store.folder)
-    return say(f"deleted {len(unused)} store(s)" if delete else "nothing was deleted; add --yes to delete these")
+    for idle in pixels if delete else ():
+        shutil.rmtree(idle.folder)  # With no lock: a job that reads it goes on from the images themselves.
+    count = len(unused) + len(pixels)
+    return say(f"deleted {count} store(s)" if delete else "nothing was deleted; add --yes to delete these")
+
+
+def _idle_pixels(cache_dir: Path, studies: list[Study]) -> list[PixelStore]:
+    """Those that no unit left will read. One whose weights are still to come might read any."""
+    cache, needed = PixelCache(cache_dir), set()
+    for study in studies if cache.stores() else ():
+        plan = make_plan(study, study.runs()) if study.experiment.cache_dir.resolve() == cache_dir else []
+        for run in (run for unit in plan if unit.stage in ("pretrain", "extract") for run in unit.runs):
+            if not study.has_checkpoint(run):
+                return []
+            needed.add(cache.store(study.weights(run).card.preprocessing))
+    return [store for store in cache.stores() if store not in needed]
 
 
 def write_npz(features: Features, file: Path) -> None:

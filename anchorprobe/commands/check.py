@@ -1,13 +1,11 @@
 """`anchorprobe check`: what the data holds, what is wrong with it, and the plan. It does none of the plan."""
 
-import shutil
-from pathlib import Path
-
 import numpy as np
 
 from anchorprobe.report.tables import Table
 from anchorprobe.report.terminal import print_table
 from anchorprobe.stages.costs import Cost, cost_of
+from anchorprobe.stages.division import divide
 from anchorprobe.stages.dry_run import Previews, dry_run
 from anchorprobe.stages.hardware import announce, computes
 from anchorprobe.stages.team import Team
@@ -20,6 +18,7 @@ from anchorprobe_core.data.load import unreadable_rows
 from anchorprobe_core.data.manifest import SYNTHETIC, Manifest
 from anchorprobe_core.errors import UserError, listing
 from anchorprobe_core.runtime.terminal import say
+from anchorprobe_core.storage.atomic import free_bytes
 
 
 def check(study: Study, *, decode: bool, by_class: bool, near_duplicates: bool) -> None:
@@ -45,6 +44,8 @@ def check(study: Study, *, decode: bool, by_class: bool, near_duplicates: bool) 
     if plan:
         if computes(plan):
             announce("here, it would run", plan, Team(study, None, debug=False).size())
+        if division := divide(study, runs, plan, previews, "auto"):
+            say(str(division))
         print_table(_work_left(study, plan, previews))
     else:
         say("Nothing is left to do.")
@@ -102,8 +103,11 @@ def _work_left(study: Study, plan: list[Unit], previews: Previews) -> Table:
         [numbers[unit], unit.stage, unit.subject, _worded(costs[unit]), listing(map(numbers.get, unit.after), 4)]
         for unit in plan
     ]
-    disk, free = sum(cost.disk for cost in costs.values()), _free_bytes(study.experiment.cache_dir)
+    disk, free = sum(cost.disk for cost in costs.values()), free_bytes(study.experiment.cache_dir)
     notes = [f"Disk still needed: about {disk / 1e6:,.0f} MB, of {free / 1e6:,.0f} MB free."]
+    budget = study.experiment.settings.pixel_cache_gb
+    if budget and len(study.runs()) > 1 and any(unit.stage in ("pretrain", "extract") for unit in plan):
+        notes.append(f"Pixels that models share may take up to {budget:g} GB more (pixel_cache_gb), if there is room.")
     if any(unit.stage in ("import", "pretrain") for unit in plan):
         notes.append("Stored work of weights that are not here yet cannot be looked up, and is skipped if found.")
     if untried := [arm.name for arm, card in previews.cards.items() if card is None and not arm.precomputed]:
@@ -116,7 +120,3 @@ def _work_left(study: Study, plan: list[Unit], previews: Previews) -> Table:
 
 def _worded(cost: Cost) -> str:
     return ", ".join(f"{name}: {count:,}" for name, count in cost.counts.items())
-
-
-def _free_bytes(folder: Path) -> int:
-    return shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free

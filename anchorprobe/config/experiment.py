@@ -13,7 +13,8 @@ from anchorprobe.config.mapping import as_text
 from anchorprobe.config.merging import check_partial, validated
 from anchorprobe.config.settings import ANY_DATA, ExperimentSettings
 from anchorprobe.config.shots import with_single_shots
-from anchorprobe.config.yaml_file import parse_config, read_config
+from anchorprobe.config.yaml_file import parse_config, read_text
+from anchorprobe_core.backbones.factories.factory import Factory
 from anchorprobe_core.data.settings import KINDS, CifarCSettings, DatasetSettings
 from anchorprobe_core.errors import UserError, located, unknown
 from anchorprobe_core.settings import Settings
@@ -79,13 +80,16 @@ class Experiment:
 
 def load_experiment(given: Config, overrides: Iterable[str] = (), called: str = "config") -> Experiment:
     """Messages name a mapping as it is `called`."""
-    overrides = tuple(overrides)
     if isinstance(given, Mapping):
-        path, (text, factories) = Path(called), as_text(given)
-        config = parse_config(text, path, overrides)
-    else:
-        path, factories = Path(given), {}
-        config, text = read_config(path, overrides), path.read_bytes()
+        text, factories = as_text(given)
+        return parsed_experiment(text, Path(called), tuple(overrides), factories)
+    return parsed_experiment(read_text(Path(given)), Path(given), tuple(overrides))
+
+
+def parsed_experiment(
+    text: bytes, path: Path, overrides: tuple[str, ...], live: Mapping[str, Factory] | None = None
+) -> Experiment:
+    config, factories = parse_config(text, path, overrides), dict(live or {})
     with located(path):
         _refuse_misplaced(config)
         settings = with_single_shots(validated(ExperimentSettings, {"": config}))

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, model_validator
 
 from anchorprobe_core.backbones.settings import InputSettings, WeightsSettings, is_live
 from anchorprobe_core.settings import Fraction, Seed, Settings, UserPath
@@ -113,6 +113,9 @@ class ExperimentSettings(Settings):
     """Folder for checkpoints, heads, results and the report."""
     cache_dir: UserPath | None = None
     """Folder for features and file hashes, which experiments can share; `<output>/cache` if unset."""
+    pixel_cache_gb: NonNegativeFloat = 10.0
+    """The most that resized pixels may take in `cache_dir`, so that models with one geometry decode an image once. At 0
+    none are stored."""
     checkpoint_dir: UserPath | None = None
     """Folder for checkpoints, which experiments with one recipe can share; `<output>/checkpoints` if unset."""
     seeds: list[Seed] = Field(default=[0], min_length=1)

@@ -18,8 +18,13 @@ MAX_VALUES = 50_000
 
 
 def read_config(path: Path, overrides: Iterable[str] = ()) -> dict[str, Any]:
+    return parse_config(read_text(path), path, overrides)
+
+
+def read_text(path: Path) -> bytes:
+    """No more than shows that it is too long."""
     with require_path(path, "file").open("rb") as file:
-        return parse_config(file.read(MAX_BYTES + 1), path, overrides)
+        return file.read(MAX_BYTES + 1)
 
 
 def parse_config(content: bytes, path: Path, overrides: Iterable[str] = ()) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from ruamel.yaml import YAML
 
 from anchorprobe.config.experiment import Experiment, load_experiment
 from anchorprobe.report.replacing import replace_config
+from anchorprobe.stages.division import Jobs
 from anchorprobe.stages.importing import import_missing
 from anchorprobe.stages.runner import perform
 from anchorprobe.study.proposal import Question, proposal
@@ -21,7 +22,7 @@ _HEAD = "# What `anchorprobe compare` ran. Copy it, add models or evaluations, a
 _LIVE = '# A live module is not saved: put a factory such as "mynet.py:build" in its place.\n'
 
 
-def answer(question: Question, debug: bool = False) -> Path:
+def answer(question: Question, jobs: Jobs = 1, debug: bool = False) -> Path:
     """Returns the output folder."""
     config, choices = proposal(question)
     study = Study(replace(load_experiment(config, called="compare"), choices=tuple(choices)))
@@ -31,7 +32,7 @@ def answer(question: Question, debug: bool = False) -> Path:
         import_missing(study, study.runs())  # First, so that a misspelt model leaves the earlier config in place.
         replace_config(file, _as_yaml(study.experiment))
     say(f"the config is {file}")
-    perform(study, study.runs(), debug=debug)
+    perform(study, study.runs(), jobs=jobs, debug=debug)
     return study.experiment.output
 
 

@@ -10,6 +10,7 @@ from anchorprobe.study.probes import Probe, awaited_files, features_behind, prob
 from anchorprobe.study.study import Study
 from feature_cache.missing import missing_work
 from feature_cache.request import Request
+from feature_cache.reuse import with_starts
 
 
 class Cost(NamedTuple):
@@ -60,7 +61,7 @@ def _probes(study: Study, unit: Unit, previews: Previews) -> list[Probe]:
 
 def _of_extraction(probes: list[Probe], unit: Unit, previews: Previews) -> Cost:
     families = features_behind(probes, awaited_files(probes, everything=unit.everything))
-    works = [work for family in families for work in missing_work(family)]
+    works = [work for family in families for work in with_starts(missing_work(family))]
     counts = {
         "images": sum(len(work.images) for work in works),
         "forward passes": sum(len(work.images) * work.passes for work in works),

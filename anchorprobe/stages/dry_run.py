@@ -27,6 +27,8 @@ Processes = Callable[[Arm], int]
 
 class Sizes(NamedTuple):
     weight_bytes: int
+    activation_bytes: int
+    """What its layers put out for one image, all together."""
     widths: dict[str, int]
     """Of the features, by their `readout`."""
 
@@ -43,6 +45,7 @@ class Previews:
 
     def sizes(self, arm: Arm, backbone: "Backbone | None" = None) -> Sizes:
         """Found by running the arm's model, or `backbone` in its place, with each of its settings."""
+        from anchorprobe_core.backbones.backbone import outputs_measured
         from anchorprobe_core.backbones.build import create
         from feature_cache.pooling import Pooled
 
@@ -51,8 +54,13 @@ class Previews:
             assert backbone is not None or card is not None
             model = backbone or create(card, None, arm.factory)  # type: ignore[arg-type]
             distinct = {str(arm.features[name].readout()): arm.features[name] for name in arm.probes or [None]}
-            widths = {name: model.tried(Pooled(model, settings), 1).shape[1] for name, settings in distinct.items()}
-            self._sizes[arm] = Sizes(sum(parameter.nbytes for parameter in model.net.parameters()), widths)
+            widths, most = {}, 0
+            for name, settings in distinct.items():
+                pooled = Pooled(model, settings)
+                with outputs_measured() as sizes:
+                    widths[name] = model.tried(pooled, 1).shape[1]
+                most = max(most, model.dummy_input(1).nbytes + sum(sizes))
+            self._sizes[arm] = Sizes(sum(parameter.nbytes for parameter in model.net.parameters()), most, widths)
         return self._sizes[arm]
 
 

@@ -1,7 +1,7 @@
 """The runs that have failed: a line for each, and for a bug its traceback in a file."""
 
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -26,6 +26,15 @@ class Failures:
 
     def lines(self) -> list[str]:
         return [f"{run}: {line}" for run, line in self._lines.items()]
+
+    def line_of(self, run: Run) -> str | None:
+        return self._lines.get(run)
+
+    def take_over(self, lines: Mapping[Run, str | None]) -> None:
+        """From another process, which has a line for each run that failed there."""
+        failed = {run: line for run, line in lines.items() if line is not None}
+        self._lines |= failed
+        self._errors += map(UserError, failed.values())
 
     @contextmanager
     def attempt(self, *runs: Run, together: bool = False) -> Iterator[None]:

@@ -1,34 +1,53 @@
 """Saying what the work will run on."""
 
-from anchorprobe.study.plan import Unit
+from collections.abc import Iterator, Sequence
+
+from anchorprobe.study.plan import COMPUTING, Unit
 from anchorprobe_core.errors import counted
 from anchorprobe_core.runtime.terminal import say
 from feature_cache.settings import FeatureSettings
 from pretrain.settings import PretrainSettings
 
+Stagewise = PretrainSettings | FeatureSettings
+
 
 def computes(plan: list[Unit]) -> bool:
-    """Importing weights and reporting need no device."""
-    return any(unit.stage in ("pretrain", "extract", "probe") for unit in plan)
+    return any(unit.stage in COMPUTING for unit in plan)
 
 
-def announce(opening: str, plan: list[Unit], processes: int) -> None:
+def announce(opening: str, plan: list[Unit], processes: int, jobs: int = 1) -> None:
     """One line with the devices, processes, precisions and workers; and a warning if a GPU is left unused."""
     from anchorprobe_core.runtime.devices import described, why_no_gpu
 
     trained = [run.arm for unit in plan if unit.stage == "pretrain" for run in unit.runs]
     extracted = [run.arm for unit in plan if unit.stage == "extract" for run in unit.runs]
-    stages: dict[str, list[PretrainSettings | FeatureSettings]] = {
+    stages: dict[str, list[Stagewise]] = {
         "pretraining": [arm.recipe for arm in trained if arm.recipe],
         "extraction": [arm.features[evaluation] for arm in extracted for evaluation in arm.probes],
     }
-    parts = [f"{name} {_manner(settings, processes)}" for name, settings in stages.items() if settings]
-    say("; ".join([f"{opening} on {described(processes if parts else 1)}", *parts]))
+    parts = [f"{name} {_manner(settings, processes * jobs)}" for name, settings in stages.items() if settings]
+    where = described(processes if parts else 1) + (f" for each of {jobs} jobs" if jobs > 1 else "")
+    say("; ".join([f"{opening} on {where}", *parts]))
+    for hint in _hints(stages["pretraining"], stages["extraction"]):
+        say(f"hint: {hint}")
     if cause := why_no_gpu():
         say(f"warning: a GPU is left unused: {cause}", any_rank=True)
 
 
-def _manner(settings: list[PretrainSettings | FeatureSettings], processes: int) -> str:
+def _hints(recipes: Sequence[Stagewise], extractions: Sequence[Stagewise]) -> Iterator[str]:
+    from anchorprobe_core.runtime.devices import chosen_device, chosen_precision, faster_than_fp32
+
+    if (device := chosen_device()).type != "cuda":
+        return
+    half = faster_than_fp32()
+    if any(chosen_precision(recipe.precision, device) == "fp32" for recipe in recipes):
+        yield f"pretraining is in fp32; pretrain.precision: {half} is faster on this GPU, and starts new runs"
+    if any(settings.precision == "fp32" for settings in extractions):
+        choices = "tf32 or bf16" if half == "bf16" else half  # The same GPUs have both.
+        yield f"extraction is in fp32; features.precision: {choices} is faster on this GPU, and has its own cache"
+
+
+def _manner(settings: list[Stagewise], processes: int) -> str:
     from anchorprobe_core.runtime.devices import chosen_device, chosen_precision
     from anchorprobe_core.runtime.loading import default_workers
 

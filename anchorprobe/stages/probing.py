@@ -1,5 +1,7 @@
 """The probe stage: a head for each source, and what it makes of each image of each target."""
 
+from collections import defaultdict
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any
 
@@ -16,60 +18,109 @@ from anchorprobe_core.errors import located
 from anchorprobe_core.runtime.terminal import progress, say_remade
 from anchorprobe_core.storage.atomic import write_file
 from anchorprobe_core.storage.formats import pack_arrays
+from feature_cache.request import Request
 from probe.heads import Head, LinearHead, load_head, save_head
 from probe.scoring import ANOMALY_SCORES, PerImage, score_by_fold
 
 Heads = list[list[Head]]
 """By draw and by fold."""
+Columns = dict[str, np.ndarray]
+_SCORED = ("mean", "spread", "views")
+_HEADS_IN_MEMORY = 256 << 20
+"""Bytes of heads that may wait to be scored together. A kNN head is as large as its source's features."""
 
 
-def probe(study: Study, unit: Unit, failures: Failures) -> bool:
-    """False if every head and result turns out to be there."""
-    worked = False
+def probe(study: Study, unit: Unit, failures: Failures) -> int:
+    """How many images' features it has read: none if every head and result turns out to be there."""
+    count = 0
     for run in unit.runs:
         with failures.attempt(run):
             pending = [one for one in probes_of(study, run) if awaited_files([one])]
             keep_banks(study, [one.features for one in pending])
-            with progress(f"probe {run}", len(pending)) as advance:
-                for one in pending:
-                    with located(f"evaluations.{one.evaluation.name}"):
-                        _complete(one)
-                    advance(1)
-                    worked = True
-    return worked
+            with progress(f"probe {run}", len(awaited_files(pending))) as advance:
+                count += sum(_Sitting(sharers, advance).complete() for sharers in _by_store(pending))
+    return count
 
 
-def _complete(probe: Probe) -> None:
-    """Fit and score whatever is missing or damaged."""
-    heads: Heads = [[] for _ in range(probe.settings.repeats)]
-    for (draw, fold), file in probe.heads.items():
-        heads[draw].append(_head(probe, draw, fold, file))
-    for target in probe.targets:
-        if not probe.has(file := probe.predictions_file(target)):
-            say_remade(file)
-            write_file(file, _predictions(probe, heads, target))
-    for anomalies in probe.anomalies.values():
-        if not probe.has(file := probe.anomalies_file(anomalies)):
-            say_remade(file)
-            write_file(file, _anomaly_scores(probe, heads, anomalies))
+def _by_store(probes: list[Probe]) -> list[list[Probe]]:
+    groups: dict[Hashable, list[Probe]] = defaultdict(list)
+    for one in probes:
+        groups[one.features.store if isinstance(one.features, Request) else id(one.features)].append(one)
+    return list(groups.values())
 
 
-def _head(probe: Probe, draw: int, fold: int | None, file: Path) -> Head:
-    """Always as it is stored: a fresh one lies otherwise in memory, and on some processors rounds otherwise."""
-    if not probe.has(file):
+class _Sitting:
+    """Probes on the same features. Their heads come first, so that a target is read once for them all."""
+
+    def __init__(self, probes: list[Probe], advance: Callable[[int], None]) -> None:
+        self._probes, self._advance = probes, advance
+        self._reader, self._images_read = probes[0].features.reader(), 0
+
+    def complete(self) -> int:
+        """Fit and score whatever is missing or damaged. Returns the number of images that were read for it."""
+        waiting: dict[Probe, Heads] = {}
+        for probe in self._probes:
+            with located(f"evaluations.{probe.evaluation.name}"):
+                waiting[probe] = self._heads(probe)
+                self._score_anomalies(probe, waiting[probe])
+            held = sum(file.stat().st_size for one in waiting for file in one.head_files)
+            if held > _HEADS_IN_MEMORY or probe is self._probes[-1]:
+                self._score_targets(waiting)
+                waiting.clear()
+        return self._images_read
+
+    def _read(self, images: Images, *columns: str) -> Columns:
+        self._images_read += len(images)
+        return self._reader(images, *columns)
+
+    def _write(self, file: Path, content: bytes) -> None:
         say_remade(file)
-        save_head(file, _fitted(probe, draw, fold) if probe.settings.needs.fitted else _own_classifier(probe))
-    return load_head(file)
+        write_file(file, content)
+        self._advance(1)
 
+    def _heads(self, probe: Probe) -> Heads:
+        """Always as they are stored: a fresh one lies otherwise in memory, and on some processors rounds otherwise."""
+        heads: Heads = [[] for _ in range(probe.settings.repeats)]
+        for (draw, fold), file in probe.heads.items():
+            if not probe.has(file):
+                say_remade(file)
+                is_fitted = probe.settings.needs.fitted
+                save_head(file, self._fitted(probe, draw, fold) if is_fitted else _own_classifier(probe))
+                self._advance(1)
+            heads[draw].append(load_head(file))
+        return heads
 
-def _fitted(probe: Probe, draw: int, fold: int | None) -> Head:
-    from probe.fitting import fit_head
+    def _fitted(self, probe: Probe, draw: int, fold: int | None) -> Head:
+        from probe.fitting import fit_head
 
-    (images, origins), settings = probe.fitted_on(draw, fold), probe.settings
-    columns = ("mean", "views", "masked_views") if settings.needs.views else ("mean",)
-    features = probe.features.read(images, *columns)
-    classes = [name for name in probe.classes if name in images.class_names]  # A fold may hold all of a class.
-    return fit_head(features, images.labels(classes), classes, settings, origins)
+        (images, origins), settings = probe.fitted_on(draw, fold), probe.settings
+        columns = ("mean", "views", "masked_views") if settings.needs.views else ("mean",)
+        features = self._read(images, *columns)
+        classes = [name for name in probe.classes if name in images.class_names]  # A fold may hold all of a class.
+        return fit_head(features, images.labels(classes), classes, settings, origins)
+
+    def _score_targets(self, heads: dict[Probe, Heads]) -> None:
+        cells: dict[Images, list[tuple[Probe, Target]]] = defaultdict(list)
+        for probe in heads:
+            for target in probe.targets:
+                cells[target.images].append((probe, target))
+        for images, own in cells.items():
+            features: Columns = {}
+            for probe, target in own:
+                if not probe.has(file := probe.predictions_file(target)):
+                    with located(f"evaluations.{probe.evaluation.name}"):
+                        features = features or self._read(images, *_SCORED)
+                        self._write(file, _predictions(probe, heads[probe], target, features))
+
+    def _score_anomalies(self, probe: Probe, heads: Heads) -> None:
+        def scored(images: Images) -> PerImage:
+            return _scored(probe, heads, images, self._read(images, *_SCORED), np.full(len(images), -1))
+
+        normal: PerImage = {}
+        for anomalies in probe.anomalies.values():
+            if not probe.has(file := probe.anomalies_file(anomalies)):
+                normal = normal or scored(probe.source.test)
+                self._write(file, _anomaly_scores({"normal": normal, "anomalous": scored(anomalies)}))
 
 
 def _own_classifier(probe: Probe) -> Head:
@@ -80,18 +131,20 @@ def _own_classifier(probe: Probe) -> Head:
     return LinearHead(probe.output_names, *read_classifier(backbone))
 
 
-def _scored(probe: Probe, heads: Heads, images: Images, labels: np.ndarray, restricted: bool = False) -> PerImage:
+def _scored(
+    probe: Probe, heads: Heads, images: Images, features: Columns, labels: np.ndarray, restricted: bool = False
+) -> PerImage:
     """Columns [draws, N]. Each image is scored by the head of its fold."""
-    features, folds = probe.features.read(images, "mean", "spread", "views"), probe.folds_of(images)
+    folds = probe.folds_of(images)
     draws = [score_by_fold(own, folds, probe.classes, features, labels, restricted) for own in heads]
     return {name: np.stack([draw[name] for draw in draws]) for name in draws[0]}
 
 
-def _predictions(probe: Probe, heads: Heads, target: Target) -> bytes:
+def _predictions(probe: Probe, heads: Heads, target: Target, features: Columns) -> bytes:
     images = target.images
     ids = "\0".join(images.ids).encode(errors="surrogateescape")
     labels = images.labels(probe.classes)
-    arrays = _scored(probe, heads, images, labels, target.restricted)
+    arrays = _scored(probe, heads, images, features, labels, target.restricted)
     if probe.folds:
         folds = arrays["fold"] = probe.folds_of(images)
         known = np.array([np.isin(probe.classes, head.names) for head in heads[0]])
@@ -112,11 +165,7 @@ def _fit(folds: list[Head]) -> dict[str, Any]:
     return fits[0] | {name: join(fit[name] for fit in fits) for name, join in joined.items() if name in fits[0]}
 
 
-def _anomaly_scores(probe: Probe, heads: Heads, anomalies: Images) -> bytes:
-    sides = {
-        side: _scored(probe, heads, images, np.full(len(images), -1))
-        for side, images in (("normal", probe.source.test), ("anomalous", anomalies))
-    }
+def _anomaly_scores(sides: dict[str, PerImage]) -> bytes:
     arrays = {
         f"{side}_{name}": sign * columns[column]
         for side, columns in sides.items()

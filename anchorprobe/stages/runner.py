@@ -1,22 +1,22 @@
-"""Doing the plan's units in order. A failed arm is named, and the others go on."""
+"""Doing the plan. A failed arm is named, and the others go on."""
 
 from collections.abc import Collection
-from dataclasses import replace
 
 from anchorprobe.report.replacing import retire_report
-from anchorprobe.stages import extraction, pretraining, probing, reporting
+from anchorprobe.stages import reporting
+from anchorprobe.stages.division import Jobs, divide
 from anchorprobe.stages.dry_run import dry_run
 from anchorprobe.stages.failures import Failures
 from anchorprobe.stages.hardware import announce, computes
 from anchorprobe.stages.importing import import_weights
+from anchorprobe.stages.pool import perform_divided, warm_up
 from anchorprobe.stages.team import Team, agreed, others_waiting, together
+from anchorprobe.stages.units import compute
 from anchorprobe.study.plan import STAGES, Stage, Unit, make_plan
 from anchorprobe.study.study import Run, Study
 from anchorprobe_core.errors import listing
-from anchorprobe_core.runtime.ranks import is_main, world_size
-from anchorprobe_core.runtime.terminal import say
-
-_DONE = {"pretrain": "pretrained", "extract": "extracted", "probe": "probed"}
+from anchorprobe_core.runtime.ranks import is_main, is_rank, world_size
+from anchorprobe_core.runtime.terminal import begin_command, say
 
 
 def perform(
@@ -25,26 +25,36 @@ def perform(
     stages: Collection[Stage] = STAGES,
     *,
     processes: int | None = None,
+    jobs: Jobs = 1,
     debug: bool = False,
 ) -> None:
     """Do what is left of `stages`, then raise if any run has failed. With `debug`, the first failure is raised."""
-    team, failures = Team(study, processes, debug), Failures(study.experiment.output, debug)
+    jobs = 1 if jobs == "auto" and is_rank() else jobs
+    team = Team(study, processes, debug, 1 if jobs == "auto" else jobs)
+    failures = Failures(study.experiment.output, debug)
+    begin_command()
     with reporting.disowning_old_report(study.experiment.output), together():
         study.open_data()
         plan = _shared_plan(study, runs, stages)
         planned = {unit.stage for unit in plan}
         if computes(plan):
-            announce("running", plan, team.size())
+            if not debug:
+                warm_up(plan, jobs)
+            announce("running", plan, team.size(), team.jobs)
         for unit in plan:
             if unit.stage == "import":
                 import_weights(study, unit)
-        dry_run(study, runs, plan, team.size_for)
+        division = divide(study, runs, plan, dry_run(study, runs, plan, team.size_for), jobs)
         if is_main() and "report" in planned and computes(plan):
             retire_report(study.experiment.output)
-        _perform_all(study, plan, ["pretrain", "extract"], team, failures)
+        if division:
+            say(str(division))
+            perform_divided(study, plan, division, team, failures)
+        in_turn = [] if division else plan
+        _perform_all(study, in_turn, ["pretrain", "extract"], team, failures)
         with others_waiting():
             if is_main():
-                _perform_all(study, plan, ["probe"], team, failures)
+                _perform_all(study, in_turn, ["probe"], team, failures)
                 _conclude(study, runs, stages, planned, failures)
                 failures.raise_any()
 
@@ -58,7 +68,7 @@ def perform_unit(study: Study, unit: Unit) -> None:
             reporting.report(study, list(unit.runs), failures)
         else:
             announce("running", [unit], team.size())
-            _perform(study, unit, team, failures)
+            compute(study, unit, team, failures)
         with others_waiting():
             if is_main():
                 failures.raise_any()
@@ -66,8 +76,8 @@ def perform_unit(study: Study, unit: Unit) -> None:
 
 def _perform_all(study: Study, plan: list[Unit], stages: Collection[Stage], team: Team, failures: Failures) -> None:
     for unit in plan:
-        if unit.stage in stages and (healthy := failures.healthy(unit.runs)):
-            _perform(study, replace(unit, runs=healthy), team, failures)
+        if unit.stage in stages:
+            compute(study, unit, team, failures)
 
 
 def _conclude(
@@ -93,16 +103,3 @@ def _shared_plan(study: Study, runs: list[Run], stages: Collection[Stage]) -> li
         Unit(stage, tuple(runs[index] for index in places), everything=everything)
         for stage, places, everything in agreed(portable_plan)
     ]
-
-
-def _perform(study: Study, unit: Unit, team: Team, failures: Failures) -> None:
-    match unit.stage:
-        case "pretrain":
-            worked = pretraining.pretrain(study, unit, team, failures)
-        case "extract":
-            worked = extraction.extract(study, unit, team, failures)
-        case _:
-            worked = probing.probe(study, unit, failures)
-    if healthy := failures.healthy(unit.runs):
-        subject = replace(unit, runs=healthy).subject
-        say(f"{_DONE[unit.stage]} {subject}" if worked else f"{unit.stage} {subject}: found done")

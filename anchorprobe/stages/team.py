@@ -18,25 +18,26 @@ T = TypeVar("T")
 
 
 class Team:
-    """The processes of one command. `asked` is `--processes`."""
+    """The processes of one command. `asked` is `--processes`. With several `jobs`, they are those of each job."""
 
-    def __init__(self, study: Study, asked: int | None, debug: bool) -> None:
+    def __init__(self, study: Study, asked: int | None, debug: bool, jobs: int = 1) -> None:
+        if is_rank() and jobs > 1:
+            raise UserError(f"--jobs is {jobs}, but a launcher has started the processes, and they share every unit")
         if is_rank() and asked not in (None, world_size()):
             raise UserError(f"--processes is {asked}, but the launcher has started {world_size()}")
-        self._study, self._asked, self._debug = study, asked, debug
+        self._study, self.asked, self._debug, self.jobs = study, asked, debug, jobs
 
     def size(self) -> int:
         """Counting GPUs imports torch, so this is asked only when there is work."""
         if is_rank():
             return world_size()
-        import torch
+        from anchorprobe_core.runtime.devices import gpu_count
 
-        from anchorprobe_core.runtime.devices import uses_gpu
-
-        gpus = torch.cuda.device_count() if uses_gpu() else 0
-        if self._asked and 0 < gpus < self._asked:
-            raise UserError(f"--processes is {self._asked}, but there are only {gpus} GPU(s)")
-        return self._asked or gpus or 1
+        gpus = gpu_count() and max(1, gpu_count() // self.jobs)
+        if self.asked and 0 < gpus < self.asked:
+            each = f" for each of {self.jobs} jobs" if self.jobs > 1 else ""
+            raise UserError(f"--processes is {self.asked}, but there are only {gpus} GPU(s){each}")
+        return self.asked or gpus or 1
 
     def size_for(self, arm: Arm) -> int:
         """A live module cannot be handed to new processes."""

@@ -19,6 +19,8 @@ from feature_cache.missing import is_extracted
 
 Stage = Literal["import", "pretrain", "extract", "probe", "report"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
+COMPUTING: tuple[Stage, ...] = ("pretrain", "extract", "probe")
+"""Importing weights and reporting need no device."""
 
 
 @dataclass(frozen=True, eq=False)

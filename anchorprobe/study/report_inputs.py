@@ -23,6 +23,7 @@ from anchorprobe.study.leaks import Leaks
 from anchorprobe.study.probes import Probe, probes_of
 from anchorprobe.study.report_files import intact_files, stored_report
 from anchorprobe.study.study import Run, Study
+from anchorprobe.study.timings import timings
 from anchorprobe.study.warnings import data_warnings
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.storage.formats import read_metadata
@@ -107,6 +108,7 @@ def report_inputs(study: Study, runs: list[Run], failures: Sequence[str] = ()) -
         for probe in probes
         for name, images in probe.anomalies.items()
     ]
+    logs = _logs(study, runs)
     context = {
         "note": study.experiment.settings.note,
         "failures": list(failures),
@@ -114,7 +116,8 @@ def report_inputs(study: Study, runs: list[Run], failures: Sequence[str] = ()) -
         "choices": choices_made(study, leaks),
         "models": {arm.name: {"model": arm.model, "swept": arm.swept, "trained": bool(arm.recipe)} for arm in cards},
         "evaluations": {name: about(study, evaluation) for name, evaluation in study.evaluations.items()},
-        "training": _logs(study, runs),
+        "training": [{"model": run.arm.name, "seed": run.seed, "log": log} for run, log in logs.items()],
+        "timings": timings(study, runs, logs),
         "provenance": _provenance(study, runs),
     }
     trained = {name: arm.recipe is not None for name, arm in study.experiment.arms.items()}
@@ -154,13 +157,13 @@ def _cells(study: Study, probes: list[Probe], leaks: Leaks) -> Iterator[Cell]:
             yield Cell(facts, target, origins, overlap, file)
 
 
-def _logs(study: Study, runs: list[Run]) -> list[Row]:
+def _logs(study: Study, runs: list[Run]) -> dict[Run, list[Row]]:
     """One log for each checkpoint, under the first arm that uses it."""
     first: dict[Path, Run] = {}
     for run in runs:
         if run.arm.recipe:
             first.setdefault(study.training(run).folder, run)
-    return [{"model": run.arm.name, "seed": run.seed, "log": read_log(folder)} for folder, run in first.items()]
+    return {run: read_log(folder) for folder, run in first.items()}
 
 
 def _log_warnings(study: Study, runs: list[Run]) -> Iterator[str]:

@@ -28,6 +28,7 @@ from anchorprobe_core.backbones.checkpoint import (
 from anchorprobe_core.backbones.seen import Feed, Seen
 from anchorprobe_core.data.load import load_manifest
 from anchorprobe_core.data.manifest import Images, Manifest
+from anchorprobe_core.data.pixels.store import PixelCache
 from anchorprobe_core.errors import UserError, located, run_first, unknown
 from anchorprobe_core.storage.damage import is_sound
 from anchorprobe_core.storage.hashes import among, find_rows, hash_array, hash_json, short_hashes
@@ -221,7 +222,8 @@ class Study:
         init = self.imported(run.arm) if run.arm.imports else None
         classes, parent = manifest.classes_of(train), self.experiment.checkpoint_dir
         ids, feeds = [manifest.class_ids[name] for name in classes], self.feeds(recipe.dataset, domains)
-        more = run.arm.factory, frozenset(self._snapshots[_twins(run.arm)])
+        pixel_cache = self._pixel_cache(len(self._snapshots) * len(self.experiment.settings.seeds) > 1)
+        more = pixel_cache, run.arm.factory, frozenset(self._snapshots[_twins(run.arm)])
         return Training(recipe, run.seed, train, validation, classes, ids, feeds, parent, init, self.memory, *more)
 
     @cached_property
@@ -296,6 +298,22 @@ class Study:
         references = self._references(weights, settings.references) if weights.card.anchored else None
         cache_dir = self.experiment.cache_dir
         return Request(weights.file, weights.card, weights.hash, references, settings, cache_dir, run.arm.factory)
+
+    def pixel_cache(self, request: Request) -> PixelCache:
+        """Pixels are stored only if other passes of the study may want them too."""
+        return self._pixel_cache(any(self._may_share_pixels(run, request) for run in self.runs()))
+
+    def _pixel_cache(self, is_shared: bool) -> PixelCache:
+        budget = int(self.experiment.settings.pixel_cache_gb * 1e9)
+        return PixelCache(self.experiment.cache_dir, budget if is_shared else 0)
+
+    def _may_share_pixels(self, run: Run, request: Request) -> bool:
+        geometry = request.card.preprocessing.geometry()
+        try:
+            others = [self.request(run, name) for name in self.evaluations]
+        except UserError:  # Its geometry is known for certain only with its weights.
+            return run.arm.recipe is not None and run.arm.recipe.image_size in (None, geometry["image_size"])
+        return any(one.family != request.family and one.card.preprocessing.geometry() == geometry for one in others)
 
     def _references(self, weights: Weights, settings: ReferenceSettings) -> References:
         if settings.bank is None:

@@ -200,6 +200,20 @@ def running(name: str, size: int) -> Iterator[None]:
         raise UserError(f"{name} does not run at image_size {size}: {first_line(error)}") from error
 
 
+@contextmanager
+def outputs_measured() -> Iterator[list[int]]:
+    """A list that gains the bytes of what each innermost layer, of any model, puts out."""
+    sizes: list[int] = []
+
+    def measure(layer: nn.Module, _: Any, output: Any) -> None:
+        is_innermost = next(layer.children(), None) is None and not isinstance(layer, nn.Identity | nn.Dropout)
+        if is_innermost and isinstance(output, Tensor):
+            sizes.append(output.numel() * output.element_size())
+
+    with nn.modules.module.register_module_forward_hook(measure):
+        yield sizes
+
+
 def agree(found: Tensor, expected: Tensor, tolerance: float = 1e-3) -> bool:
     """Whether they are equal but for rounding."""
     return found.shape == expected.shape and bool((found - expected).norm() <= tolerance * expected.norm())

@@ -18,6 +18,10 @@ def uses_gpu() -> bool:
     return not _wants_cpu() and torch.cuda.is_available() and _missing_kernels() is None
 
 
+def gpu_count() -> int:
+    return torch.cuda.device_count() if uses_gpu() else 0
+
+
 def chosen_device(name: str = "auto") -> torch.device:
     return torch.device(("cuda" if uses_gpu() else "cpu") if name == "auto" else name)
 
@@ -26,6 +30,11 @@ def chosen_precision(name: str, device: torch.device) -> str:
     if name != "auto":
         return name
     return "bf16" if device.type == "cuda" and torch.cuda.is_bf16_supported(False) else "fp32"
+
+
+def faster_than_fp32() -> str:
+    """The 16-bit precision that this GPU has."""
+    return "bf16" if torch.cuda.is_bf16_supported(False) else "fp16"
 
 
 def described(processes: int) -> str:
@@ -92,12 +101,12 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
 
 
 @contextmanager
-def without_tf32() -> Iterator[None]:
-    """Full fp32 on a GPU. cuDNN allows TF32 by default, whose rounding is far above the 1e-5 that we promise."""
+def tf32(allowed: bool) -> Iterator[None]:
+    """On a GPU. cuDNN allows it by default, though its rounding is far above the 1e-5 that we promise for fp32."""
     matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
     # cuDNN's older flag, because torch.compile reads it and raises if only the newer one has been set.
     before = matmul.fp32_precision, cudnn.allow_tf32
-    matmul.fp32_precision, cudnn.allow_tf32 = "ieee", False
+    matmul.fp32_precision, cudnn.allow_tf32 = "tf32" if allowed else "ieee", allowed
     try:
         yield
     finally:

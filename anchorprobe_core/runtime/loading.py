@@ -12,16 +12,18 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 from torch.utils.data._utils.signal_handling import _remove_worker_pids
 
-from anchorprobe_core.errors import UserError
+from anchorprobe_core.errors import UserError, counted
 from anchorprobe_core.runtime.pace import TIMEOUT_VARIABLE, note_step, timeout
 from anchorprobe_core.runtime.ranks import own_cores, world_size
-from anchorprobe_core.runtime.terminal import say
-from anchorprobe_core.runtime.termination import asked_to_stop
+from anchorprobe_core.runtime.terminal import say, say_once
+from anchorprobe_core.runtime.termination import asked_to_stop, obituary
 
+MOST_WORKERS = 16
 _TICK = 0.25
 _TRIES = 3
 _PATIENCE_WHEN_STOPPING = 4.0
 """Seconds. A scheduler often kills 30 s after its SIGTERM."""
+_WATCHED_SECONDS = 20.0
 Make = Callable[[Any], Any]
 
 
@@ -31,15 +33,16 @@ class StalledError(UserError):
 
 def default_workers(device: torch.device, launching: int = 1) -> int:
     share = own_cores(launching)
-    return min(16, share - 1) if device.type == "cuda" else min(4, share // 4)
+    return min(MOST_WORKERS, share - 1) if device.type == "cuda" else min(4, share // 4)
 
 
 def load_batches(
-    make: Make, keys: Sequence[Any], device: torch.device, workers: int | None
+    make: Make, keys: Sequence[Any], device: torch.device, workers: int | None, setting: str = ""
 ) -> closing[Generator[Any, None, None]]:
     """A context that yields `make(key)` for each key, pinned for `device`, and stops its workers on exit.
 
-    `make` must depend on its key alone: a batch that is overdue is made again.
+    `make` must depend on its key alone: a batch that is overdue is made again. `setting` is the key of `workers`, which
+    is named if a GPU is kept waiting.
     """
     count = min(default_workers(device), len(keys) // 2) if workers is None else workers
 
@@ -62,7 +65,24 @@ def load_batches(
                 say(f"{fault}, so new ones are started", any_rank=True)
                 note_step()
 
-    return closing(batches())
+    return closing(_minding_waits(batches(), count, setting) if setting and device.type == "cuda" else batches())
+
+
+def _minding_waits(batches: Generator[Any, None, None], workers: int, setting: str) -> Generator[Any, None, None]:
+    """While the GPU is what holds the work up, the workers are ahead, and a batch comes at once."""
+    with closing(batches):
+        yield from islice(batches, 1)  # It waits for the workers to start, and its step may compile.
+        start = asked = time.monotonic()
+        waited = 0.0
+        for batch in batches:
+            waited += (now := time.monotonic()) - asked
+            if now - start > _WATCHED_SECONDS and waited > (now - start) / 3:
+                say_once(
+                    f"hint: the GPU waits for its {counted(workers, 'loader worker')} over a third of the time; "
+                    f"raise {setting}, and give the job a core for each"
+                )
+            yield batch
+            asked = time.monotonic()
 
 
 def _checked(batch: Any) -> Any:
@@ -126,7 +146,7 @@ class _Workers:
                 if self._overdue or (self._death and asked_to_stop()):
                     return
                 if self._death:
-                    raise UserError(_obituary(self._death)) from error
+                    raise UserError(obituary("a loader worker", self._death, "`workers`")) from error
                 raise
             finally:
                 self._waiting = False
@@ -157,12 +177,3 @@ class _Workers:
     def _kill(self) -> None:
         for process in self._processes:
             process.kill()
-
-
-def _obituary(status: int) -> str:
-    if status > 0:
-        return f"a loader worker ended with status {status}"
-    name = signal.Signals(-status).name
-    lacks = {"SIGKILL": "memory", "SIGBUS": "shared memory"}.get(name)
-    advice = f", as when {lacks} runs out; try fewer `workers`" if lacks else ""
-    return f"a loader worker was killed by {name}{advice}"

@@ -1,6 +1,11 @@
 """This process's place in a launch, read from the environment that every launcher sets."""
 
 import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+SHARE_VARIABLE = "ANCHORPROBE_SHARE"
+"""Private: the cores of one job among several, for it and for the ranks that it starts."""
 
 
 def is_rank() -> bool:
@@ -21,7 +26,8 @@ def world_size() -> int:
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, int(os.environ.get(SHARE_VARIABLE, allowed)))
 
 
 def own_cores(launching: int = 1) -> int:
@@ -33,3 +39,15 @@ def own_cores(launching: int = 1) -> int:
     bound_by_srun = is_rank() and os.environ.get("SLURM_STEP_NUM_TASKS") == str(world_size())
     pool = int(os.environ.get("SLURM_CPUS_ON_NODE", cores())) if bound_by_srun else cores()
     return max(1, min(cores(), pool // sharers))
+
+
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)

@@ -7,12 +7,28 @@ from contextlib import contextmanager
 
 from anchorprobe_core.runtime.ranks import is_rank
 
-_received = False
+_received = _repeats = False
 
 
 def asked_to_stop() -> bool:
     """Whether SIGTERM has come inside `deferred_termination`."""
     return _received
+
+
+def expect_repeats() -> None:
+    """For a process that is signalled until it has ended its work."""
+    global _repeats
+    _repeats = True
+
+
+def obituary(who: str, status: int, setting: str) -> str:
+    """Why a process is gone. A lower `setting` would make fewer like it."""
+    if status >= 0:
+        return f"{who} ended with status {status}"
+    name = signal.Signals(-status).name
+    lacks = {"SIGKILL": "memory", "SIGBUS": "shared memory"}.get(name)
+    advice = f", as when {lacks} runs out; try fewer {setting}" if lacks else ""
+    return f"{who} was killed by {name}{advice}"
 
 
 def _note(*_: object) -> None:
@@ -33,7 +49,7 @@ def deferred_termination() -> Iterator[None]:
     try:
         yield
     finally:
-        # A rank that is already leaving must outlast its second signal, to say where it saved.
-        if not (_received and is_rank()):
+        # A rank or job that is already leaving must outlast its second signal, to say where it saved.
+        if not (_received and (is_rank() or _repeats)):
             signal.signal(signal.SIGTERM, previous)
             _received = False

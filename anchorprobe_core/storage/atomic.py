@@ -1,6 +1,7 @@
 """Writes that a kill or a full disk cannot leave half done."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -54,6 +55,11 @@ def is_intact(path: Path) -> bool:
         while block := file.read(1 << 20):
             checksum.update(block)
     return path.stem.endswith(checksum.hexdigest())
+
+
+def free_bytes(folder: Path) -> int:
+    """On the disk where it is, or will be."""
+    return shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
 
 
 def sweep_up(folder: Path) -> None:

@@ -20,6 +20,8 @@ VERSIONS = {
     "references": 1,
     "seen": 1,
     "cache": 1,
+    "pixels": 1,
+    "timing": 1,
     "head": 1,
     "predictions": 2,  # Version 1 has the same arrays, and also holds metrics.
     "results": 1,

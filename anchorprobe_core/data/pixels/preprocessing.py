@@ -27,6 +27,10 @@ class Preprocessing(Settings):
     def squashes(self) -> bool:
         return self.crop_mode.endswith("squash")
 
+    @property
+    def image_bytes(self) -> int:
+        return 3 * self.image_size**2
+
     def resize(self, image: Image.Image) -> Image.Image:
         side = int(self.image_size / self.crop_pct)
         width = height = side

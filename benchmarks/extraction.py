@@ -1,4 +1,4 @@
-"""Extraction from JPEG files at K = 4, beside the bare forward passes and, on a GPU, a plain fp32 loop."""
+"""Extraction from JPEG files and from shared pixels, beside the bare forward passes and, on a GPU, a plain fp32 loop."""
 
 import shutil
 import tempfile
@@ -15,6 +15,8 @@ from anchorprobe.stages.importing import import_missing
 from anchorprobe_core.backbones import build
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
+from anchorprobe_core.data.pixels.sharing import shared_pixels
+from anchorprobe_core.data.pixels.store import PixelCache
 from anchorprobe_core.runtime.devices import autocast
 from anchorprobe_core.runtime.loading import default_workers
 from anchorprobe_core.runtime.processes import join
@@ -22,11 +24,9 @@ from benchmarks.measure import ON_GPU, seconds, side_by_side, study_in, write_jp
 from feature_cache.extract import fill, make_extractor
 from feature_cache.missing import Work
 
-K = 4
-
 
 @torch.no_grad()
-def compare(folder: Path, backbone: str, size: int, count: int, compiled: bool = False) -> None:
+def compare(folder: Path, backbone: str, size: int, count: int, K: int = 4, compiled: bool = False) -> None:
     """Loading the model is left out on every side; starting workers, decoding and writing shards are in."""
     card = ModelCard(backbone=backbone, anchored=True, preprocessing=Preprocessing(image_size=size))
     net = build.create(card).net
@@ -41,9 +41,12 @@ def compare(folder: Path, backbone: str, size: int, count: int, compiled: bool =
     work, extractor = Work([request], images.take(slice(count))), make_extractor(request, device)
     resident = torch.randn(batch, 6, size, size, device=device).contiguous(memory_format=torch.channels_last)
 
-    def ours(work: Work = work) -> None:
+    no_pixels, pixels = PixelCache(folder / "none"), PixelCache(folder, 10**10)
+    shared_pixels(pixels, work.images, card.preprocessing, None)
+
+    def ours(work: Work = work, cache: PixelCache = no_pixels) -> None:
         shutil.rmtree(request.store.folder, ignore_errors=True)
-        fill(work, extractor, accelerator, backbone)
+        fill(work, extractor, accelerator, backbone, cache)
 
     def bare() -> None:
         for _ in range(K * count // batch):
@@ -62,8 +65,9 @@ def compare(folder: Path, backbone: str, size: int, count: int, compiled: bool =
         np.save(folder / "plain.npy", torch.cat(rows).numpy())
 
     ours(replace(work, images=images.take(slice(batch))))
-    took, floor = side_by_side(1 if ON_GPU else 3, ours, bare)
-    line = f"{backbone}, {precision}, compile={compiled}: {count / took:.1f} images/s, {floor / took:.0%} of bare"
+    took, shared, floor = side_by_side(1 if ON_GPU else 3, ours, lambda: ours(cache=pixels), bare)
+    line = f"{backbone}, K = {K}, {precision}, compile={compiled}: {count / took:.1f} images/s, "
+    line += f"{floor / took:.0%} of bare, and {floor / shared:.0%} from shared pixels"
     if ON_GPU:
         net.to(device)
         line += f", {4 * seconds(plain) / took:.1f}x a plain fp32 loop"
@@ -75,6 +79,7 @@ def main() -> None:
         write_jpegs(Path(name, "data"), 32_768 if ON_GPU else 100)
         if ON_GPU:
             compare(Path(name), "vit_base_patch16_224", 224, 32_768)
+            compare(Path(name), "vit_base_patch16_224", 224, 32_768, K=1)
             compare(Path(name), "vit_base_patch16_224", 224, 32_768, compiled=True)
             compare(Path(name), "swinv2_base_window8_256", 256, 8192)
         else:

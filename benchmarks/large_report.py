@@ -5,6 +5,7 @@ import sys
 import tempfile
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -33,16 +34,19 @@ def write_data(root: Path) -> None:
             Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{row}.png")
 
 
+def config_in(folder: Path, model: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "output": folder / "out",
+        "datasets": {name: {"kind": "folders", "root": folder / name} for name in ("clean", "shifted")},
+        "models": {"pixels": model},
+        "evaluations": {"digits": {"dataset": "clean", "target_datasets": ["shifted"]}},
+    }
+
+
 def main(folder: Path) -> None:
     write_data(folder)
     sweep = {"image_size": [4, 5, 6, 7, 8], "probe.C": [1e-4, 1e-3, 1e-2, 0.1, 1, 10]}
-    config = {
-        "output": folder / "out",
-        "datasets": {name: {"kind": "folders", "root": folder / name} for name in ("clean", "shifted")},
-        "models": {"pixels": {"weights": "pixels", "sweep": sweep}},
-        "evaluations": {"digits": {"dataset": "clean", "target_datasets": ["shifted"]}},
-    }
-    study = Study(load_experiment(config))
+    study = Study(load_experiment(config_in(folder, {"weights": "pixels", "sweep": sweep})))
     (folder / "study.yaml").write_bytes(study.experiment.text)
     with silenced(True):
         perform(study, study.runs(), ["extract", "probe"])

@@ -16,9 +16,11 @@ from anchoring import Anchored
 from anchorprobe.config.yaml_file import read_config
 from anchorprobe.study.report_files import stored_report
 from anchorprobe_core.backbones.seen import Seen
+from anchorprobe_core.data.pixels.preprocessing import Preprocessing
+from anchorprobe_core.data.pixels.store import PixelCache, StoredPixels
 from anchorprobe_core.settings import Settings
 from anchorprobe_core.storage import formats
-from tests.making import ROOT, findings_of, mentions, results
+from tests.making import ROOT, findings_of, mentions, results, study_of
 
 
 @pytest.fixture(autouse=True)
@@ -127,6 +129,18 @@ def test_sealed_files_and_the_record_of_seen_pictures_open(forward_rows):
     assert feed.taught_classifier
 
 
+def test_stored_pixels_and_timings_open(monkeypatch):
+    """Another version of Pillow would look in another folder, so this one is opened by its name."""
+    shutil.copytree(ROOT / "tests/fixtures/v1-speed", "out", dirs_exist_ok=True)
+    (store,), study = PixelCache(Path("out/cache")).stores(), study_of("study.yaml")
+    images, preprocessing = study.manifest("data").part("data", "test"), Preprocessing(**store.header()["geometry"])
+    expected = preprocessing.pixels(images, range(len(images)))
+    monkeypatch.delattr(Preprocessing, "pixels")
+    assert np.array_equal(StoredPixels(store, images, preprocessing)(range(len(images))), expected)
+    rows = findings_of("study.yaml", *as_first_released())["timings"]
+    assert [(row["seconds"], row["images"]) for row in rows if row["stage"] == "probe"] == [(7.556693477999943, 10)]
+
+
 @stored_in("v1-imported")
 def test_imports_banks_splits_and_draws_are_made_again_under_the_stored_names(cli):
     work, scores = stored_work(), [float(row["brier"]) for row in results()]
@@ -201,9 +215,11 @@ def test_stored_exports_of_other_libraries_predict(model, factory):
 
 @pytest.mark.parametrize("kind", formats.VERSIONS)
 def test_a_newer_format_is_refused_by_name(cli, monkeypatch, kind):
+    shutil.copytree(ROOT / "tests/fixtures/v1-speed", "out", dirs_exist_ok=True)
     monkeypatch.setitem(formats.VERSIONS, kind, 0)
     with pytest.raises(anchorprobe.UserError, match=f"{kind} format version 1, and this release reads up to version 0"):
         Seen.of(ROOT / "tests/fixtures/v1-sealed/model.safetensors")
+        PixelCache(Path("out/cache")).stores()[0].hashes()
         anchorprobe.load("exported")
         anchorprobe.run("study.yaml")
         anchorprobe.run("study.yaml", ["seeds=[1]"])

@@ -46,7 +46,7 @@ def test_fp32_features_equal_a_plain_loop_on_the_cpu(shapes, protocol, architect
     assert_close(features_of(config).values, views.mean(1))
 
 
-@pytest.mark.parametrize("change", ["precision=bf16", "precision=fp16", "compile=true"])
+@pytest.mark.parametrize("change", ["precision=tf32", "precision=bf16", "precision=fp16", "compile=true"])
 def test_faster_extraction_stays_near_fp32(shapes, change):
     config = configure(shapes, batch_size=10)
     full, fast = features_of(config).values, features_of(config, f"features.{change}", "output=fast").values

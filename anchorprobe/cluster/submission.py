@@ -105,7 +105,8 @@ def _dependency(unit: Unit, jobs: dict[Unit, str]) -> Options:
 def _submit(study: Study, unit: Unit, config: Path, options: Options) -> str:
     experiment = study.experiment
     arguments = ["unit", unit.stage, *run_options(unit), "--", str(config), *experiment.overrides]
-    stores = [experiment.checkpoint_dir, experiment.cache_dir / "features", experiment.output / "probes"]
+    caches = [experiment.cache_dir / name for name in ("features", "pixels")]
+    stores = [experiment.checkpoint_dir, *caches, experiment.output / "probes"]
     executor = submitit.SlurmExecutor(config.parent, python=shlex.join(PYTHON))
     # Some versions of srun do not take the cores from sbatch.
     srun = ["--kill-on-bad-exit", f"--cpus-per-task={options['cpus-per-task']}"]

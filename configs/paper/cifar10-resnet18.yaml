@@ -27,7 +27,7 @@ models:
   masked-uniform: {pretrain: {anchoring: {mask_probability: 0.25, masked_target: uniform}}}
   masked-label: {pretrain: {anchoring: {mask_probability: 0.25, masked_target: label}}}
 
-features: {batch_size: 1024, references: {count: 1}}
+features: {precision: tf32, batch_size: 1024, references: {count: 1}}
 
 evaluations:
   cifar:

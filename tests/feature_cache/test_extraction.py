@@ -239,3 +239,17 @@ def test_a_shard_is_checksummed_once_until_it_changes(shapes, monkeypatch):
     assert (store.damaged(), read) == ([], store.shards())
     read[0].write_bytes(read[0].read_bytes()[::-1])
     assert store.damaged() == store.shards()
+
+
+@pytest.mark.parametrize(("precision", "flags"), [("fp32", ("ieee", False)), ("tf32", ("tf32", True))])
+def test_only_tf32_allows_a_gpu_its_rounding_and_it_has_a_store_of_its_own(shapes, monkeypatch, precision, flags):
+    def now():
+        return torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.allow_tf32
+
+    seen, before, forward = set(), now(), Pooled.forward
+    other = features_of(
+        config := configure(shapes), "features.precision=" + {"fp32": "tf32", "tf32": "fp32"}[precision]
+    )
+    monkeypatch.setattr(Pooled, "forward", lambda self, x: seen.add(now()) or forward(self, x))
+    assert np.array_equal(features_of(config, f"features.precision={precision}").values, other.values)
+    assert (seen, now()) == ({flags}, before)

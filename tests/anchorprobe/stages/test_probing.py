@@ -1,6 +1,7 @@
 """Heads and their scores, through whole configs."""
 
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -12,16 +13,21 @@ from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import StandardScaler
 
 import anchorprobe
+from anchorprobe.stages import probing
 from anchorprobe_core.backbones.build import Normalise
+from benchmarks.feeding import bytes_read
 from tests.making import (
     FIXED,
     cached_features,
     evaluate,
+    findings_of,
+    floor,
     manifest_of,
     picture,
     results,
     stored,
     write_checkpoint,
+    write_config,
     write_shapes,
 )
 
@@ -127,3 +133,21 @@ def test_anomalies_are_scored_against_the_sources_test_split(shapes, cli):
     assert found["energy"] == pytest.approx(roc_auc_score(is_odd, -logits.logsumexp(1)))
     assert found["max_softmax"] == pytest.approx(roc_auc_score(is_odd, -logits.softmax(1).amax(1)))
     assert found["spread"] == pytest.approx(roc_auc_score(is_odd, np.concatenate([side.spread for side in sides])))
+
+
+def test_the_store_is_read_twice_however_many_sources_and_targets_there_are(cli):
+    """Once for its checksums, and once for its rows."""
+    root = write_shapes(Path("data"), domains=list("abcdefgh"), train=3, test=3)
+    config = write_config(root, models={"m": floor(8)}, features={"shard_size": 50})
+    cli("extract", config)
+    time.sleep(0.05)  # A file from the clock's current tick is not remembered.
+    with bytes_read() as sizes:
+        cli("probe", config)
+    assert len(list(Path("out").glob("probes/*/target-*"))) == 64
+    assert 1.9 < sum(sizes) / sum(shard.stat().st_size for shard in Path("out").glob("cache/features/*/shard-*")) <= 2
+
+
+def test_heads_too_large_to_wait_for_each_other_score_alike(shapes, monkeypatch):
+    together = findings_of(config := write_config(shapes, models={"m": floor(4)}))["cells"]
+    monkeypatch.setattr(probing, "_HEADS_IN_MEMORY", 0)
+    assert findings_of(config, "output=apart")["cells"] == together

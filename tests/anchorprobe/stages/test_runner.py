@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.preprocessing import StandardScaler
 
+from anchorprobe.study.report_files import stored_report
 from pretrain.learner import Learner
 from tests.making import (
     COMMAND,
@@ -87,3 +89,20 @@ def test_a_finished_study_shows_its_verdict_in_any_locale_and_imports_nothing_he
     assert "Verdict" in output
     assert "nothing was left to do" in output
     assert not {"torch", "pandas", "sklearn", "matplotlib"} & set(output.split())
+
+
+def test_the_report_has_each_units_seconds_and_images_and_outlives_their_records(shapes, cli):
+    begun = time.monotonic()
+    cli("run", config := write_config(shapes, models={"<m>": {"pretrain": {}}}))
+    rows = stored_report(Path("out"))["timings"]
+    assert [(row["stage"], row["images"]) for row in rows] == [("pretrain", 48), ("extract", 108), ("probe", 108)]
+    assert 0 < sum(row["seconds"] for row in rows) < time.monotonic() - begun
+    assert all(row["images_per_second"] * row["seconds"] == pytest.approx(row["images"]) for row in rows)
+    assert '<td class="name">extract</td><td class="name">&lt;m&gt;, seed 0</td>' in Path("out/report.html").read_text()
+    next(Path("out").glob("probes/*/target-*")).unlink()
+    next(Path("out").glob("timings/extract-*")).write_text("{")
+    cli("run", config)
+    assert [(row["stage"], row["images"]) for row in stored_report(Path("out"))["timings"]] == [
+        ("pretrain", 48),
+        ("probe", 108 + 18),
+    ]

@@ -61,3 +61,20 @@ def test_a_gpu_without_kernels_is_named_and_not_used(monkeypatch, capability, us
     monkeypatch.setattr(torch, "ones", no_kernel)
     assert devices.chosen_device().type == ("cuda" if usable else "cpu")
     assert devices.why_no_gpu() is None if usable else "the Tesla is sm_70, and torch" in devices.why_no_gpu()
+
+
+@pytest.mark.parametrize(
+    ("has_bf16", "precision", "hints"),
+    [
+        (True, "fp32", ["features.precision: tf32 or bf16"]),
+        (True, "tf32", []),
+        (False, "fp32", ["pretrain.precision: fp16", "features.precision: fp16"]),
+    ],
+)
+def test_fp32_on_a_gpu_is_named_once_with_the_key_that_helps(shapes, cli, monkeypatch, has_bf16, precision, hints):
+    config = write_config(shapes, seeds=[0, 1], features={"precision": precision})
+    assert "hint" not in cli("check", config).out
+    monkeypatch.setattr(devices, "chosen_device", lambda: torch.device("cuda"))
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda _: has_bf16)
+    lines = [line for line in cli("check", config).out.splitlines() if line.startswith("hint")]
+    assert all(hint in line for hint, line in zip(hints, lines, strict=True))

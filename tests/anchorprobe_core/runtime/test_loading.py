@@ -2,6 +2,7 @@ import multiprocessing
 import os
 import signal
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ import torch
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.runtime import loading, ranks
 from anchorprobe_core.runtime.loading import default_workers, load_batches
+from anchorprobe_core.runtime.terminal import begin_command
 
 CPU = torch.device("cpu")
 SRUN = {"RANK": 3, "WORLD_SIZE": 16, "LOCAL_WORLD_SIZE": 8, "SLURM_CPUS_ON_NODE": 96, "SLURM_STEP_NUM_TASKS": 16}
@@ -84,3 +86,24 @@ def test_leaving_early_stops_workers_that_are_stuck():
         next(batches), next(batches)
         workers = multiprocessing.active_children()
     assert [worker.is_alive() for worker in workers] == [False, False]
+
+
+@pytest.mark.parametrize(("load", "step", "hints"), [(1.0, 1.0, 1), (0.1, 1.0, 0)])
+def test_a_gpu_that_waits_for_its_loader_is_said_to_once(monkeypatch, capsys, load, step, hints):
+    """The clock and the GPU are stand-ins. Slow starts do not count."""
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+
+    def loader(make, keys, *_):
+        for key in keys:
+            clock.now += load if key else 100
+            yield make(key)
+
+    begin_command()
+    monkeypatch.setattr(loading, "time", clock)
+    monkeypatch.setattr(loading, "_loader", loader)
+    for _ in range(2):
+        with load_batches(int, range(60), torch.device("cuda"), 0, "features.workers") as batches:
+            for expected, batch in zip(range(60), batches, strict=True):
+                assert batch == expected
+                clock.now += step
+    assert capsys.readouterr().out.count("raise features.workers") == hints

@@ -1,4 +1,4 @@
-"""Extraction from JPEG files and from shared pixels, beside the bare forward passes and, on a GPU, a plain fp32 loop."""
+"""Extraction from JPEG files and shared pixels, beside the bare forward passes and, on a GPU, a plain fp32 loop."""
 
 import shutil
 import tempfile

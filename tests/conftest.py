@@ -8,6 +8,7 @@ if "ANCHORPROBE_PACS" not in os.environ:
 if "ANCHORPROBE_GPU" not in os.environ:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
+import gc
 import sys
 from types import SimpleNamespace
 
@@ -15,6 +16,8 @@ import pytest
 
 from anchorprobe.cli import main
 from tests.making import write_shapes
+
+gc.set_threshold(100_000)  # As the command does.
 
 
 @pytest.fixture(autouse=True)

@@ -22,6 +22,8 @@ from anchorprobe_core.settings import Settings
 from anchorprobe_core.storage import formats
 from tests.making import ROOT, findings_of, mentions, results, study_of
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 
 @pytest.fixture(autouse=True)
 def stored_study(in_scratch_folder, request):

@@ -106,7 +106,8 @@ def _idle_pixels(cache_dir: Path, studies: list[Study]) -> list[PixelStore]:
     """Those that no unit left will read. One whose weights are still to come might read any."""
     cache, needed = PixelCache(cache_dir), set()
     for study in studies if cache.stores() else ():
-        plan = make_plan(study, study.runs()) if study.experiment.cache_dir.resolve() == cache_dir else []
+        shares = study.experiment.cache_dir.resolve() == cache_dir and study.experiment.settings.pixel_cache_gb
+        plan = make_plan(study, study.runs()) if shares else []
         for run in (run for unit in plan if unit.stage in ("pretrain", "extract") for run in unit.runs):
             if not study.has_checkpoint(run):
                 return []

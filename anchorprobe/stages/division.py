@@ -4,6 +4,7 @@ Threads change how sums round, and training magnifies that. So a training's shar
 and never on what is left to do: a study that was killed resumes to the same weights.
 """
 
+import math
 import os
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -22,8 +23,6 @@ _JOB_BYTES = 2 << 30
 """With its process, its data and the libraries."""
 _SMALL_ROWS = 20_000
 """What a small probe is fitted on."""
-_LOPSIDED = 1.25
-"""An extraction with more than this many jobs' shares of the work would keep the others' cores idle."""
 
 
 @dataclass(frozen=True)
@@ -75,10 +74,9 @@ def divide(study: Study, runs: list[Run], plan: list[Unit], previews: Previews, 
         return None
     small = [unit for unit in units if all(_is_small(study, unit, run, previews) for run in unit.runs)]
     loads = {unit: _load(unit, previews) for unit in small if unit.stage == "extract"}
-    for unit in sorted(loads, key=loads.__getitem__, reverse=True):
-        if loads[unit] > _LOPSIDED * sum(loads.values()) / count:
-            del loads[unit]
-            small.remove(unit)
+    # One that far outweighs the rest would keep their cores idle. On N times the cores it gains about the root of N.
+    most = sum(loads.values()) / math.sqrt(count)
+    small = [unit for unit in small if loads.get(unit, 0) <= most]
     return Division(count, usable_cores() // count, frozenset(small), is_chosen=True) if small else None
 
 
@@ -90,9 +88,9 @@ def _origin(study: Study, run: Run) -> Hashable:
 
 
 def _is_small(study: Study, unit: Unit, run: Run, previews: Previews) -> bool:
-    """Precomputed features are held whole, and a model that cannot be tried yet has no known size."""
+    """Precomputed features are held whole, and a job would read a factory's file anew, perhaps after an edit."""
     arm = run.arm
-    if previews.cards[arm] is None:
+    if arm.factory or previews.cards[arm] is None:
         return False
     if unit.stage == "probe":
         return all(
@@ -101,7 +99,10 @@ def _is_small(study: Study, unit: Unit, run: Run, previews: Previews) -> bool:
             for source in evaluation.sources
             if arm.probes[name].needs.fitted
         )
-    sizes = previews.sizes(arm)
+    try:
+        sizes = previews.sizes(arm)
+    except Exception:  # A finished model is first tried here. Its own unit names the fault, and the others go on.
+        return False
     if unit.stage == "pretrain" and arm.recipe:
         batch = arm.recipe.batch_size // arm.recipe.accumulate
         return 4 * sizes.weight_bytes + batch * sizes.activation_bytes <= _SMALL_BYTES  # Gradients and two moments.

@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 from dataclasses import dataclass
+from functools import cache
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -14,17 +15,22 @@ from anchorprobe.stages.team import Team, runs_named
 from anchorprobe.stages.units import compute
 from anchorprobe.study.plan import Stage, Unit
 from anchorprobe.study.study import Study
+from anchorprobe_core.errors import UserError
 from anchorprobe_core.runtime.terminal import console, relay_to, silenced
 from anchorprobe_core.runtime.termination import expect_repeats
 
 
 @dataclass(frozen=True)
 class Brief:
-    """All that a job is told. It holds the config's text, since the file may have been edited since."""
+    """All that a job is told. The config, the weights' files and the data may have changed meanwhile."""
 
     path: Path
     text: bytes
     overrides: tuple[str, ...]
+    imported: dict[str, Path]
+    """By arm."""
+    data: list[str]
+    """As `fingerprints` gives them."""
     share: int
     processes: int | None
     environment: dict[str, str]
@@ -41,13 +47,13 @@ def begin(brief: Brief, news: Connection) -> None:
     os.environ.clear()
     os.environ.update(brief.environment)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The command ends its jobs itself.
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     expect_repeats()
     threading.Thread(target=_exit_with_command, daemon=True).start()
     multiprocessing.set_start_method(None, force=True)  # Loader workers start as they do anywhere else.
     relay_to(news.send)
     console.quiet = brief.quiet
     _brief, _study = brief, Study(parsed_experiment(brief.text, brief.path, brief.overrides))
+    _study.imported = cache(lambda arm: brief.imported.get(arm.name) or _study.place_of_import(arm))
 
 
 def do(stage: Stage, arms: list[str], seeds: list[int], everything: bool) -> list[str | None]:
@@ -60,10 +66,16 @@ def do(stage: Stage, arms: list[str], seeds: list[int], everything: bool) -> lis
         with limited_to(_brief.share):
             with silenced(True):  # The command has said all that there is to say about the data.
                 _study.open_data()
+            if fingerprints(_study) != _brief.data:
+                raise UserError("the data has changed since this run began; run again once it is at rest")
             compute(_study, unit, Team(_study, _brief.processes, debug=False), failures)
     except Exception as error:
         return [explained(error, failures.output)] * len(unit.runs)
     return list(map(failures.line_of, unit.runs))
+
+
+def fingerprints(study: Study) -> list[str]:
+    return [images.fingerprint for manifest in study.manifests for images in manifest.parts.values()]
 
 
 def _exit_with_command() -> None:

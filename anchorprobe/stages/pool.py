@@ -8,9 +8,12 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, nullcontext
+from copy import copy
 from dataclasses import replace
 from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 from types import ModuleType
+from typing import Any
 
 from anchorprobe.stages import job
 from anchorprobe.stages.division import Division, Jobs, may_divide
@@ -79,8 +82,11 @@ def _start_method() -> str:
     from multiprocessing import forkserver
 
     forkserver.set_forkserver_preload(["anchorprobe.stages.preloaded"])
-    with environment(_SAFE_PATH), _main_hidden():
-        forkserver.ensure_running()
+    try:
+        with environment(_SAFE_PATH), _main_hidden():
+            forkserver.ensure_running()
+    except OSError:  # Its socket's path is too long under some values of TMPDIR.
+        return "spawn"
     return "forkserver"
 
 
@@ -98,26 +104,37 @@ class _Job:
     """The command's side of one."""
 
     def __init__(self, brief: job.Brief) -> None:
-        context = multiprocessing.get_context(_start_method())
+        context: Any = copy(multiprocessing.get_context(_start_method()))
+        make_process = context.Process
+        self.process: BaseProcess = make_process()
+        """One that is never started stands in until the executor makes its own, which it would not show."""
+
+        def remembered(**arguments: Any) -> BaseProcess:
+            self.process = make_process(**arguments)
+            return self.process
+
+        context.Process = remembered
         self.news, sender = context.Pipe(duplex=False)
         self._sender, self._relayed = sender, Relayed()  # Held open, so that the news never end in an error.
         self._executor = ProcessPoolExecutor(1, context, job.begin, (brief, sender))
-        others = set(multiprocessing.active_children())
-        with environment(_SAFE_PATH), _main_hidden():
-            self._executor.submit(int)  # The first call starts its process.
-        (self.process,) = set(multiprocessing.active_children()) - others
 
     def start(self, unit: Unit) -> Future[list[str | None]]:
+        """The first unit starts its process."""
         arms, seeds = [run.arm.name for run in unit.runs], [run.seed for run in unit.runs]
-        return self._executor.submit(job.do, unit.stage, arms, seeds, unit.everything)
+        try:
+            with environment(_SAFE_PATH), _main_hidden():
+                return self._executor.submit(job.do, unit.stage, arms, seeds, unit.everything)
+        except BrokenProcessPool as death:
+            lost: Future[list[str | None]] = Future()
+            lost.set_exception(death)
+            return lost
 
     def show_news(self) -> None:
         while self.news.poll():
             self._relayed.show(self.news.recv())
 
     def close(self) -> None:
-        """Whatever it has finished is on disk, and anything else is not to be waited for."""
-        self.process.kill()
+        """Once its process is killed, or has died."""
         self._executor.shutdown()
         self._relayed.close()
         self.news.close()
@@ -129,6 +146,7 @@ class _Pool:
 
     def __init__(self, study: Study, division: Division, processes: int | None, failures: Failures) -> None:
         self._study, self._division, self._processes, self._failures = study, division, processes, failures
+        self._runs = {run for unit in division.units for run in unit.runs}
         self._jobs: dict[int, _Job] = {}
         self._running: dict[int, tuple[Unit, Future[list[str | None]]]] = {}
         self._stops: list[str] = []
@@ -144,7 +162,7 @@ class _Pool:
                 if not self._running:
                     break
                 for place in self._running if is_stopping else ():
-                    self._jobs[place].process.terminate()  # Again and again, since one that is starting cannot hear.
+                    self._jobs[place].process.terminate()
                 wait([self._jobs[place].news for place in self._running], _TICK)
                 for place, (unit, future) in list(self._running.items()):
                     is_done = future.done()
@@ -156,6 +174,10 @@ class _Pool:
                 raise Terminated("\n".join(dict.fromkeys(filter(None, self._stops))) or "the same command resumes")
 
     def close(self) -> None:
+        """Whatever they have finished is on disk, and anything else is not to be waited for."""
+        for one in self._jobs.values():
+            if one.process.is_alive():
+                one.process.kill()
         for one in self._jobs.values():
             one.close()
 
@@ -183,7 +205,10 @@ class _Pool:
         variables = {"OMP_NUM_THREADS": str(threads), **os.environ, "FORCE_COLOR": "", "TTY_COMPATIBLE": "0"}
         variables |= {"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if gpus else {}
         config = experiment.path, experiment.text, experiment.overrides
-        return job.Brief(*config, share, self._processes, variables, console.quiet)
+        imported = {run.arm.name: self._study.imported(run.arm) for run in self._runs if run.arm.imports}
+        return job.Brief(
+            *config, imported, job.fingerprints(self._study), share, self._processes, variables, console.quiet
+        )
 
     def _collect(self, place: int) -> None:
         unit, future = self._running.pop(place)

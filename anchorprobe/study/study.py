@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -308,12 +309,14 @@ class Study:
         return PixelCache(self.experiment.cache_dir, budget if is_shared else 0)
 
     def _may_share_pixels(self, run: Run, request: Request) -> bool:
-        geometry = request.card.preprocessing.geometry()
-        try:
-            others = [self.request(run, name) for name in self.evaluations]
-        except UserError:  # Its geometry is known for certain only with its weights.
-            return run.arm.recipe is not None and run.arm.recipe.image_size in (None, geometry["image_size"])
-        return any(one.family != request.family and one.card.preprocessing.geometry() == geometry for one in others)
+        """Without its weights, or without running its factory, only the config tells an arm's geometry."""
+        geometry, inputs = request.card.preprocessing.geometry(), run.arm.recipe or run.arm.weights
+        if run.arm.factory in (None, request.factory):
+            with suppress(UserError):
+                others = [self.request(run, name) for name in run.arm.probes]
+                alike = (one for one in others if one.card.preprocessing.geometry() == geometry)
+                return any(one.family != request.family for one in alike)
+        return inputs is not None and inputs.image_size in (None, geometry["image_size"])
 
     def _references(self, weights: Weights, settings: ReferenceSettings) -> References:
         if settings.bank is None:

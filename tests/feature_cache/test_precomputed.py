@@ -9,6 +9,8 @@ import pytest
 from anchorprobe import UserError, features
 from tests.making import FIXED, cached_features, findings_on, mentions, write_checkpoint, write_config, write_shapes
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 THEIRS = {"theirs": {"precomputed": "theirs.npz"}}
 SCORES = ("target", "accuracy", "nll", "C")
 

@@ -12,6 +12,8 @@ from tests.making import cached_features, findings_of, largest_gap, mentions, st
 from tests.models import MYNET, assert_near, recipe_from, write_model
 from tests.pretrain.test_training import interrupt_at
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 RECIPE = {"steps": 8, "anchoring": {}, "drop_path": 0.2, "checkpoint_every": 3}
 SWEPT = {"m": {"pretrain": RECIPE, "sweep": {"snapshot": [0, 0.25, 0.5, 1.0]}}}
 

@@ -38,7 +38,8 @@ def shared_pixels(cache: PixelCache, images: Images, preprocessing: Preprocessin
     wanted = [rows[pixels.missing[rows]] for rows in _chunks(len(images), preprocessing) if pixels.missing[rows].any()]
     sizes = np.cumsum([_shard_bytes(rows, preprocessing) for rows in wanted])
     chunks = wanted[: np.searchsorted(sizes, cache.room(), "right")]
-    say_once(f"models share their resized pixels in {store.folder.parent}, which may take {cache.budget / 1e9:g} GB")
+    if chunks:
+        say_once(f"models share resized pixels in {store.folder.parent}, which may take {cache.budget / 1e9:g} GB")
     add, outcomes = partial(_add, cache, images, preprocessing), []
     with (
         on_the_clock(),
@@ -57,7 +58,7 @@ def shared_pixels(cache: PixelCache, images: Images, preprocessing: Preprocessin
     if len(chunks) < len(wanted) or "full" in outcomes:
         say_once(
             f"{store.folder.parent} has no room for all pixels, so each model decodes the rest again; "
-            "raise pixel_cache_gb, or free those of finished studies with `anchorprobe cache prune`"
+            "it is limited by pixel_cache_gb and by the disk, and may be deleted at any time to start afresh"
         )
     return StoredPixels(store, images, preprocessing)
 
@@ -88,11 +89,14 @@ def _add(
         if store.holds(hashes):
             return "stored"
         pixels = preprocessing.pixels(images, rows)
-        with suppress(UserError):  # A quota, say, which does not show in the free space.
-            if cache.room() >= _shard_bytes(rows, preprocessing):
-                store.add(hashes, pixels, preprocessing)
-                return "stored"
-        return "full"
+        if cache.room() < _shard_bytes(rows, preprocessing):  # Other jobs may be adding other pixels.
+            return "full"
+        try:
+            store.add(hashes, pixels, preprocessing)
+        except UserError:
+            cache.give_way()
+            return "full"
+        return "stored"
     finally:
         lock.release()
 

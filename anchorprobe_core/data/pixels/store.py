@@ -88,9 +88,22 @@ class PixelCache:
         return [PixelStore(folder) for folder in sorted(self.cache_dir.glob("pixels/[!.]*/"))]
 
     def room(self) -> int:
-        """The bytes that may still be added. They never take more of the disk than they leave free."""
+        """The bytes that may still be added. Three quarters of the disk's free space are left to the results."""
+        if self._marker.exists():
+            return 0
         used = sum(store.size() for store in self.stores())
-        return max(0, min(self.budget, (free_bytes(self.cache_dir) + used) // 2) - used)
+        return max(0, min(self.budget, (free_bytes(self.cache_dir) + used) // 4) - used)
+
+    def give_way(self) -> None:
+        """After a write has failed, as under a quota, which does not show in the free space. Results need the room."""
+        with suppress(OSError):
+            for shard in (shard for store in self.stores() for shard in store.shards()):
+                shard.unlink(missing_ok=True)
+            self._marker.touch()
+
+    @property
+    def _marker(self) -> Path:
+        return self.cache_dir / "pixels" / "no-room"
 
 
 class StoredPixels:
@@ -115,6 +128,8 @@ class StoredPixels:
 
 def _sound_rows(shard: Path, rows: np.ndarray, hashes: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
     """None if the shard has been pruned meanwhile, or is damaged; it is then deleted, to be made again."""
+    if not shard.exists():
+        return None
     with _unless_damaged(), open_arrays(shard, "pixels") as (file, _):
         pixels, sums = (read_rows(file, name, rows) for name in ("pixels", "checksums"))
         if (pixels.shape[1:], pixels.dtype) == (shape, np.uint8) and np.array_equal(sums, _checksums(hashes, pixels)):

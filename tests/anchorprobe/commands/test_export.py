@@ -13,6 +13,8 @@ from anchorprobe_core.backbones.build import load_model
 from anchorprobe_core.backbones.folding import fold_reference
 from tests.making import SWIN, VIT, results, write_checkpoint, write_config
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 EXPORT = ("export", "study.yaml", "--model=m", "--source=day", "--to=exported")
 
 

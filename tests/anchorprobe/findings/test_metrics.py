@@ -17,6 +17,8 @@ from anchorprobe_core.storage.formats import pack_arrays, read_arrays
 from probe.scoring import per_image
 from tests.making import COMMAND, FIXED, ROOT, evaluate, finish, results, start, write_checkpoint, write_config
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 
 def metrics_of(logits, labels):
     return summarise([per_image(logits, labels) | {"class": labels}])

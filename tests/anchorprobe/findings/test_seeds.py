@@ -11,6 +11,8 @@ from tests.making import (
     results,
 )
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 
 def test_one_seed_has_no_spread_and_three_banks_are_one_seed(shapes, cli):
     models = {"m": {"pretrain": {"anchoring": {}}, "sweep": {"features.references.seed": [0, 1, 2]}}}

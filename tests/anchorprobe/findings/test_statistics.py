@@ -16,6 +16,8 @@ from anchorprobe.findings.intervals import PairedCell, accuracy_half_width
 from anchorprobe_core.storage.formats import pack_arrays, read_arrays
 from tests.making import results, write_config, write_shapes
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 SEEDS, DRAWS, IMAGES = (0, 1, 2), 3, 120
 GAINS = {"base": 0, "up": 0.36, "down": -0.45, "slightly-up": 0.16}
 TARGETS = ["day", "night", "night+synthetic_noise_3", "night+synthetic_blur_3"]

@@ -9,6 +9,10 @@ from anchorprobe.study.plan import make_plan
 from anchorprobe_core.runtime import devices, ranks, shares
 from tests.making import floor, imported_study, write_checkpoint, write_config
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
+ONE_PASS = {"references": {"count": 1}}
+
 
 @pytest.fixture(autouse=True)
 def eight_cores(monkeypatch):
@@ -30,7 +34,7 @@ def small(division):
 
 @pytest.mark.parametrize(("seeds", "jobs", "share"), [(1, 2, 4), (2, 4, 2), (5, 8, 1)])
 def test_small_runs_divide_the_cores(shapes, seeds, jobs, share):
-    division = division_of(write_config(shapes, seeds=list(range(seeds))))
+    division = division_of(write_config(shapes, seeds=list(range(seeds)), features=ONE_PASS))
     assert (division.jobs, division.share, len(division.units)) == (jobs, share, 6 * seeds)
 
 

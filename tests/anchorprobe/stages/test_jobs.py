@@ -12,13 +12,13 @@ import pytest
 import torch
 
 import anchorprobe
-from anchorprobe.stages import pool
+from anchorprobe.stages import pool, runner
 from anchorprobe_core.backbones.checkpoint import weights_hash
 from anchorprobe_core.runtime import shares
 from pretrain.learner import Learner
 from pretrain.state import saved_step
 from tests.anchorprobe.stages.test_processes import assert_all_end
-from tests.making import finish, results, start, wait_for, write_config
+from tests.making import finish, results, start, wait_for, write_checkpoint, write_config, write_shapes
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 LONG = {"steps": 400, "checkpoint_every": 10, "validate_every": 0, "augmentation": {"crop": "pad"}}
@@ -64,7 +64,7 @@ def test_two_jobs_give_the_results_of_one_and_every_line_comes_once(shapes, cli,
 def test_small_units_run_side_by_side_unasked_but_not_from_python(shapes, cli, monkeypatch):
     monkeypatch.setattr(shares, "usable_cores", lambda: 2)
     monkeypatch.delattr(Learner, "step")
-    config = write_config(shapes)
+    config = write_config(shapes, features={"references": {"count": 1}})
     assert "6 small units: up to 2 at a time, with 1 core each" in cli("check", config).out
     for options in (["--jobs", 1], ["--processes", 1]):
         assert "has no attribute 'step'" in cli("run", config, *options, status=2).err
@@ -90,6 +90,40 @@ def test_a_live_module_stays_here_and_quiet_reaches_the_jobs(shapes, capfd):
     anchorprobe.run(config, jobs=2, quiet=True)
     assert {row["model"] for row in results()} == {"standard", "masked", "live"}
     assert capfd.readouterr().out == ""
+
+
+def test_jobs_keep_the_weights_that_were_imported_and_refuse_data_that_has_changed(cli, monkeypatch):
+    def before_the_jobs(change):
+        monkeypatch.setattr(runner, "perform_divided", lambda *given: (change(), pool.perform_divided(*given)))
+
+    root = write_shapes(Path("data"))
+    write_checkpoint("a"), write_checkpoint("b", seed=1)
+    config = write_config(root, models={name: {"weights": name} for name in "ab"})
+    cli("run", config, "output=still")
+    before_the_jobs(lambda: write_checkpoint("a", seed=2))
+    cli("run", config, "--jobs", 2)
+    assert results() == results("still")
+    before_the_jobs(lambda: (root / "day_test.txt").write_text("day/test/blob/test_00.png 0"))
+    assert "the data has changed since" in cli("run", config, "output=new", "--jobs", 2, status=2).err
+
+
+def test_a_finished_arm_with_a_fault_fails_alone_where_the_machine_is_divided(shapes, cli, monkeypatch):
+    cli("pretrain", config := write_config(shapes))
+    monkeypatch.setattr(shares, "usable_cores", lambda: 2)
+    assert "error: masked, seed 0: " in cli("run", config, "models.masked.features.layer=9", status=2).err
+    assert {row["model"] for row in results()} == {"standard"}
+
+
+@pytest.mark.cluster
+def test_ctrl_c_ends_every_job_without_a_traceback_even_where_no_server_can_start(shapes):
+    (long := Path("x" * 100).resolve()).mkdir()
+    config = write_config(shapes, pretrain=LONG | {"steps": 10_000})
+    process = start("run", config, "--jobs", 2, env=os.environ | {"TMPDIR": str(long)}, start_new_session=True)
+    wait_for(lambda: training_now() == 2, process)
+    family = psutil.Process(process.pid).children(recursive=True)
+    os.killpg(process.pid, signal.SIGINT)
+    assert "Traceback" not in finish(process, 130)
+    assert_all_end(family)
 
 
 @pytest.mark.parametrize("jobs", [0, -1, 1.5, "2"])

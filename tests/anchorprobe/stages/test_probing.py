@@ -31,6 +31,8 @@ from tests.making import (
     write_shapes,
 )
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 
 def test_three_classes_and_two_shots_fit_on_six_rows_that_all_models_share(shapes, cli):
     write_checkpoint("other", seed=1)

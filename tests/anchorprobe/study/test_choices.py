@@ -13,6 +13,8 @@ from anchorprobe import UserError
 from anchorprobe.stages.importing import import_missing
 from tests.making import ROOT, VIT, findings_on, mentions, study_of, timm_model, write_config
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 THEIRS = {"weights": "theirs.pth", **VIT, "image_size": 16}
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 

@@ -31,6 +31,8 @@ from tests.making import (
     write_shapes,
 )
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 PLAIN = {"C": 1.0, "normalize": "none", "tol": 1e-10}
 UNSPLIT = {"shapes": {"kind": "folders"}}
 

@@ -3,12 +3,16 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 from tests.making import (
     study_of,
     write_checkpoint,
     write_config,
     write_shapes,
 )
+
+pytestmark = pytest.mark.usefixtures("blank_figures")
 
 
 def test_check_counts_and_finds_leaks(cli):

@@ -19,6 +19,8 @@ from pretrain.model import card_of, initial_model
 from tests.making import cached_features, findings_on, imported_study, study_of, write_config
 from tests.models import TRANSFORMERS, assert_near, imported, recipe_from, write_model
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 TRAINABLE = ["timm", "factory", *TRANSFORMERS]
 KINDS = [*TRAINABLE, "pixels"]
 WIDTHS = {"timm": 96, "factory": 10, "pixels": 48, "resnet": 12}

@@ -18,6 +18,8 @@ from anchorprobe_core.backbones.settings import WeightsSettings
 from anchorprobe_core.errors import UserError
 from tests.making import ROOT, VIT, largest_gap, randomised, timm_model, write_config
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 
 def load(weights, **settings):
     backbone = import_model(WeightsSettings(weights=str(weights), **settings))

@@ -73,14 +73,15 @@ def test_without_room_it_stores_what_fits_says_so_once_and_still_works(images, m
         fsync(descriptor)
 
     if limit == "disk":
-        monkeypatch.setattr(store_module, "free_bytes", lambda _: 14_000 - cache.store(SMALL).size())
+        monkeypatch.setattr(store_module, "free_bytes", lambda _: 28_000 - cache.store(SMALL).size())
     if limit == "quota":
         monkeypatch.setattr(os, "fsync", over_quota)
     for _ in range(2):
         pixels = shared_pixels(cache, images, SMALL, 0)
         assert np.array_equal(pixels(range(36)), SMALL.pixels(images, range(36)))
-    assert pixels.missing.sum() == 24
+    assert pixels.missing.sum() == (36 if limit == "quota" else 24)  # Under a quota, it leaves all room to results.
     assert cache.store(SMALL).size() <= 7000
+    assert cache.room() < 3000
     assert capsys.readouterr().out.count("has no room for all pixels") == 1
 
 

@@ -27,6 +27,8 @@ from tests.making import (
     write_tree,
 )
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 
 def write_table(root, paths_only=False):
     import datasets

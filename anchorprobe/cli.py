@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -343,6 +344,9 @@ def _status() -> int:
 
 def main() -> None:
     exit_with_launcher()
+    if "OMP_WAIT_POLICY" not in os.environ:
+        # By default torch's threads spin so long for each other that one busy core slows a small model tenfold.
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     gc.set_threshold(100_000)  # At Python's 700, collections take a fifth of the time of importing torch and timm.
     atexit.register(gc.freeze)  # Or the interpreter spends seconds of its exit on collecting torch's modules.
     if isinstance(sys.stdout, io.TextIOWrapper):

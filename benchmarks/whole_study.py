@@ -10,7 +10,6 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from time import perf_counter
@@ -32,38 +31,37 @@ BACKBONES = [
 Config = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Measured:
-    seconds: float
-    peak: int
-    """Bytes of all its processes together, with shared pages counted once."""
-    output: str
+def started(command: list[Any], folder: Path, name: str, code: Path = ROOT) -> psutil.Popen:
+    """In `folder`, with the packages that lie in `code`, and with its output in `<name>.log`."""
+    with (folder / f"{name}.log").open("w") as log:
+        return psutil.Popen(list(map(str, command)), cwd=folder, stdout=log, env=os.environ | {"PYTHONPATH": str(code)})
 
 
-def measured(command: list[Any], folder: Path, code: Path = ROOT) -> Measured:
-    """Run it in `folder`, with the packages that lie in `code`."""
-    with tempfile.TemporaryFile("w+") as log:
-        start, peak = perf_counter(), 0
-        environment = os.environ | {"PYTHONPATH": str(code)}
-        process = psutil.Popen(list(map(str, command)), cwd=folder, stdout=log, env=environment)
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                peak = max(peak, sum(one.memory_full_info().pss for one in [process, *process.children(True)]))
-                process.wait(0.5)
-        seconds = perf_counter() - start
-        log.seek(0)
-        output = log.read()
+def seconds(command: list[Any], folder: Path, name: str, code: Path = ROOT) -> float:
+    start = perf_counter()
+    if started(command, folder, name, code).wait():
+        sys.exit(f"{name} failed")
+    print(f"  {name}: {(took := perf_counter() - start):.1f} s", flush=True)
+    return took
+
+
+def peak_bytes(command: list[Any], folder: Path, name: str) -> int:
+    """Of all its processes together, with shared pages counted once. Looking slows them, so they are not timed."""
+    process, peak = started(command, folder, name), 0
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, sum(one.memory_full_info().pss for one in [process, *process.children(True)]))
+            process.wait(0.5)
     if process.returncode:
-        sys.exit(f"{output}\n{command} failed")
-    return Measured(seconds, peak, output)
+        sys.exit(f"{name} failed")
+    print(f"  {name}: {peak / 1e9:.2f} GB", flush=True)
+    return peak
 
 
-def run(config: Config, folder: Path, name: str, *options: str, code: Path = ROOT) -> Measured:
-    """Into an empty output folder."""
+def run_of(config: Config, folder: Path, name: str) -> list[Any]:
+    """The command that runs it into the empty folder `name`."""
     (folder / f"{name}.yaml").write_text(json.dumps(config | {"output": name}))
-    result = measured([*PYTHON, "-m", "anchorprobe", "run", f"{name}.yaml", *options], folder, code)
-    print(f"  {name}: {result.seconds:.1f} s, peak {result.peak / 1e9:.2f} GB", flush=True)
-    return result
+    return [*PYTHON, "-m", "anchorprobe", "run", f"{name}.yaml"]
 
 
 def accuracies(output: Path) -> dict[str, float]:
@@ -114,16 +112,17 @@ def against_commit(study: Callable[[Path, Path], Config], data: Path, folder: Pa
     archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True).stdout
     subprocess.run(["tar", "-x"], input=archive, cwd=earlier, check=True)
     config = study(data, folder)
-    before, now = run(config, folder, "earlier", code=earlier), run(config, folder, "now")
+    before = seconds(run_of(config, folder, "earlier"), folder, "earlier", earlier)
+    now = seconds(run_of(config, folder, "now"), folder, "now")
     old, new = accuracies(folder / "earlier"), accuracies(folder / "now")
     gap = max(abs(new[name] - old[name]) for name in old)
-    print(f"  {before.seconds / now.seconds:.2f}x; the models' accuracies differ by at most {100 * gap:.2f} points")
+    print(f"  {before / now:.2f}x; the models' accuracies differ by at most {100 * gap:.2f} points")
 
 
 def against_one_job(study: Callable[[Path, Path], Config], data: Path, folder: Path) -> None:
     config = study(data, folder)
-    one, two = (run(config, folder, f"jobs-{jobs}", f"--jobs={jobs}") for jobs in (1, 2))
-    print(f"  two jobs: {one.seconds / two.seconds:.2f}x the speed, {two.peak / one.peak:.2f}x the memory")
+    one, two = (peak_bytes([*run_of(config, folder, name), f"--{name}"], folder, name) for name in ("jobs=1", "jobs=2"))
+    print(f"  two jobs take {two / one:.2f}x the memory of one")
 
 
 def against_plain_script(data: Path, folder: Path) -> None:
@@ -131,13 +130,13 @@ def against_plain_script(data: Path, folder: Path) -> None:
 
     for name, file in product(BACKBONES, ("config.json", "model.safetensors")):
         hf_hub_download(name, file)  # So that neither side is timed on it.
-    plain = measured([*PYTHON, ROOT / "benchmarks/plain_script.py", data / "pacs", 112, *BACKBONES], folder)
-    print(f"  plain script: {plain.seconds:.1f} s, peak {plain.peak / 1e9:.2f} GB", flush=True)
-    ours = run(_on_pacs(data, {name: {"weights": name} for name in BACKBONES}, 112), folder, "now")
-    theirs = json.loads(plain.output.splitlines()[-1])
+    plain = seconds([*PYTHON, ROOT / "benchmarks/plain_script.py", data / "pacs", 112, *BACKBONES], folder, "plain")
+    config = _on_pacs(data, {name: {"weights": name} for name in BACKBONES}, 112)
+    ours = seconds(run_of(config, folder, "now"), folder, "now")
+    theirs = json.loads((folder / "plain.log").read_text().splitlines()[-1])
     for name, accuracy in accuracies(folder / "now").items():
         print(f"  {name}: {accuracy:.2%}, against {theirs[name]:.2%}")
-    print(f"  {plain.seconds / ours.seconds:.2f}x")
+    print(f"  {plain / ours:.2f}x")
 
 
 def main() -> None:

@@ -1,7 +1,9 @@
 """What runs in a job's own process: one unit after another, with all that it says sent to the command."""
 
+import ctypes
 import multiprocessing
 import os
+import platform
 import signal
 import threading
 from dataclasses import dataclass
@@ -37,6 +39,7 @@ class Brief:
     quiet: bool
 
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _brief: Brief
 _study: Study
 
@@ -48,6 +51,7 @@ def begin(brief: Brief, news: Connection) -> None:
     os.environ.update(brief.environment)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The command ends its jobs itself.
     expect_repeats()
+    _keep_freed_memory()
     threading.Thread(target=_exit_with_command, daemon=True).start()
     multiprocessing.set_start_method(None, force=True)  # Loader workers start as they do anywhere else.
     relay_to(news.send)
@@ -76,6 +80,14 @@ def do(stage: Stage, arms: list[str], seeds: list[int], everything: bool) -> lis
 
 def fingerprints(study: Study) -> list[str]:
     return [images.fingerprint for manifest in study.manifests for images in manifest.parts.values()]
+
+
+def _keep_freed_memory() -> None:
+    """glibc gives a batch's activations back to the system, and faulting them in again slows a pass by a fifth."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        if mallopt(_M_MMAP_THRESHOLD, 256 << 20) or mallopt(_M_MMAP_THRESHOLD, 32 << 20):  # Older ones allow no more.
+            mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
 
 def _exit_with_command() -> None:

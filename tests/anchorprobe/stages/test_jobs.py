@@ -77,7 +77,8 @@ def test_small_units_run_side_by_side_unasked_but_not_from_python(shapes, cli, m
 
 def test_a_run_that_fails_in_a_job_is_one_line_and_the_others_finish(shapes, cli):
     models = {"sound": {"pretrain": {}}, "wild": {"pretrain": {"optimizer": "sgd", "learning_rate": 1e30}}}
-    shown = cli("run", write_config(shapes, models=models), "--jobs", 2, status=2)
+    # With a job to spare, an extraction that did not wait for its pretraining would start at once.
+    shown = cli("run", write_config(shapes, models=models), "--jobs", 3, status=2)
     (line,) = shown.err.splitlines()
     assert line.startswith("error: wild, seed 0: the ")
     assert "not finite" in line

@@ -1,6 +1,6 @@
 """Trying each model on a dummy input, so that a fault of the config comes before any training. Nothing is stored."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -41,49 +41,46 @@ class Previews:
     """None where the weights need a download, or a training that is not in the plan, or there is no model."""
     stand_ins: dict[Arm, Weights] = field(default_factory=dict)
     """For asking what a checkpoint that does not exist yet will need. Their hash names no store."""
-    _sizes: dict[Arm, Sizes] = field(default_factory=dict)
+    _sizes: dict[Hashable, Sizes] = field(default_factory=dict)
 
     def sizes(self, arm: Arm, backbone: "Backbone | None" = None) -> Sizes:
-        """Found by running the arm's model, or `backbone` in its place, with each of its settings."""
+        """Found by running the arm's model, or `backbone` in its place, once for arms that differ in weights alone."""
         from anchorprobe_core.backbones.backbone import outputs_measured
         from anchorprobe_core.backbones.build import create
         from feature_cache.pooling import Pooled
 
-        if arm not in self._sizes:
-            card = self.cards.get(arm)
-            assert backbone is not None or card is not None
-            model = backbone or create(card, None, arm.factory)  # type: ignore[arg-type]
-            distinct = {str(arm.features[name].readout()): arm.features[name] for name in arm.probes or [None]}
+        card = self.cards[arm]
+        assert card is not None
+        distinct = {str(arm.features[name].readout()): arm.features[name] for name in arm.probes or [None]}
+        kind = arm if arm.recipe or arm.factory else (str(card.model_dump(exclude={"origin"})), *distinct)
+        if kind not in self._sizes:
+            model = backbone or create(card, None, arm.factory)
             widths, most = {}, 0
             for name, settings in distinct.items():
                 pooled = Pooled(model, settings)
                 with outputs_measured() as sizes:
                     widths[name] = model.tried(pooled, 1).shape[1]
                 most = max(most, model.dummy_input(1).nbytes + sum(sizes))
-            self._sizes[arm] = Sizes(sum(parameter.nbytes for parameter in model.net.parameters()), most, widths)
-        return self._sizes[arm]
+            self._sizes[kind] = Sizes(sum(parameter.nbytes for parameter in model.net.parameters()), most, widths)
+        return self._sizes[kind]
 
 
 def dry_run(study: Study, runs: list[Run], plan: list[Unit], processes: Processes) -> Previews:
     """Try the models that `plan` will train or take in, and check every classifier that is to be scored."""
     previews, untried = Previews(), _runs_to_try(study, plan)
     looked_at: Imports = {}
-    card: ModelCard | None
     finished = {run.arm: run for run in runs if study.has_checkpoint(run)}
     for arm in dict.fromkeys(run.arm for run in runs):
         with located(study.experiment.path), located(f"models.{arm.name}"):
             if arm.precomputed and arm in untried:
                 for features in study.precomputed(arm).values():
                     features.check()
-            is_tried = arm in untried and not arm.precomputed
-            weights = _try(study, untried[arm], processes, looked_at, previews) if is_tried else None
-            if weights:
-                previews.stand_ins[arm], card = weights, weights.card
-            else:
-                card = read_card(study.checkpoint(finished[arm])) if arm in finished else None
-            previews.cards[arm] = card
+            elif arm in untried:
+                _try(study, untried[arm], processes, looked_at, previews)
+            if arm not in previews.cards:
+                previews.cards[arm] = read_card(study.checkpoint(finished[arm])) if arm in finished else None
             for name, evaluation in study.evaluations.items():
-                if card and not arm.probes[name].needs.fitted:
+                if (card := previews.cards[arm]) and not arm.probes[name].needs.fitted:
                     _check_classifier(study, arm, card, evaluation)
     return previews
 
@@ -103,9 +100,8 @@ def _stages_to_try(arm: Arm) -> tuple[str, ...]:
     return ("pretrain",) if arm.recipe else ("probe",) if arm.precomputed else ("import", "extract")
 
 
-def _try(study: Study, run: Run, processes: Processes, looked_at: Imports, previews: Previews) -> Weights | None:
-    """The run's weights as they will be, once each of its requests has been found to work with them."""
-    from anchorprobe_core.backbones.build import create
+def _try(study: Study, run: Run, processes: Processes, looked_at: Imports, previews: Previews) -> None:
+    """Add the run's weights as they will be to `previews`, and find that each of its requests works with them."""
     from pretrain.model import trial_model
 
     arm = run.arm
@@ -113,11 +109,8 @@ def _try(study: Study, run: Run, processes: Processes, looked_at: Imports, previ
     if weights:
         for name in study.evaluations:
             study.request(run, name, weights)
-        if arm.recipe:
-            previews.sizes(arm, trial_model(study.training(run), weights.card, processes(arm)))
-        else:
-            previews.sizes(arm, create(weights.card, None, arm.factory))
-    return weights
+        previews.stand_ins[arm], previews.cards[arm] = weights, weights.card
+        previews.sizes(arm, trial_model(study.training(run), weights.card, processes(arm)) if arm.recipe else None)
 
 
 def _imported(study: Study, arm: Arm, looked_at: Imports) -> Weights | None:

@@ -1,13 +1,15 @@
 """timm's models as backbones."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
 import timm
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from anchorprobe_core.backbones.backbone import Backbone, Pools, State, load_strictly
 from anchorprobe_core.backbones.checkpoint import ModelCard
@@ -41,10 +43,22 @@ def constructor_args(card: ModelCard) -> dict[str, Any]:
     return args
 
 
-def _module(card: ModelCard, drop_path: float) -> Any:
+class _Undrawn(TorchFunctionMode):
+    """Zero for a parameter that would be drawn at random: drawing takes most of the time of building a model."""
+
+    _DRAWS = (Tensor.uniform_, Tensor.normal_, nn.init.uniform_, nn.init.normal_, nn.init.kaiming_uniform_)
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in self._DRAWS and isinstance(target := args[0] if args else kwargs["tensor"], nn.Parameter):
+            return nn.init.zeros_(target)
+        return func(*args, **kwargs or {})
+
+
+def _module(card: ModelCard, drop_path: float, blank: bool) -> Any:
     args = constructor_args(card) | ({"drop_path_rate": drop_path} if drop_path else {})
     try:
-        net = timm.create_model(card.backbone, **args)
+        with _Undrawn() if blank else nullcontext():
+            net = timm.create_model(card.backbone, **args)
     except (TypeError, ValueError, AssertionError, RuntimeError, ZeroDivisionError) as error:
         raise UserError(f"timm cannot build {card.backbone} with {args}: {first_line(error)}") from error
     if card.small_stem:
@@ -62,9 +76,10 @@ def _module(card: ModelCard, drop_path: float) -> Any:
 class TimmBackbone(Backbone):
     memory_format = torch.channels_last
 
-    def __init__(self, card: ModelCard, state: State | None, drop_path: float = 0.0) -> None:
+    def __init__(self, card: ModelCard, state: State | None, drop_path: float = 0.0, *, blank: bool = False) -> None:
+        """A `blank` one is only to be looked at or loaded into. Training needs the draws, even those it loads over."""
         self.card = card
-        self.net = self.body = net = _module(card, drop_path)
+        self.net = self.body = net = _module(card, drop_path, blank)
         if card.anchored:
             self.anchor(warm_start=False)
         if state is not None:

@@ -61,20 +61,20 @@ def card_of(
 def found_in(file: StateFile, card: ModelCard, settings: WeightsSettings) -> Found:
     """The part of the file that is the card's architecture, with its classifier if it has one."""
     card = card.model_copy(update={"backbone_args": card.backbone_args | settings.backbone_args})
-    headless = TimmBackbone(card, None)
+    headless = TimmBackbone(card, None, blank=True)
     if headless.is_vit:
         file = file._replace(tensors={renamed(key, _DINOV2_RENAMES): value for key, value in file.tensors.items()})
     part = part_holding(file, needed_keys(headless.net.state_dict()), settings.part)
     heads = of_timm.timm_config(card.backbone).get("classifier") or []
     heads = [heads] if isinstance(heads, str) else list(heads)
     card = card.model_copy(update={"num_classes": len(part.state.get(f"{heads[0]}.weight", ())) if heads else 0})
-    taken = taken_for(TimmBackbone(card, None).net if card.num_classes else headless.net, part, heads)
+    taken = taken_for((TimmBackbone(card, None, blank=True) if card.num_classes else headless).net, part, heads)
     return card.noting(*taken.choices).noting(*taken.warnings, under="warnings"), taken.state
 
 
 def fitted(card: ModelCard, state: dict[str, Tensor], settings: WeightsSettings) -> TimmBackbone:
     """The state loaded strictly, at the card's size."""
-    backbone = TimmBackbone(card.model_copy(update={"anchored": False}), None)
+    backbone = TimmBackbone(card.model_copy(update={"anchored": False}), None, blank=True)
     stems = [state.get(f"{name}.weight") for name in backbone.stems()]
     if any(stem is not None and stem.shape[1] == 6 for stem in stems):
         backbone.anchor(warm_start=True)

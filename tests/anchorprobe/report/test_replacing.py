@@ -13,8 +13,6 @@ from anchorprobe.report.replacing import replace_report
 from anchorprobe.study.report_files import intact_files, stored_report
 from tests.making import FIXED, write_checkpoint, write_config
 
-pytestmark = pytest.mark.usefixtures("blank_figures")
-
 
 @pytest.fixture(scope="module")
 def finished(shapes, tmp_path_factory):

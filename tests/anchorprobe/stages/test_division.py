@@ -50,12 +50,17 @@ def test_a_large_model_and_a_lopsided_extraction_keep_the_whole_machine(shapes):
     models = {"a": {"pretrain": {}}, "b": large}
     assert small(division_of(write_config(shapes, models=models))) == {
         ("pretrain", "a"),
+        ("extract", "a"),
         ("probe", "a"),
         ("probe", "b"),
     }
     write_checkpoint("model")
     models = {"floor": floor(4), "m": {"weights": "model"}}
-    assert small(division_of(write_config(shapes, models=models))) == {("probe", "floor"), ("probe", "m")}
+    assert small(division_of(write_config(shapes, models=models))) == {
+        ("extract", "floor"),
+        ("probe", "floor"),
+        ("probe", "m"),
+    }
 
 
 def test_a_single_run_a_gpu_or_little_memory_leaves_the_machine_undivided(shapes, monkeypatch):

@@ -123,7 +123,8 @@ def test_one_report_compares_every_kind(shapes, cli):
     assert "differ in image_size" not in cli("run", config).out
     assert all(name in Path("out/report.html").read_text() for name in [*models, "theirs"])
     assert "nothing was left to do" in cli("run", config).out
-    assert "every store is in use" in cli("cache", "prune", config).out
+    listed = cli("cache", "prune", config).out
+    assert "Resized pixels" in listed and "do not use" not in listed
 
 
 def test_the_pixels_are_the_picture(shapes):

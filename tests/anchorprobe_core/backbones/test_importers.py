@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 import torch
 import torchvision
 from safetensors.torch import save_file
@@ -134,3 +135,13 @@ def test_code_in_a_numpy_array_is_not_run():
     with pytest.raises(UserError, match="more than tensors"):
         load("code.pth")
     assert not Path("made").exists()
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_resnet", "test_convnext", "test_nfnet"])
+def test_importing_draws_no_weights_and_loses_nothing_by_it(name):
+    source = timm.create_model(name).eval()
+    torch.save(source.state_dict(), "weights.pth")
+    before = torch.get_rng_state()
+    _, net = load("weights.pth", backbone=name)
+    assert torch.equal(torch.get_rng_state(), before)
+    assert torch.equal(net(x := torch.randn(1, 3, 160, 160)), source(x))

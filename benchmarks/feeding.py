@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -101,6 +102,7 @@ def probe_reads(folder: Path) -> str:
     config = large_report.config_in(folder, {"weights": "pixels", "image_size": 16})
     study = Study(load_experiment(config))
     perform(study, study.runs(), ["extract"])
+    time.sleep(0.05)  # The checksum of a shard from the clock's current tick is not remembered.
     with bytes_read() as sizes:
         perform(study, study.runs(), ["probe"])
     shards = study.request(study.run("pixels", 0), "digits").store.shards()

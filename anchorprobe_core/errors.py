@@ -51,6 +51,10 @@ def unknown(kind: str, name: object, choices: Iterable[object], within: str = ""
     return message
 
 
+def changed_meanwhile(what: str) -> str:
+    return f"{what} has changed since this run began; run again once it is at rest"
+
+
 def run_first(command: str) -> str:
     """Advice for work that is missing. Overrides decide which work that is, and are easily left out."""
     return f"run `anchorprobe {command}` with the same config and overrides"

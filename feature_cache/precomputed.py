@@ -13,7 +13,7 @@ import numpy as np
 
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.names import canonical
-from anchorprobe_core.errors import UserError, counted, first_line, listing, require_path
+from anchorprobe_core.errors import UserError, changed_meanwhile, counted, first_line, listing, require_path
 from anchorprobe_core.storage.hashes import hash_json, remembered_hashes
 from feature_cache.request import Reader
 
@@ -92,7 +92,7 @@ class FeatureFiles:
         expected, rows = self.hashes, self.rows
         parts = [_values_in(file) for file in self.files]
         if self._hashes_now() != expected:
-            raise UserError(f"{self.name} has changed since this run began; run again once it is at rest")
+            raise UserError(changed_meanwhile(self.name))
         _require_one_width(self.files, parts)
         values = parts[0] if len(parts) == 1 else np.concatenate(parts)
         finite = np.isfinite(values).all(1)

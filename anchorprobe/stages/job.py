@@ -7,7 +7,6 @@ import platform
 import signal
 import threading
 from dataclasses import dataclass
-from functools import cache
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from anchorprobe.stages.team import Team, runs_named
 from anchorprobe.stages.units import compute
 from anchorprobe.study.plan import Stage, Unit
 from anchorprobe.study.study import Study
-from anchorprobe_core.errors import UserError
+from anchorprobe_core.errors import UserError, changed_meanwhile
 from anchorprobe_core.runtime.terminal import console, relay_to, silenced
 from anchorprobe_core.runtime.termination import expect_repeats
 
@@ -56,8 +55,7 @@ def begin(brief: Brief, news: Connection) -> None:
     multiprocessing.set_start_method(None, force=True)  # Loader workers start as they do anywhere else.
     relay_to(news.send)
     console.quiet = brief.quiet
-    _brief, _study = brief, Study(parsed_experiment(brief.text, brief.path, brief.overrides))
-    _study.imported = cache(lambda arm: brief.imported.get(arm.name) or _study.place_of_import(arm))
+    _brief, _study = brief, Study(parsed_experiment(brief.text, brief.path, brief.overrides), brief.imported)
 
 
 def do(stage: Stage, arms: list[str], seeds: list[int], everything: bool) -> list[str | None]:
@@ -71,7 +69,7 @@ def do(stage: Stage, arms: list[str], seeds: list[int], everything: bool) -> lis
             with silenced(True):  # The command has said all that there is to say about the data.
                 _study.open_data()
             if fingerprints(_study) != _brief.data:
-                raise UserError("the data has changed since this run began; run again once it is at rest")
+                raise UserError(changed_meanwhile("the data"))
             compute(_study, unit, Team(_study, _brief.processes, debug=False), failures)
     except Exception as error:
         return [explained(error, failures.output)] * len(unit.runs)

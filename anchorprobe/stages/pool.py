@@ -146,7 +146,6 @@ class _Pool:
 
     def __init__(self, study: Study, division: Division, processes: int | None, failures: Failures) -> None:
         self._study, self._division, self._processes, self._failures = study, division, processes, failures
-        self._runs = {run for unit in division.units for run in unit.runs}
         self._jobs: dict[int, _Job] = {}
         self._running: dict[int, tuple[Unit, Future[list[str | None]]]] = {}
         self._stops: list[str] = []
@@ -205,7 +204,8 @@ class _Pool:
         variables = {"OMP_NUM_THREADS": str(threads), **os.environ, "FORCE_COLOR": "", "TTY_COMPATIBLE": "0"}
         variables |= {"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if gpus else {}
         config = experiment.path, experiment.text, experiment.overrides
-        imported = {run.arm.name: self._study.imported(run.arm) for run in self._runs if run.arm.imports}
+        arms = {run.arm for unit in self._division.units for run in unit.runs}
+        imported = {arm.name: self._study.imported(arm) for arm in arms if arm.imports}
         return job.Brief(
             *config, imported, job.fingerprints(self._study), share, self._processes, variables, console.quiet
         )

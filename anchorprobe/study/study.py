@@ -66,13 +66,14 @@ class Weights:
 class Study:
     """Answers where things are and whether they exist. It makes none of them."""
 
-    def __init__(self, experiment: Experiment) -> None:
+    def __init__(self, experiment: Experiment, imported: dict[str, Path] | None = None) -> None:
+        """`imported` is where another process has placed arms' weights, by name; their files may have changed since."""
         self.experiment = experiment
         self.memory = experiment.cache_dir / "hashes"
         self.manifest = cache(self._manifest)
         self.training_images = cache(self._training_images)
         self.training = cache(self._training)
-        self.imported = cache(self.place_of_import)
+        self.imported = cache(lambda arm: (imported or {}).get(arm.name) or self.place_of_import(arm))
         self.origins_in = cache(self._origins_in)
         self.copies = cache(self._copies)
         self.folds = cache(self._folds)

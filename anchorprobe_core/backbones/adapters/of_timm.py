@@ -44,7 +44,7 @@ def constructor_args(card: ModelCard) -> dict[str, Any]:
 
 
 class _Undrawn(TorchFunctionMode):
-    """Zero for a parameter that would be drawn at random: drawing takes most of the time of building a model."""
+    """Zero for a parameter that would be drawn at random: drawing takes about half the time of building a model."""
 
     _DRAWS = (Tensor.uniform_, Tensor.normal_, nn.init.uniform_, nn.init.normal_, nn.init.kaiming_uniform_)
 

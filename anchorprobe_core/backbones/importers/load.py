@@ -15,7 +15,7 @@ from anchorprobe_core.backbones.importers import files, from_factory, from_timm,
 from anchorprobe_core.backbones.importers.state_files import Found
 from anchorprobe_core.backbones.seen import Seen
 from anchorprobe_core.backbones.settings import WeightsSettings
-from anchorprobe_core.errors import UserError, located, require_path
+from anchorprobe_core.errors import UserError, changed_meanwhile, located, require_path
 
 _FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar")
 
@@ -36,7 +36,7 @@ def import_checkpoint(
     file = settings.local_file()
     seen = Seen.of(file) if file and file.with_name(SEEN_FILE).exists() else None
     if not is_unchanged():
-        raise UserError(f"{settings.name} has changed since this run began; run again once it is at rest")
+        raise UserError(changed_meanwhile(settings.name))
     if references:
         references.write(folder / REFERENCES_FILE)
     if seen:

@@ -16,7 +16,7 @@ from anchoring.method.masking import masked_loss
 from anchoring.method.wrapper import Anchored
 from anchorprobe_core.backbones.build import Normalise
 from anchorprobe_core.backbones.checkpoint import ModelCard
-from anchorprobe_core.runtime.devices import autocast, chosen_precision
+from anchorprobe_core.runtime.devices import autocast, chosen_precision, spare_narrow_convolutions
 from anchorprobe_core.runtime.pace import on_the_clock
 from pretrain.batches import Batch
 from pretrain.model import initial_model
@@ -33,6 +33,8 @@ class Learner:
         self.normalise = Normalise(card.preprocessing).to(self.device)
         self.backbone = initial_model(training, card)
         self.net = self.backbone.on(self.device)
+        if not on_gpu:
+            spare_narrow_convolutions(self.net)
         self.ema = ModelEmaV3(self.net, recipe.ema_decay, use_warmup=True) if recipe.ema_decay else None
         self.optimizer = _optimizer(self.net, recipe)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == "fp16")

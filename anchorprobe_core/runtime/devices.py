@@ -95,6 +95,18 @@ def _drivers_gpu() -> str | None:
     return "GPU, whose driver and library versions differ" if "mismatch" in answer.stdout else None
 
 
+def spare_narrow_convolutions(net: torch.nn.Module) -> None:
+    """Before training on a CPU: give strided 1 x 1 convolutions of under 8 channels their input channels first.
+
+    With AVX2, torch 2.14 corrupts memory in their backward pass if it comes channels last, as our images do.
+    """
+    for layer in net.modules():
+        if not isinstance(layer, torch.nn.Conv2d):
+            continue
+        if layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.weight.shape[1] < 8:
+            layer.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
+
+
 def autocast(device: torch.device, precision: str) -> torch.autocast:
     """Mixed precision for one block. Accelerate's own is fixed for the life of a process; arms may differ."""
     return torch.autocast(device.type, _DTYPES.get(precision), enabled=precision in _DTYPES)

@@ -246,3 +246,20 @@ def test_no_test_image_enters_pretraining_or_the_bank():
     training = training_of(root, anchoring={})
     assert len(training.train) == len(training.reference_set) == 35
     assert "day/train/blob/test_00.png" not in training.train.ids
+
+
+def test_a_narrow_shortcut_is_not_trained_on_channels_last_input(shapes, monkeypatch):
+    """That corrupts memory on some processors only, so the layout itself is looked at."""
+    layouts, forward = [], torch.nn.Conv2d.forward
+
+    def watched(layer, x):
+        if (layer.kernel_size, layer.stride) == ((1, 1), (2, 2)) and x.requires_grad:
+            layouts.append(x.is_contiguous())
+        return forward(layer, x)
+
+    monkeypatch.setattr(torch.nn.Conv2d, "forward", watched)
+    narrow = {"backbone": "resnet18", "backbone_args": {"layers": [1] * 4, "channels": [4] * 4}, "small_stem": True}
+    config = write_config(shapes, pretrain={"backbone_args": None}, models={"m": {"pretrain": narrow | {"steps": 1}}})
+    study = study_of(config)
+    train(study.training(study.run("m", 0)), "m")
+    assert layouts == [True] * 3

@@ -4,6 +4,7 @@ Only the names in `__all__` are public; every submodule is private.
 """
 
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from anchorprobe_core.lazy import lazy_exports
@@ -27,11 +28,13 @@ else:
 
 
 def _refuse_hidden_packages() -> None:
-    """Python puts a script's folder first on the path, and researchers often keep a `probe.py` there."""
+    """Python puts a script's folder first on the path, and researchers often keep a `probe.py` or `probe/` there."""
+    home = Path(__file__).resolve().parent.parent
     for name in ("anchoring", "pretrain", "feature_cache", "probe"):
-        spec = find_spec(name)
-        if spec and spec.submodule_search_locations is None:
-            raise ImportError(f"{spec.origin} hides anchorprobe's package {name}; rename it, or use `python -P`")
+        if spec := find_spec(name):
+            place = next(iter(spec.submodule_search_locations or ()), spec.origin)
+            if place and Path(place).resolve() != home / name:
+                raise ImportError(f"{place} hides anchorprobe's package {name}; rename it, or use `python -P`")
 
 
 _refuse_hidden_packages()

@@ -11,17 +11,17 @@ import numpy as np
 
 from anchorprobe.config.experiment import Config, load_experiment
 from anchorprobe.config.shorthand import Models
-from anchorprobe.stages.banks import keep_banks
-from anchorprobe.stages.comparing import answer
-from anchorprobe.stages.extraction import extract_family
-from anchorprobe.stages.importing import import_missing
-from anchorprobe.stages.runner import perform
-from anchorprobe.stages.team import together
+from anchorprobe.running.comparing import answer
+from anchorprobe.running.runner import perform
+from anchorprobe.running.team import together
+from anchorprobe.steps.extraction import extract_family
+from anchorprobe.steps.importing import import_missing
+from anchorprobe.steps.keeping import keep_banks, keep_defaults
 from anchorprobe.study.given_data import Data
-from anchorprobe.study.joins import Use, joined
+from anchorprobe.study.models.joins import Use
+from anchorprobe.study.models.run import Run
 from anchorprobe.study.proposal import Question, Shots
-from anchorprobe.study.study import Run, Study
-from anchorprobe_core.data.manifest import Images
+from anchorprobe.study.study import Study
 from anchorprobe_core.errors import UserError, listing, located, unknown
 from anchorprobe_core.runtime.terminal import silenced
 from feature_cache.missing import missing_work
@@ -108,34 +108,27 @@ def features(
     """
     with silenced(quiet):
         study = Study(load_experiment(config_path, overrides))
-        return _features(study, study.run(model, seed), dataset, domain, split, evaluation)
+        return _features(study.run(model, seed), dataset, domain, split, evaluation)
 
 
-def _features(study: Study, one: Run, dataset: str, domain: str | None, split: str, evaluation: str | None) -> Features:
+def _features(one: Run, dataset: str, domain: str | None, split: str, evaluation: str | None) -> Features:
     if evaluation not in one.arm.features:
         raise UserError(unknown("evaluation", evaluation, one.arm.probes))
-    manifest = study.manifest(dataset)
+    manifest = one.study.data.manifest(dataset)
     if domain is None:
         domain, *others = manifest.clean_domains() or manifest.domains()
         if others:
             raise UserError(f'dataset "{dataset}" has several domains; choose one of {listing([domain, *others])}')
     images = manifest.part(domain, split)
-    import_missing(study, [one])
+    import_missing([one])
     with located(one):
-        if one.arm.precomputed:
-            use = Use(dataset, manifest.domain(domain), images)
-            found = joined(one.arm.precomputed, {split: [use]}, [*study.manifests, manifest], study.memory)
-            columns = found[split].read(images)
-        else:
-            columns = _extracted(study, one, evaluation, images)
+        found = one.features_of(Use(dataset, manifest.domain(domain), images), evaluation)
+        keep_banks(one, found)
+        for family in ({request: [images]} for request in found.requests):
+            if missing_work(family):
+                keep_defaults(one.study)
+                with together():
+                    extract_family(one, family)
+        columns = found.reader()(images, "mean", "spread")
     labels = np.array([manifest.class_ids.get(name, -1) for name in images.classes])
     return Features(columns["mean"], labels, images.ids.astype(str), manifest.names_by_id(), columns.get("spread"))
-
-
-def _extracted(study: Study, one: Run, evaluation: str | None, images: Images) -> dict[str, np.ndarray]:
-    request = study.request(one, evaluation)
-    keep_banks(study, [request])
-    if missing_work({request: [images]}):
-        with together():
-            extract_family(study, {request: [images]}, str(one))
-    return request.store.read(images.hashes, "mean", "spread")

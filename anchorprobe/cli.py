@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from anchorprobe.stages.launcher import TERMINATED, exit_with_launcher, leave_ranks, tell
+from anchorprobe.running.launcher import TERMINATED, exit_with_launcher, leave_ranks, tell
 from anchorprobe_core.errors import Terminated, UserError
 from anchorprobe_core.runtime.terminal import say
+from anchorprobe_core.versions import RELEASE
 
 if TYPE_CHECKING:
-    from anchorprobe.stages.division import Jobs
+    from anchorprobe.running.division import Jobs
     from anchorprobe.study.study import Study
 
 app = typer.Typer(
@@ -39,6 +40,21 @@ OnlyModel = Annotated[str | None, Option(help="Only this model, or this arm of a
 OnlySeed = Annotated[int | None, Option(help="Only this seed.")]
 Debug = Annotated[bool, Option("--debug", help="Stop at the first error, with its traceback.")]
 ConfigOrCache = Annotated[Path, Argument(help="An experiment file, or a cache folder.")]
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        say(f"anchorprobe {RELEASE}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def _study(config: Path, overrides: Sequence[str] | None) -> "Study":
@@ -90,7 +106,7 @@ def compare(
 ) -> None:
     """Compare models on your data, with no config."""
     from anchorprobe.commands.compare import data_keys, shots_in
-    from anchorprobe.stages.comparing import answer
+    from anchorprobe.running.comparing import answer
     from anchorprobe.study.proposal import Question
 
     given = data_keys(data, data_key or ())
@@ -194,7 +210,7 @@ def export(
     study = _study(config, overrides)
     from anchorprobe.commands.export import export
 
-    export(study, study.run(model, seed), evaluation, source, to, fold)
+    export(study.run(model, seed), evaluation, source, to, fold)
     say(f"wrote {to}")
 
 
@@ -226,6 +242,17 @@ def inspect(
     given = {"weights": weights, "backbone": backbone, "factory": factory, "part": part}
     for name, value in describe(validated(WeightsSettings, {"": given}), images).items():
         say(f"{name + ':':27}{value}")
+
+
+@app.command()
+def factory(
+    pairs: Annotated[list[str], Argument(metavar="FOLDER=HASH...", help="As the message of `run` gives them.")],
+    same: Annotated[bool, Option("--same/--changed", help="Whether the code is what the work was made with.")],
+) -> None:
+    """After an upgrade, say whether a factory's stored work is still its own."""
+    from anchorprobe.commands.factory import answer
+
+    answer(pairs, same)
 
 
 @data.command()
@@ -297,34 +324,22 @@ def cache_export(
 
 
 @app.command(hidden=True)
-def rank(
+def step(
     stage: str,
     config: Config,
     model: Annotated[list[str], Option()],
     seed: Annotated[list[int], Option()],
     overrides: Overrides = None,
-    store: list[str] | None = None,
     everything: bool = False,
+    piece: bool = False,
     debug: Debug = False,
 ) -> None:
-    """Private: what `--processes` runs in each process."""
-    from anchorprobe.commands.rank import rank
+    """Private: what each process of a SLURM job runs, and with --piece each that `--processes` starts."""
+    study = _study(config, overrides)
+    from anchorprobe.running.order import Order
+    from anchorprobe.running.runner import perform_piece, perform_step
 
-    rank(_study(config, overrides), stage, model, seed, store or [], everything)
-
-
-@app.command(hidden=True)
-def unit(
-    stage: str,
-    config: Config,
-    model: Annotated[list[str], Option()],
-    seed: Annotated[list[int], Option()],
-    overrides: Overrides = None,
-) -> None:
-    """Private: what `submit` runs in each process of a job."""
-    from anchorprobe.commands.unit import unit
-
-    unit(_study(config, overrides), stage, model, seed)
+    (perform_piece if piece else perform_step)(Order(stage, model, seed, everything).step(study))
 
 
 def _status() -> int:

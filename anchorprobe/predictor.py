@@ -18,6 +18,7 @@ from anchorprobe_core.backbones.factories.factory import Factory
 from anchorprobe_core.data.sources.loose import Loose, one_by_one, opened
 from anchorprobe_core.errors import UserError, require_path
 from anchorprobe_core.runtime.devices import chosen_device
+from anchorprobe_core.settings import earlier_defaults
 from anchorprobe_core.storage.formats import read_document
 from anchorprobe_core.storage.hashes import HASH
 from feature_cache.bank import Bank
@@ -49,9 +50,10 @@ class Predictor:
 
     def __init__(self, folder: Path, device: torch.device, factory: Factory | None) -> None:
         document = read_document(folder / SETTINGS_FILE, "export")
-        settings = FeatureSettings(**document["features"])
+        with earlier_defaults({}):  # What the export does not state must not follow a later default.
+            settings = FeatureSettings.of(document["features"])
         self._card = read_card(folder / MODEL_FILE)
-        if factory and not document.get("witness"):
+        if factory and not document["witness"]:
             raise UserError(f"the model in {folder} is a {self._card.backbone}, which needs no factory")
         backbone = load_model(folder / MODEL_FILE, factory)
         if factory and not agree(witness_of(backbone, settings), torch.tensor(document["witness"])):

@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 
-from anchorprobe.stages.importing import import_missing
+from anchorprobe.steps.importing import import_missing
 from anchorprobe_core.backbones import build
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
@@ -35,9 +35,9 @@ def compare(folder: Path, backbone: str, size: int, count: int, K: int = 4, comp
     features = {"batch_size": batch, "precision": precision, "compile": compiled}
     features |= {"references": {"count": K, "bank": {"dataset": "data", "size": 16}}}
     study = study_in(folder, models={"m": {"weights": str(folder / backbone)}}, features=features)
-    import_missing(study, study.runs())
-    request, accelerator = study.request(study.run("m", 0), None), join()
-    device, images = accelerator.device, study.manifest("data").part("data", "train")
+    import_missing(study.runs())
+    request, accelerator = study.run("m", 0).request(None), join()
+    device, images = accelerator.device, study.data.manifest("data").part("data", "train")
     work, extractor = Work([request], images.take(slice(count))), make_extractor(request, device)
     resident = torch.randn(batch, 6, size, size, device=device).contiguous(memory_format=torch.channels_last)
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from anchorprobe.config.experiment import load_experiment
-from anchorprobe.stages.runner import perform
+from anchorprobe.running.runner import perform
 from anchorprobe.study.study import Study
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
 from anchorprobe_core.data.pixels.sharing import shared_pixels
@@ -32,7 +32,7 @@ from pretrain.model import card_of
 def batches(data: Path, folder: Path) -> str:
     """After an epoch, so that both ways have every image decoded."""
     study = Study(load_experiment(whole_study.pretraining(data, folder) | {"output": folder / "cifar"}))
-    training = study.training(study.run("standard", 0))
+    training = study.run("standard", 0).training
     preprocessing, steps = card_of(training).preprocessing, range(training.steps_per_epoch)
     ways = [Batches(training, preprocessing, 1, one) for one in (training_pixels(training, preprocessing, 600), None)]
     assert all(torch.equal(ways[0](step).pixels, ways[1](step).pixels) for step in steps)
@@ -105,7 +105,7 @@ def probe_reads(folder: Path) -> str:
     time.sleep(0.05)  # The checksum of a shard from the clock's current tick is not remembered.
     with bytes_read() as sizes:
         perform(study, study.runs(), ["probe"])
-    shards = study.request(study.run("pixels", 0), "digits").store.shards()
+    shards = study.run("pixels", 0).request("digits").store.shards()
     times = sum(sizes) / sum(shard.stat().st_size for shard in shards)
     return f"the probe stage with 95 corrupted targets reads its store {times:.3f} times"
 

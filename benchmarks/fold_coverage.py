@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 from anchorprobe.findings.intervals import Difference, PairedCell
-from anchorprobe.study.folds import overlap_factor
+from anchorprobe.study.data.folds import overlap_factor
 
 CLASSES = 3
 

@@ -12,7 +12,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from anchorprobe.config.experiment import load_experiment
-from anchorprobe.stages.runner import perform
+from anchorprobe.running.runner import perform
 from anchorprobe.study.study import Study
 from anchorprobe_core.runtime.terminal import silenced
 from benchmarks.measure import seconds

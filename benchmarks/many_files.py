@@ -28,10 +28,11 @@ def extraction(folder: Path) -> str:
     from pretrain.loop import train
 
     study = study_in(folder, models=MODELS, features={"batch_size": 256, "references": {"count": 2}})
-    train(study.training(run := study.run("m", 0)), "m")
+    run = study.run("m", 0)
+    train(run.training, "m")
     with peak_memory() as memory:
-        request = study.request(run, None)
-        extract({request: [study.manifest("data").part("data", "train")]}, "m", study.pixel_cache(request))
+        request = run.request(None)
+        extract({request: [study.data.manifest("data").part("data", "train")]}, "m", study.pixels_for(request))
     return f"peak {max(memory) / 1e6:.0f} MB"
 
 

@@ -26,7 +26,7 @@ def gain(X: np.ndarray, y: np.ndarray, size: int, test: Any) -> float:
     gains = []
     for seed in range(3):
         rows = np.random.default_rng(seed).permutation(len(y))[:size]
-        with patch("probe.settings.PLENTY_OF_IMAGES", np.inf):
+        with patch("probe.kinds.linear.PLENTY_OF_IMAGES", np.inf):
             few, plain = (LinearProbe(normalize=how).fit(X[rows], y[rows]) for how in ("auto", "standardize"))
         gains.append(few.score(test.values, test.labels) - plain.score(test.values, test.labels))
     return 100 * float(np.mean(gains))

@@ -26,7 +26,7 @@ def prepared(folder: Path, backbone: str, anchoring: dict[str, Any] | None) -> t
     augmentation = {"min_crop_area": 0.08, "policy": POLICY, "erase": 0.25, "mixup": 0.8, "cutmix": 1.0}
     recipe = {"dataset": "data", "backbone": backbone, "steps": STEPS, "batch_size": BATCH, "anchoring": anchoring}
     study = study_in(folder, models={"m": {"pretrain": recipe | {"augmentation": augmentation}}})
-    card = card_of(training := study.training(study.run("m", 0)))
+    card = card_of(training := study.run("m", 0).training)
     return Learner(training, card, join()), Batches(training, card.preprocessing, 1)
 
 

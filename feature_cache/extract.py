@@ -1,6 +1,5 @@
 """Filling the stores: shards are dealt out to the processes, and each is written as soon as it is whole."""
 
-from collections.abc import Callable
 from itertools import islice
 
 import numpy as np
@@ -14,14 +13,12 @@ from anchorprobe_core.data.pixels.store import PixelCache
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.runtime.loading import cut, load_batches
 from anchorprobe_core.runtime.pace import compiling, on_the_clock
-from anchorprobe_core.runtime.processes import decided_by_main, join, locked_together, wait_for_the_others
+from anchorprobe_core.runtime.processes import join, locked_together, wait_for_the_others
 from anchorprobe_core.runtime.terminal import progress, say_remade
 from feature_cache.bank import Bank
-from feature_cache.extractor import Columns, Extractor, Known, joined
+from feature_cache.extractor import Columns, Extractor, joined
 from feature_cache.missing import Wanted, Work, missing_work
 from feature_cache.request import Request
-from feature_cache.reuse import with_starts
-from feature_cache.store import OpenStore
 
 
 def extract(family: Wanted, label: str, pixel_cache: PixelCache) -> None:
@@ -33,7 +30,7 @@ def extract(family: Wanted, label: str, pixel_cache: PixelCache) -> None:
             for request in family:
                 _clear_damage(request, label)
         wait_for_the_others()
-        works = with_starts(missing_work(family), decided_by_main)
+        works = missing_work(family)
         if not accelerator.is_main_process:  # The main process settles the bank's choices for all.
             wait_for_the_others()
         extractor = make_extractor(lead, accelerator.device) if works else None
@@ -69,7 +66,7 @@ def fill(work: Work, extractor: Extractor, accelerator: Accelerator, label: str,
     make = shared_pixels(pixel_cache, images, work.requests[0].card.preprocessing, settings.workers)
     # On a CPU, a worker would only add a copy to what is read from the store.
     needs_no_workers = extractor.device.type == "cpu" and not make.missing.any()
-    workers, known = 0 if needs_no_workers else settings.workers, _known(work)
+    workers = 0 if needs_no_workers else settings.workers
     provenance = {"device": extractor.device.type, "batch_size": settings.batch_size, "torch": torch.__version__}
     with (
         on_the_clock(),
@@ -81,7 +78,7 @@ def fill(work: Work, extractor: Extractor, accelerator: Accelerator, label: str,
             for rows, pixels in zip(cuts, islice(batches, len(cuts)), strict=True):
                 hashes = images.hashes[rows.start : rows.stop]
                 with compiling(settings.compile and rows == keys[0]):
-                    parts.append(extractor(pixels, hashes, counts, work.views, known(hashes)))
+                    parts.append(extractor(pixels, hashes, counts, work.views))
                 advance(len(rows))
             done = images.take(slice(shard.start, shard.stop))
             arrays = {r: _stored(r, joined([part[r.passes] for part in parts]), done) for r in work.requests}
@@ -89,15 +86,6 @@ def fill(work: Work, extractor: Extractor, accelerator: Accelerator, label: str,
                 if shard is shards[0]:
                     request.store.create(request.key, label)
                 request.store.add(done.hashes, columns, provenance)
-
-
-def _known(work: Work) -> Callable[[np.ndarray], Known | None]:
-    """From a batch's hashes to what the work's start has of them."""
-    if (start := work.start) is None:
-        return lambda _: None
-    columns = ("views", "masked_views") if start.has_views else ("mean", "spread")
-    opened = OpenStore(start.store)
-    return lambda hashes: Known(start.count, opened.read(hashes, *columns))
 
 
 def _stored(request: Request, columns: Columns, images: Images) -> dict[str, np.ndarray]:

@@ -1,7 +1,6 @@
 """Features marginalised over references, for one batch of decoded images."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,20 +21,6 @@ from feature_cache.settings import FeatureSettings
 Columns = dict[str, Tensor]
 
 
-@dataclass(frozen=True)
-class Known:
-    """What `count` passes have given a batch before: their `mean` and `spread`, or their `views` and `masked_views`."""
-
-    count: int
-    columns: dict[str, np.ndarray]
-
-    def take(self, rows: slice) -> "Known":
-        return Known(self.count, {name: values[rows] for name, values in self.columns.items()})
-
-
-_NOTHING = Known(0, {})
-
-
 class Extractor:
     def __init__(self, backbone: Backbone, settings: FeatureSettings, bank: Bank | None, device: torch.device) -> None:
         self.backbone, self.settings, self.bank, self.device = backbone, settings, bank, device
@@ -53,7 +38,7 @@ class Extractor:
 
     @torch.no_grad()
     def __call__(
-        self, pixels: Tensor, hashes: np.ndarray, counts: Collection[int], views: int = 0, known: Known | None = None
+        self, pixels: Tensor, hashes: np.ndarray, counts: Collection[int], views: int = 0
     ) -> dict[int, Columns]:
         """For each K in `counts`, the columns of `pixels` [B, H, W, 3], left on the device.
 
@@ -63,10 +48,7 @@ class Extractor:
             try:
                 with tf32(self.settings.precision == "tf32"):
                     cuts = [slice(start, start + self.rows) for start in range(0, len(pixels), self.rows)]
-                    parts = [
-                        self._marginalise(pixels[cut], hashes[cut], counts, views, (known or _NOTHING).take(cut))
-                        for cut in cuts
-                    ]
+                    parts = [self._marginalise(pixels[cut], hashes[cut], counts, views) for cut in cuts]
                 return {k: joined([part[k] for part in parts]) for k in counts}
             except RuntimeError as error:
                 if not isinstance(error, torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
@@ -77,35 +59,25 @@ class Extractor:
             say(f"out of memory; going on with {self.rows} rows at a time")
 
     def _marginalise(
-        self, pixels: Tensor, hashes: np.ndarray, counts: Collection[int], views: int, known: Known
+        self, pixels: Tensor, hashes: np.ndarray, counts: Collection[int], views: int
     ) -> dict[int, Columns]:
         x = self.normalise(pixels)
         if self.bank is None:
             return {1: {"mean": self._forward(x)}}
         if not self.bank.settings.is_shared:
             chosen = torch.from_numpy(self.bank.choose(pixels.numpy(), hashes)).to(self.device)
-        given = {name: torch.from_numpy(values).to(self.device) for name, values in known.columns.items()}
-
-        def view(k: int, name: str) -> Tensor:
-            if k <= known.count:
-                return given[name][:, k - 1]
-            assert self.bank is not None
+        result, plain, masked = {}, [], []
+        mean = squares = torch.zeros((), device=self.device)
+        for k in range(1, max(counts) + 1):
             is_shared = self.bank.settings.is_shared
             reference = self.shared[k - 1 : k] if is_shared else self.normalise(self.pool[chosen[:, k - 1]])
-            return self._forward(anchor(x, reference, masked=name == "masked_views"))
-
-        result, plain, masked = {}, [], []
-        zero, summed = torch.zeros((), device=self.device), known.count if "mean" in given else 0
-        mean, squares = given.get("mean", zero), given.get("spread", zero).square() * max(0, summed - 1)
-        for k in range(1, max(counts) + 1):
-            if k > summed:
-                features = view(k, "views")
-                step = features - mean  # Welford's update, which keeps a small spread accurate.
-                mean = mean + step / k
-                squares = squares + (step * (features - mean)).mean(1)
+            features = self._forward(anchor(x, reference))
+            step = features - mean  # Welford's update, which keeps a small spread accurate.
+            mean = mean + step / k
+            squares = squares + (step * (features - mean)).mean(1)
             if k <= views:
                 plain.append(features)
-                masked.append(view(k, "masked_views"))
+                masked.append(self._forward(anchor(x, reference, masked=True)))
             if k in counts:
                 result[k] = {"mean": mean}
                 if k > 1:

@@ -9,18 +9,8 @@ import numpy as np
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.storage.hashes import find_rows
 from feature_cache.request import Request
-from feature_cache.store import Store
 
 Wanted = Mapping[Request, Sequence[Images]]
-
-
-@dataclass(frozen=True)
-class Start:
-    """A store of the family that has made `count` passes, and may have kept each as a view."""
-
-    store: Store
-    count: int
-    has_views: bool
 
 
 @dataclass(frozen=True)
@@ -29,7 +19,6 @@ class Work:
 
     requests: list[Request]
     images: Images
-    start: Start | None = None
 
     @property
     def views(self) -> int:
@@ -38,8 +27,7 @@ class Work:
     @property
     def passes(self) -> int:
         """Forward rows for each image."""
-        made = self.start.count if self.start else 0
-        return max(0, max(request.passes for request in self.requests) - made) + max(0, self.views - made)
+        return max(request.passes for request in self.requests) + self.views
 
 
 def families(wanted: Wanted) -> list[Wanted]:
@@ -54,11 +42,7 @@ def families(wanted: Wanted) -> list[Wanted]:
 
 def is_extracted(family: Wanted) -> bool:
     """Whether its stores hold all that is wanted, and no damaged file."""
-    return not has_damage(family) and not missing_work(family)
-
-
-def has_damage(family: Wanted) -> bool:
-    return any(request.store.damaged() for request in family)
+    return not any(request.store.damaged() for request in family) and not missing_work(family)
 
 
 def missing_work(family: Wanted) -> list[Work]:

@@ -113,11 +113,12 @@ class FeatureFiles:
 
 @dataclass(frozen=True, eq=False)
 class Precomputed:
-    """Stands in for a `Request`, for the images of one evaluation."""
+    """The `Features` of the images of one evaluation."""
 
     parts: Sequence[tuple[FeatureFiles, Images]]
     views = False
     passes = None
+    requests = ()
 
     @cached_property
     def key(self) -> dict[str, Any]:

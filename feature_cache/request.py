@@ -1,5 +1,6 @@
 """What features are asked for, and the content key that they are stored under."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +24,28 @@ class Reader(Protocol):
     """Gives those of `columns` that there are, as float32, with a row for each image."""
 
     def __call__(self, images: Images, /, *columns: str) -> dict[str, np.ndarray]: ...
+
+
+class Features(Protocol):
+    """What heads are fitted on and scored with, wherever it comes from."""
+
+    @property
+    def key(self) -> dict[str, Any]:
+        """Everything that an image's features depend on, besides its pixels."""
+
+    @property
+    def views(self) -> bool:
+        """Whether each reference's own are there too."""
+
+    @property
+    def passes(self) -> int | None:
+        """For each image, if that is known."""
+
+    @property
+    def requests(self) -> Sequence["Request"]:
+        """What must be extracted for them."""
+
+    def reader(self) -> Reader: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +84,12 @@ class Request:
     def views(self) -> bool:
         return self.settings.views and self.references is not None
 
+    @property
+    def requests(self) -> tuple["Request"]:
+        return (self,)
+
     @cached_property
     def key(self) -> dict[str, Any]:
-        """Everything that an image's features depend on, besides its pixels."""
         key = {
             "extractor": EXTRACTOR_VERSION,
             "weights": self.weights_hash,
@@ -78,7 +104,9 @@ class Request:
 
     @cached_property
     def family(self) -> str:
-        return family_of(self.key)
+        """Equal for requests whose references are prefixes of one sequence, so that they can share passes."""
+        free = {"storage", "views"} | (set() if self.key.get("protocol") == "diverse" else {"count"})
+        return hash_json({name: value for name, value in self.key.items() if name not in free})
 
     @cached_property
     def store(self) -> Store:
@@ -88,9 +116,3 @@ class Request:
         """For what is in the store now."""
         opened = OpenStore(self.store)
         return lambda images, *columns: opened.read(images.hashes, *columns)
-
-
-def family_of(key: dict[str, Any]) -> str:
-    """Equal for keys whose references are prefixes of one sequence, so that they can share passes."""
-    free = {"storage", "views"} | (set() if key.get("protocol") == "diverse" else {"count"})
-    return hash_json({name: value for name, value in key.items() if name not in free})

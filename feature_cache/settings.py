@@ -13,6 +13,8 @@ READOUT = ("pooling", "layer", "last_blocks")
 class BankSettings(Settings):
     """A bank drawn from a named train split, in place of the one saved with the checkpoint."""
 
+    section = "features.references.bank"
+
     dataset: str
     """Data set whose train split is sampled."""
     domains: list[str] | None = Field(default=None, min_length=1)
@@ -23,6 +25,8 @@ class BankSettings(Settings):
 
 class ReferenceSettings(Settings):
     """Which references an anchored model sees. A standard model ignores these."""
+
+    section = "features.references"
 
     protocol: Literal["random", "diverse", "mean", "nearest", "transductive"] = "random"
     """How references are chosen from the bank."""
@@ -51,6 +55,9 @@ class ReferenceSettings(Settings):
 
 class FeatureSettings(Settings):
     """What is extracted, and how."""
+
+    section = "features"
+    operational = ("batch_size", "shard_size", "compile", "workers")
 
     references: ReferenceSettings = ReferenceSettings()
     """See below."""
@@ -88,5 +95,5 @@ class FeatureSettings(Settings):
         return self
 
     def readout(self) -> dict[str, Any]:
-        """The settings that say which vector is taken from the model, as far as they are not the defaults."""
-        return self.model_dump(include=set(READOUT), exclude_defaults=True)
+        """The settings that say which vector is taken from the model, unless that is its own feature."""
+        return {name: value for name, value in self.key().items() if name in READOUT}

@@ -5,7 +5,6 @@ so there is no index to fall out of step: what is there and intact is the cache.
 """
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from anchorprobe_core.errors import UserError, run_first
 from anchorprobe_core.storage.atomic import is_intact, write_sealed
 from anchorprobe_core.storage.damage import is_damaged, is_sound
 from anchorprobe_core.storage.formats import ChecksumError, open_arrays, pack_arrays, read_document, write_document
-from anchorprobe_core.storage.hashes import HASH, hash_json
+from anchorprobe_core.storage.hashes import HASH
 from anchorprobe_core.storage.rows import RowIndex, hashes_in, read_rows
 
 _HEADER = "manifest.json"
@@ -33,13 +32,6 @@ class Store:
 
     def header(self) -> dict[str, Any]:
         return read_document(self.folder / _HEADER, "cache")
-
-    def key(self) -> dict[str, Any]:
-        """Empty if the header does not open, or is not this folder's own."""
-        with suppress(UserError):
-            if hash_json(key := self.header()["key"]) == self.folder.name:
-                return key
-        return {}
 
     def has_header(self) -> bool:
         return is_sound(self.folder / _HEADER, read_document, "cache")

@@ -141,7 +141,7 @@ class _Loop:
         if path := decided_by_main(self._latest_state):
             state = load_state(path)
             self.learner.load_state_dict(state)
-            self.done, self.owes_validation = state["step"], state.get("owes_validation", False)
+            self.done, self.owes_validation = state["step"], state["owes_validation"]
             say(f"{label}: resumed at step {self.done}")
         if self.accelerator.is_main_process:
             rewind_log(self.folder, self.done)

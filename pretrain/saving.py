@@ -16,6 +16,7 @@ from anchorprobe_core.backbones.checkpoint import (
 )
 from anchorprobe_core.backbones.seen import Seen
 from anchorprobe_core.runtime.terminal import say_remade
+from anchorprobe_core.versions import versions
 from pretrain.training import Training
 
 
@@ -33,7 +34,7 @@ def save_checkpoint(
         references.write(folder / REFERENCES_FILE)
     _write_seen(training, folder, card)
     # Last: the weights mark it as whole.
-    save_model(folder, card.model_copy(update={"origin": card.origin | facts}), state)
+    save_model(folder, card.model_copy(update={"origin": card.origin | facts | {"versions": versions()}}), state)
 
 
 def mend(training: Training) -> None:

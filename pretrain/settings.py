@@ -19,11 +19,6 @@ from anchorprobe_core.errors import unknown
 from anchorprobe_core.settings import Fraction, Settings
 
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
-_OPERATIONAL = (
-    *("dataset", "domains", "init", "factory", "part"),  # Their content enters the key instead of their names.
-    *("accumulate", "gradient_checkpointing", "compile", "workers"),
-    *("keep_at", "checkpoint_every", "log_every", "validate_every", "trackers"),
-)
 _POLICIES = r"trivial|torchvision-rand(-m([12]?\d|30))?|rand(-(m|n|mmax|inc)\d+|-(mstd|p)\d+(\.\d+)?)*"
 
 
@@ -44,6 +39,8 @@ def _named_or_counted(given: Any) -> Any:
 class MaskingSettings(Settings):
     """Which references an image meets in training, and where they are masked."""
 
+    section = "pretrain.augmentation.subtract"
+
     mask_probability: Fraction = 0.2
     """α, the chance that only `x - r` is seen. The paper uses 0.2 on ImageNet and 0.25 on CIFAR."""
     mask_per: Annotated[Literal["batch", "sample"] | PositiveInt, BeforeValidator(_named_or_counted)] = "batch"
@@ -61,6 +58,8 @@ class MaskingSettings(Settings):
 
 class AnchoringSettings(MaskingSettings):
     """Train on `[r, x - r]`, and on `[0, x - r]` where masked."""
+
+    section = "pretrain.anchoring"
 
     masked_target: Literal["uniform", "label"] = "uniform"
     """What masked input is trained toward: `uniform` as in the paper, `label` as in its authors' code."""
@@ -88,6 +87,8 @@ def _within_the_run(share: float) -> float:
 class ScheduleSettings(Settings):
     """A rate that falls in steps."""
 
+    section = "pretrain.schedule"
+
     milestones: Annotated[list[Annotated[float, AfterValidator(_within_the_run)]], Field(max_length=100)]
     """Shares of the run at which it falls. With none, it stays constant."""
     gamma: Annotated[float, Field(gt=0, le=1)] = 0.1
@@ -96,6 +97,8 @@ class ScheduleSettings(Settings):
 
 class AugmentationSettings(Settings):
     """Training-time changes to the images."""
+
+    section = "pretrain.augmentation"
 
     crop: Literal["resized", "pad", "none"] = "resized"
     """Random resized crop; random shift by an eighth of the side, as on CIFAR; or the evaluation crop."""
@@ -131,6 +134,13 @@ class AugmentationSettings(Settings):
 
 class PretrainSettings(InputSettings):
     """The recipe."""
+
+    section = "pretrain"
+    by_content = ("dataset", "domains", "init", "factory", "part")
+    operational = (
+        *("accumulate", "gradient_checkpointing", "compile", "workers"),
+        *("keep_at", "checkpoint_every", "log_every", "validate_every", "trackers"),
+    )
 
     dataset: str
     """Data set whose train split is used."""
@@ -236,10 +246,6 @@ class PretrainSettings(InputSettings):
         """The weights to start from, fed as this recipe feeds them."""
         inputs = self.model_dump(include=set(InputSettings.model_fields))
         return None if self.is_from_scratch else WeightsSettings(weights=self.init, **inputs)
-
-    def key(self) -> dict[str, Any]:
-        """The settings that a run may not change when it resumes."""
-        return self.identity(*_OPERATIONAL)
 
     def variant(self) -> str:
         """The first word of a run's folder."""

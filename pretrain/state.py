@@ -8,6 +8,7 @@ import torch
 
 from anchorprobe_core.runtime.terminal import say
 from anchorprobe_core.storage.atomic import is_intact, write_sealed
+from anchorprobe_core.storage.earlier import completed_document
 from anchorprobe_core.storage.formats import stamped, unstamped
 
 
@@ -38,4 +39,5 @@ def latest_state(folder: Path) -> Path | None:
 
 
 def load_state(path: Path) -> dict[str, Any]:
-    return unstamped("training-state", torch.load(path, map_location="cpu", weights_only=True), path)
+    state = unstamped("training-state", torch.load(path, map_location="cpu", weights_only=True), path)
+    return completed_document("training-state", state)

@@ -19,11 +19,11 @@ from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.pixels.store import PixelCache
 from anchorprobe_core.data.sampling import stratified
 from anchorprobe_core.errors import UserError
+from anchorprobe_core.spec import Correction, Spec
 from anchorprobe_core.storage.hashes import hash_json
 from pretrain.settings import PretrainSettings
 
-TRAINING_VERSION = 1
-"""Raise this with any change that alters the weights of a seeded run. Every finished run is then trained again."""
+_ROWS_BY_ID = "it took the rows of the classifier that it started from in text order (0, 1, 10, 2), and not by id"
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,19 +60,21 @@ class Training:
         return self.init is not None and not is_whole(self.init, self.memory)
 
     @cached_property
-    def folder(self) -> Path:
-        """Named by all that decides the weights, so a changed recipe neither resumes nor harms an old run."""
-        return self._folder(self.classifier_rows)
-
-    @cached_property
-    def classifier_rows(self) -> list[int] | None:
-        """For each class, its row in a classifier of `init` that is in the order of the ids; None if none moves."""
-        return None if self.starts_misordered else self._rows_by_id
+    def spec(self) -> Spec:
+        """All that decides the weights, but the seed. A change to what a seeded run computes needs a `Correction`."""
+        start = None
+        if self.init:
+            start = hash_json([weights_hash(self.init, self.memory), read_card(self.init).preprocessing.model_dump()])
+        parts = {"recipe": self.recipe, "images": self.train.fingerprint, "classes": self.classes, "start": start}
+        return Spec(parts, [Correction([self.classifier_rows], _ROWS_BY_ID)] if self.classifier_rows else [])
 
     @property
-    def starts_misordered(self) -> bool:
-        """The first release did not move the rows. A run that it began is kept, and not trained again."""
-        return self._rows_by_id is not None and self._folder(None).exists()
+    def folder(self) -> Path:
+        """A changed recipe has another, so it neither resumes nor harms an old run."""
+        return self.folder_of(self.spec.key)
+
+    def folder_of(self, key: str) -> Path:
+        return self.parent / f"{self.recipe.variant()}-seed{self.seed}-{key[:12]}"
 
     @cached_property
     def _ranks(self) -> list[int]:
@@ -80,7 +82,8 @@ class Training:
         return [rank[class_id] for class_id in self.class_ids]
 
     @cached_property
-    def _rows_by_id(self) -> list[int] | None:
+    def classifier_rows(self) -> list[int] | None:
+        """For each class, its row in a classifier of `init` that is in the order of the ids; None if none moves."""
         if self.init is None or self._ranks == sorted(self._ranks):
             return None
         card = read_card(self.init)
@@ -90,17 +93,6 @@ class Training:
         """Whether that model's classifier is for these classes, in their order or in that of their ids."""
         by_id = [name for _, name in sorted(zip(self._ranks, self.classes, strict=True))]
         return start.num_classes == len(self.classes) and start.classes in (None, self.classes, by_id)
-
-    def _folder(self, classifier_rows: list[int] | None) -> Path:
-        start = None
-        if self.init:
-            start = hash_json([weights_hash(self.init, self.memory), read_card(self.init).preprocessing.model_dump()])
-        decided_by: list[object] = [self.recipe.key(), self.train.fingerprint, self.classes, start]
-        if TRAINING_VERSION > 1:  # The folders of version 1 were named without it.
-            decided_by.append(TRAINING_VERSION)
-        if classifier_rows:
-            decided_by.append(classifier_rows)
-        return self.parent / f"{self.recipe.variant()}-seed{self.seed}-{hash_json(decided_by)[:12]}"
 
     @property
     def finished(self) -> bool:

@@ -17,9 +17,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from anchorprobe_core.runtime.devices import chosen_device, tf32
+from probe.kinds.linear import Linear
 from probe.objective import Targets
-from probe.paths import Linear, NativePath, basis_for
-from probe.settings import ProbeSettings
+from probe.paths import NativePath, Solved, basis_for
 from probe.tuning import fit_linear
 
 _FLOATS = [np.float64, np.float32]
@@ -33,7 +33,7 @@ def _encoded(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return classes, labels
 
 
-def _as_sklearn(head: Linear, C: float) -> tuple[np.ndarray, np.ndarray]:
+def _as_sklearn(head: Solved, C: float) -> tuple[np.ndarray, np.ndarray]:
     if not head.converged:
         message = f"the solver stopped short at C={C:g}, after {head.iterations} iterations; raise max_iter or tol"
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
@@ -93,8 +93,8 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Rows with equal `groups` are copies of one sample, and stay on one side of the hold-out that chooses C."""
-        shared = {name: value for name, value in self.get_params().items() if name in ProbeSettings.model_fields}
-        settings = ProbeSettings.model_validate(shared | {"class_weight": None, "seed": self.random_state})
+        shared = {name: value for name, value in self.get_params().items() if name in Linear.model_fields}
+        settings = Linear.model_validate(shared | {"class_weight": None, "seed": self.random_state})
         features, truth = validate_data(self, X, y, dtype=_FLOATS)
         self.classes_, labels = _encoded(truth)
         weights = compute_sample_weight(self.class_weight, truth).astype(np.float64)

@@ -13,7 +13,7 @@ from probe.objective import Targets
 from probe.solver import Solver
 
 
-class Linear(NamedTuple):
+class Solved(NamedTuple):
     """Softmax weights on the features as given, with a row for every class, even for two."""
 
     coef: np.ndarray
@@ -25,7 +25,7 @@ class Linear(NamedTuple):
 
 
 class Path(Protocol):
-    def solve(self, C: float, start: Linear | None = None) -> Linear: ...
+    def solve(self, C: float, start: Solved | None = None) -> Solved: ...
 
 
 def basis_for(X: np.ndarray, scale: np.ndarray, classes: int, tol: float, device: torch.device) -> Basis:
@@ -43,9 +43,9 @@ class NativePath:
         # scikit-learn fits one vector w for two classes; the softmax fits ±w/2, with half the penalty.
         self.share = 0.5 if targets.classes == 2 else 1.0
 
-    def solve(self, C: float, start: Linear | None = None) -> Linear:
+    def solve(self, C: float, start: Solved | None = None) -> Solved:
         weights, iterations, converged = self.solver.solve(C * self.share, start.state if start else None)
-        return Linear(*self.basis.restore(weights), iterations, converged, weights)
+        return Solved(*self.basis.restore(weights), iterations, converged, weights)
 
 
 class SklearnPath:
@@ -55,7 +55,7 @@ class SklearnPath:
         self.basis, self.X, self.targets = basis, (X[rows] - basis.mean) / basis.scale, targets.take(rows)
         self.model = LogisticRegression(tol=tol, max_iter=max_iter, warm_start=True)
 
-    def solve(self, C: float, start: Linear | None = None) -> Linear:
+    def solve(self, C: float, start: Solved | None = None) -> Solved:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ConvergenceWarning)
             self.model.set_params(C=C).fit(self.X, self.targets.labels, self.targets.weights)
@@ -64,4 +64,4 @@ class SklearnPath:
         if len(coef) == 1:
             coef, intercept = np.concatenate([-coef, coef]) / 2, np.concatenate([-intercept, intercept]) / 2
         converged = not any(warning.category is ConvergenceWarning for warning in caught)
-        return Linear(coef, intercept - intercept.mean(), int(self.model.n_iter_[0]), converged)
+        return Solved(coef, intercept - intercept.mean(), int(self.model.n_iter_[0]), converged)

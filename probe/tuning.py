@@ -5,40 +5,51 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from sklearn.preprocessing import normalize
+from sklearn.utils.class_weight import compute_sample_weight
 
-from anchorprobe_core.runtime.devices import tf32
+from anchorprobe_core.runtime.devices import chosen_device, tf32
 from probe.basis import Basis
+from probe.heads import LinearHead
+from probe.kinds.linear import Linear
+from probe.method import Examples, Views
 from probe.objective import Targets
-from probe.paths import Linear, NativePath, Path, SklearnPath, basis_for
+from probe.paths import NativePath, Path, SklearnPath, Solved, basis_for
 from probe.scaling import column_scales, evening_factors
 from probe.selection import DEFAULT_STEP, Score, held_out_folds, search
-from probe.settings import ProbeSettings
 
 _SELECTION_TOL = 1e-5
 
 
 @dataclass(frozen=True)
 class Tuned:
-    head: Linear
+    head: Solved
     C: float
     at_edge: bool
     """Validation was still improving where the grid could extend no further."""
+
+
+def softmax_head(examples: Examples, settings: Linear) -> LinearHead:
+    X, labels = examples.features["mean"], examples.labels
+    weights = compute_sample_weight(settings.class_weight, labels)
+    tuned = fit_linear(X, labels, weights, settings, chosen_device(), examples.views, examples.groups)
+    head = tuned.head
+    fit = {"C": tuned.C, "iterations": head.iterations, "converged": head.converged, "at_edge": bool(tuned.at_edge)}
+    return LinearHead(examples.classes, head.coef, head.intercept, settings.normalize == "l2", fit=fit)
 
 
 def fit_linear(
     X: np.ndarray,
     labels: np.ndarray,
     weights: np.ndarray,
-    settings: ProbeSettings,
+    settings: Linear,
     device: torch.device,
-    views: tuple[np.ndarray, np.ndarray] | None = None,
+    views: Views | None = None,
     groups: np.ndarray | None = None,
 ) -> Tuned:
     """Fit features `X` [N, D] with `labels` 0..C-1 and row `weights`.
 
-    With `views`, each reference's feature and masked feature [N, K, D], those are fitted instead. Scaling and
-    validation still use `X`, their mean, since that is what the head will be given. Rows with equal `groups` [N]
-    are copies of one image.
+    With `views`, those are fitted instead. Scaling and validation still use `X`, since that is what the head will be
+    given. Rows with equal `groups` [N] are copies of one image.
     """
     groups = np.arange(len(X)) if groups is None else groups
     distinct = np.zeros(len(X), bool)
@@ -48,7 +59,7 @@ def fit_linear(
     targets = Targets(labels, int(labels.max()) + 1, weights, np.zeros(len(X), bool))
     fitted, image_of_row = X, np.arange(len(X))
     if views:
-        fitted, targets, image_of_row = _view_rows(*views, targets, settings)
+        fitted, targets, image_of_row = _view_rows(views, targets)
     if settings.normalize == "l2":
         X, fitted = normalize(X), normalize(fitted)
     evened = X
@@ -65,7 +76,7 @@ def fit_linear(
 
         C, start, at_edge = settings.C, None, False
         if C == "auto":
-            step, heads = DEFAULT_STEP, dict[int, Linear]()
+            step, heads = DEFAULT_STEP, dict[int, Solved]()
             folds = [
                 (path(~held, max(settings.tol, _SELECTION_TOL)), _HeldOut(basis, X, held & distinct, labels, weights))
                 for held in held_out_folds(labels, settings.seed, groups)
@@ -85,17 +96,12 @@ def fit_linear(
         return Tuned(path(np.ones(len(X), bool), settings.tol).solve(C, start), C, at_edge)
 
 
-def _view_rows(
-    plain: np.ndarray, masked: np.ndarray, images: Targets, settings: ProbeSettings
-) -> tuple[np.ndarray, Targets, np.ndarray]:
-    """One row for each view. An image's rows share its weight, so C means what it does for a plain probe."""
-    count, alpha = plain.shape[1], settings.mask_probability
-    rows = np.concatenate([plain, masked], 1) if alpha else plain
-    is_masked = np.tile(np.arange(rows.shape[1]) >= count, len(rows))
-    image = np.repeat(np.arange(len(rows)), rows.shape[1])
-    weights = images.weights[image] * np.where(is_masked, alpha, 1 - alpha) / count
-    uniform = is_masked & (settings.masked_target == "uniform")
-    return (rows.reshape(len(image), -1), Targets(images.labels[image], images.classes, weights, uniform), image)
+def _view_rows(views: Views, images: Targets) -> tuple[np.ndarray, Targets, np.ndarray]:
+    """One row for each view, with its target and its image."""
+    count, each = views.rows.shape[:2]
+    image = np.repeat(np.arange(count), each)
+    weights, uniform = images.weights[image] * np.tile(views.shares, count), np.tile(views.uniform, count)
+    return views.rows.reshape(len(image), -1), Targets(images.labels[image], images.classes, weights, uniform), image
 
 
 class _HeldOut:
@@ -104,7 +110,7 @@ class _HeldOut:
         self.X = torch.as_tensor(X[rows] - basis.mean).to(basis.device, basis.dtype)
         self.labels, self.weights = (torch.as_tensor(a[rows], device=basis.device) for a in (labels, weights))
 
-    def score(self, head: Linear) -> Score:
+    def score(self, head: Solved) -> Score:
         coef, intercept = (torch.as_tensor(a).to(self.X) for a in (head.coef, head.intercept + head.coef @ self.mean))
         logits = torch.addmm(intercept, self.X, coef.T)
         losses = torch.nn.functional.cross_entropy(logits, self.labels, reduction="none")

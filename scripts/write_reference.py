@@ -28,7 +28,7 @@ from pretrain.settings import (
     PretrainSettings,
     ScheduleSettings,
 )
-from probe.settings import ProbeSettings
+from probe.method import Method, kinds
 
 HEAD = f"""# Config reference
 
@@ -58,7 +58,8 @@ SECTIONS: list[tuple[str, type[Settings]]] = [
     ("`features.references`", ReferenceSettings),
     ("`features.references.bank`", BankSettings),
     ("`evaluations.<name>`", EvaluationSettings),
-    ("`evaluations.<name>.probe`", ProbeSettings),
+    ("`evaluations.<name>.probe`", Method),
+    *((f"`evaluations.<name>.probe`, {name}", kind) for name, kind in kinds().items()),
     ("`evaluations.<name>.landscape`", LandscapeSettings),
     ("`report`", ReportSettings),
 ]
@@ -81,14 +82,15 @@ def _default(field: FieldInfo) -> str:
 def page() -> str:
     lines = [HEAD]
     for title, settings in SECTIONS:
-        lines += [f"## {title}\n", f"{settings.__doc__}\n", "| key | default | meaning |", "|---|---|---|"]
+        rows = []
         for statement, after in pairwise(ast.parse(inspect.getsource(settings)).body[0].body):
-            if isinstance(statement, ast.AnnAssign):
+            if isinstance(statement, ast.AnnAssign) and statement.target.id in settings.model_fields:
                 field, meaning = settings.model_fields[statement.target.id], " ".join(after.value.value.split())
                 if any(f"`{choice}`" not in meaning for choice in _choices(field.annotation)):
                     meaning += " Choices: " + ", ".join(f"`{choice}`" for choice in _choices(field.annotation)) + "."
-                lines.append(f"| `{statement.target.id}` | {_default(field)} | {meaning} |")
-        lines.append("")
+                rows.append(f"| `{statement.target.id}` | {_default(field)} | {meaning} |")
+        table = ["| key | default | meaning |", "|---|---|---|", *rows, ""] if rows else []
+        lines += [f"## {title}\n", f"{settings.__doc__}\n", *table]
     return "\n".join(lines)
 
 

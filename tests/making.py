@@ -20,8 +20,8 @@ import anchorprobe
 from anchorprobe.config.experiment import load_experiment
 from anchorprobe.config.merging import merged
 from anchorprobe.findings.document import gather
-from anchorprobe.stages.importing import import_missing
-from anchorprobe.stages.runner import perform
+from anchorprobe.running.runner import perform
+from anchorprobe.steps.importing import import_missing
 from anchorprobe.study.report_inputs import report_inputs
 from anchorprobe.study.study import Study
 from anchorprobe_core.backbones import build
@@ -90,7 +90,8 @@ def study_of(config, *overrides):
 
 
 def imported_study(config, *overrides):
-    import_missing(study := study_of(config, *overrides), study.runs())
+    study = study_of(config, *overrides)
+    import_missing(study.runs())
     return study
 
 

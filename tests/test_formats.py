@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from pydantic_core import to_jsonable_python
 
 import anchorprobe
 from anchoring import Anchored
@@ -18,7 +17,6 @@ from anchorprobe.study.report_files import stored_report
 from anchorprobe_core.backbones.seen import Seen
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
 from anchorprobe_core.data.pixels.store import PixelCache, StoredPixels
-from anchorprobe_core.settings import Settings
 from anchorprobe_core.storage import formats
 from tests.making import ROOT, findings_of, mentions, results, study_of
 
@@ -73,24 +71,6 @@ def assert_same(found, expected):
         assert found == (pytest.approx(expected, abs=1e-12) if isinstance(expected, float) else expected)
 
 
-def defaults(parent=Settings):
-    """Every key of every group of settings, as `Group.key`, with its default."""
-    found = {}
-    for group in parent.__subclasses__():
-        for key, field in group.model_fields.items():
-            default = {} if isinstance(field.default, Settings) and not field.default.identity() else field.default
-            found[f"{group.__name__}.{key}"] = "required" if field.is_required() else to_jsonable_python(default)
-        found |= defaults(group)
-    return found
-
-
-def test_released_settings_keep_their_names_and_defaults():
-    """Stored keys leave defaults out, so a changed default would pass old work off as new."""
-    released = json.loads(Path("defaults.json").read_text())
-    assert released["ProbeSettings.normalize"] == "standardize"  # Wrong on few images. `ProbeSettings.key` omits it.
-    assert defaults() == released | json.loads((ROOT / "tests/fixtures/later-defaults.json").read_text())
-
-
 @stored_in("v1", "v1-imported")
 def test_a_stored_study_has_the_same_numbers_and_nothing_is_redone(cli, forward_rows):
     work, expected, columns = stored_work(), findings(), list(results()[0])
@@ -138,7 +118,10 @@ def test_stored_pixels_and_timings_open(monkeypatch):
     """Another version of Pillow would look in another folder, so this one is opened by its name."""
     shutil.copytree(ROOT / "tests/fixtures/v1-speed", "out", dirs_exist_ok=True)
     (store,), study = PixelCache(Path("out/cache")).stores(), study_of("study.yaml")
-    images, preprocessing = study.manifest("data").part("data", "test"), Preprocessing(**store.header()["geometry"])
+    images, preprocessing = (
+        study.data.manifest("data").part("data", "test"),
+        Preprocessing(**store.header()["geometry"]),
+    )
     expected = preprocessing.pixels(images, range(len(images)))
     monkeypatch.delattr(Preprocessing, "pixels")
     assert np.array_equal(StoredPixels(store, images, preprocessing)(range(len(images))), expected)

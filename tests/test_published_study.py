@@ -39,15 +39,15 @@ def test_each_results_file_holds_what_its_command_asks_for(experiments):
             (evaluation, arm.name, str(seed))
             for arm in experiment.arms.values()
             for evaluation in arm.probes
-            for seed in (experiment.settings.seeds if arm.recipe else [0])
+            for seed in (experiment.settings.seeds if arm.origin.recipes else [0])
         }
         assert {(r["evaluation"], r["model"], r["seed"]) for r in results(ROOT / "study_results" / name)} == expected
 
 
 @pytest.mark.parametrize("name", ["landscape", "protocols-fashion"])
 def test_what_is_measured_further_is_measured_on_the_first_studys_checkpoints(experiments, name):
-    first = [arm.recipe for arm in experiments["fashion"].arms.values()]
-    assert all(arm.recipe in first for arm in experiments[name].arms.values())
+    first = [arm.origin.recipe for arm in experiments["fashion"].arms.values()]
+    assert all(arm.origin.recipe in first for arm in experiments[name].arms.values())
 
 
 def test_the_published_landscapes_are_centred_on_the_published_accuracies():

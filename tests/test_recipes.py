@@ -76,6 +76,10 @@ def stand_ins(tmp_path_factory):
     return folder
 
 
+def recipes_in(config):
+    return [recipe for arm in load_experiment(config).arms.values() for recipe in arm.origin.recipes]
+
+
 def made_small(name, stand_ins):
     """Writes the recipe beside the stand-ins, and gives its overrides."""
     for folder in ("data", "uoft-cs", "facebook"):
@@ -110,11 +114,7 @@ def test_the_cifar_recipes_run_at_toy_size(cli, stand_ins, blank_figures, name):
 def test_every_recipe_builds_its_models(cli, name):
     assert name in cli("init").out
     cli("init", name)
-    recipes = {
-        arm.recipe.anchoring is not None: arm.recipe
-        for arm in load_experiment(Path(f"{name}.yaml")).arms.values()
-        if arm.recipe
-    }
+    recipes = {recipe.anchoring is not None: recipe for recipe in recipes_in(Path(f"{name}.yaml"))}
     for anchored, recipe in recipes.items():
         if recipe.init:  # Its architecture comes with the download.
             continue
@@ -127,7 +127,7 @@ def test_every_recipe_builds_its_models(cli, name):
 
 @pytest.mark.parametrize("name", sorted(RECIPES.keys() - {"study-pacs"}))
 def test_label_masking_comes_with_a_control_that_is_masked_alike(name):
-    recipes = [arm.recipe for arm in load_experiment(RECIPES[name]).arms.values() if arm.recipe]
+    recipes = recipes_in(RECIPES[name])
 
     def alike(chosen):
         return {
@@ -143,6 +143,6 @@ def test_label_masking_comes_with_a_control_that_is_masked_alike(name):
 def test_a_recipe_shares_the_checkpoints_that_it_says_it_does(name):
     (named,) = re.findall(r"shares checkpoints with ([\w-]+)", RECIPES[name].read_text())
     own, other = (load_experiment(RECIPES[one]) for one in (name, named))
-    ours, theirs = ({str(arm.recipe.key()) for arm in one.arms.values()} for one in (own, other))
+    ours, theirs = ({str(arm.origin.recipe.key()) for arm in one.arms.values()} for one in (own, other))
     assert own.checkpoint_dir == other.checkpoint_dir
     assert ours <= theirs or theirs <= ours

@@ -1,12 +1,13 @@
-"""From the options of `submit` to what each stage's jobs ask for."""
+"""From the options of `submit` to what each step's job ask for."""
 
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from anchorprobe.cluster import slurm
-from anchorprobe.study.plan import Stage
+from anchorprobe.steps.step import Step
 from anchorprobe_core.errors import UserError, counted
 
 _MOST_CORES = 17
@@ -22,6 +23,7 @@ _OURS = {
 }
 """sbatch's options that `submit` sets itself, with its own option for each."""
 Options = dict[str, str | int | bool]
+Kind = Step[Any] | type[Step[Any]]
 
 
 @dataclass(frozen=True)
@@ -37,27 +39,27 @@ class Resources:
     others: Options
     """Further options of sbatch, for every job."""
 
-    def shape(self, stage: Stage) -> tuple[int, int]:
+    def shape(self, step: Kind) -> tuple[int, int]:
         """Its nodes, and the GPUs on each. A report needs none, but many GPU partitions refuse a job without one."""
-        nodes = self.nodes if stage == "pretrain" else 1
-        return nodes, self.gpus if stage in ("pretrain", "extract") else min(self.gpus, 1)
+        nodes = self.nodes if step.is_vital else 1
+        return nodes, self.gpus if step.is_shared else min(self.gpus, 1)
 
-    def processes(self, stage: Stage) -> int:
-        nodes, gpus = self.shape(stage)
+    def processes(self, step: Kind) -> int:
+        nodes, gpus = self.shape(step)
         return nodes * max(gpus, 1)
 
-    def options(self, stage: Stage) -> Options:
+    def options(self, step: Kind) -> Options:
         """Of sbatch."""
-        nodes, gpus = self.shape(stage)
+        nodes, gpus = self.shape(step)
         gres = ":".join(filter(None, ["gpu", self.gpu_type, str(gpus)])) if gpus else None
         options = {"nodes": nodes, "ntasks-per-node": max(gpus, 1), "cpus-per-task": self.cores, "gres": gres}
         options |= {"partition": self.partition, "time": self.time}
         return {name: value for name, value in options.items() if value} | self.others
 
-    def described(self, stage: Stage) -> str:
-        nodes, gpus = self.shape(stage)
+    def described(self, step: Kind) -> str:
+        nodes, gpus = self.shape(step)
         return ", ".join(
-            map(counted, (nodes, nodes * gpus, self.processes(stage) * self.cores), ("node", "GPU", "core"))
+            map(counted, (nodes, nodes * gpus, self.processes(step) * self.cores), ("node", "GPU", "core"))
         )
 
 

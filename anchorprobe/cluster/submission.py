@@ -1,4 +1,4 @@
-"""A job for each unit of the plan that has none yet, waiting for the jobs of the units before it."""
+"""A job for each step of the plan that has none yet, waiting for the jobs of the steps before it."""
 
 import io
 import os
@@ -14,9 +14,11 @@ from submitit.core.utils import FailedJobError
 from anchorprobe.cluster import slurm
 from anchorprobe.cluster.resources import Options, Resources
 from anchorprobe.cluster.task import run_task
-from anchorprobe.stages.launcher import PYTHON
-from anchorprobe.stages.team import run_options
-from anchorprobe.study.plan import Unit
+from anchorprobe.running.launcher import PYTHON
+from anchorprobe.running.order import Order
+from anchorprobe.steps.plan import Plan
+from anchorprobe.steps.step import Step
+from anchorprobe.study.models.run import Run
 from anchorprobe.study.study import Study
 from anchorprobe_core.errors import UserError, listing
 from anchorprobe_core.runtime.locks import locked
@@ -38,28 +40,27 @@ def log_folder(study: Study) -> Path:
     return folder
 
 
-def submit_plan(study: Study, plan: list[Unit], resources: Resources) -> int:
-    """Returns how many jobs are new. Nothing records them: a job's name says which unit it does."""
-    jobs, new = dict[Unit, str](), set[Unit]()
+def submit_plan(study: Study, plan: Plan, resources: Resources) -> int:
+    """Returns how many jobs are new. Nothing records them: a job's name says which step it does."""
+    jobs, new = dict[Step[Run], str](), set[Step[Run]]()
     experiment, folder = study.experiment, log_folder(study)
     config = folder / f"config-{hash_bytes(experiment.text)[:12]}.yaml"  # The file may be edited while a job waits.
     with locked(folder):
         write_file(config, experiment.text)
-        settings = hash_json(experiment.resolved())
-        names = {unit: _name(study, unit, settings) for unit in plan}
+        names = {step: _name(step) for step in plan}
         queued = _queued(set(names.values()))
-        for unit, name in names.items():
+        for step, name in names.items():
             old = queued.get(name)
-            if old and new.isdisjoint(unit.after):
-                jobs[unit], note = old.id, f"queued already, {old.state}"
+            if old and new.isdisjoint(step.after):
+                jobs[step], note = old.id, f"queued already, {old.state}"
             else:
                 if old:  # It would start before the new job that it needs.
                     slurm.cancel(old.id)
-                own: Options = {"job-name": name} | _dependency(unit, jobs)
-                jobs[unit] = _submit(study, unit, config, _DEFAULTS | resources.options(unit.stage) | own)
-                note = resources.described(unit.stage) + (f", in place of job {old.id}" if old else "")
-                new.add(unit)
-            say(f"job {jobs[unit]}: {unit.stage} {unit.subject} ({note})")
+                own: Options = {"job-name": name} | _dependency(step, jobs)
+                jobs[step] = _submit(study, step, config, _DEFAULTS | resources.options(step) | own)
+                note = resources.described(step) + (f", in place of job {old.id}" if old else "")
+                new.add(step)
+            say(f"job {jobs[step]}: {step.stage} {step.subject} ({note})")
     return len(new)
 
 
@@ -76,39 +77,26 @@ def _queued(names: set[str]) -> dict[str, slurm.Queued]:
     return {name: job for name, job in jobs.items() if job.id not in ending}
 
 
-def _name(study: Study, unit: Unit, settings: str) -> str:
-    """A pretraining is the same job for every config that shares its checkpoint. `settings` is the config's hash."""
-    experiment, run = study.experiment, unit.runs[0]
-    decided_by: list[object] = [str(experiment.checkpoint_dir.resolve())]
-    if run.arm.recipe:
-        wanted = {(one.arm.snapshot, one.arm.blend) for one in unit.runs if unit.stage == "pretrain"}
-        decided_by += [study.training(run).identity, *sorted(wanted - {(1, 1)})]
-    else:
-        decided_by.append(run.arm.name if run.arm.precomputed else str(study.imported(run.arm)))
-    if unit.stage != "pretrain":
-        decided_by += [str(experiment.output.resolve()), settings]
-    return f"{unit.stage}-{hash_json(decided_by)[:12]}"
+def _name(step: Step[Run]) -> str:
+    return f"{step.stage}-{hash_json([str(step.study.experiment.checkpoint_dir.resolve()), step.name()])[:12]}"
 
 
-def _dependency(unit: Unit, jobs: dict[Unit, str]) -> Options:
+def _dependency(step: Step[Run], jobs: dict[Step[Run], str]) -> Options:
     """Only a failed pretraining cancels what follows it. As in `run`, the other arms and the report go on."""
-    before = list(unit.after if unit.stage == "report" else _ancestors(unit))
-    conditions = [
-        f"{'afterok' if one.stage == 'pretrain' and unit.stage != 'report' else 'afterany'}:{jobs[one]}"
-        for one in before
-    ]
+    before = _ancestors(step) if step.computes else step.after
+    conditions = [f"{'afterok' if one.is_vital and step.computes else 'afterany'}:{jobs[one]}" for one in before]
     return {"dependency": ",".join(conditions)} if conditions else {}
 
 
-def _ancestors(unit: Unit) -> Iterator[Unit]:
-    for one in unit.after:
+def _ancestors(step: Step[Run]) -> Iterator[Step[Run]]:
+    for one in step.after:
         yield one
         yield from _ancestors(one)
 
 
-def _submit(study: Study, unit: Unit, config: Path, options: Options) -> str:
+def _submit(study: Study, step: Step[Run], config: Path, options: Options) -> str:
     experiment = study.experiment
-    arguments = ["unit", unit.stage, *run_options(unit), "--", str(config), *experiment.overrides]
+    arguments = Order.of(step).arguments(str(config), experiment.overrides)
     caches = [experiment.cache_dir / name for name in ("features", "pixels")]
     stores = [experiment.checkpoint_dir, *caches, experiment.output / "probes"]
     executor = submitit.SlurmExecutor(config.parent, python=shlex.join(PYTHON))
@@ -122,7 +110,7 @@ def _submit(study: Study, unit: Unit, config: Path, options: Options) -> str:
             return executor.submit(run_task, arguments, stores).job_id
     except FailedJobError as error:
         raise UserError(
-            f"SLURM refused to {unit.stage} {unit.subject}: {' '.join(str(error).split())}. "
+            f"SLURM refused to {step.stage} {step.subject}: {' '.join(str(error).split())}. "
             "Any jobs above stay queued, and submitting again adds only the rest"
         ) from error
 

@@ -1,4 +1,4 @@
-"""What each task of a SLURM job runs: it starts the unit's process, and has the job requeued if that is stopped."""
+"""What each task of a SLURM job runs: it starts the step's process, and has the job requeued if that is stopped."""
 
 import os
 import subprocess
@@ -9,7 +9,7 @@ from typing import NoReturn
 import submitit
 
 from anchorprobe.cluster import slurm
-from anchorprobe.stages.launcher import PYTHON, TERMINATED, tell, wait_for
+from anchorprobe.running.launcher import PYTHON, TERMINATED, tell, wait_for
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.runtime.terminal import say
 

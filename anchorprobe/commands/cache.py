@@ -11,9 +11,10 @@ from anchorprobe.api import Features
 from anchorprobe.config.experiment import load_experiment
 from anchorprobe.report.tables import Table
 from anchorprobe.report.terminal import print_table
-from anchorprobe.stages.importing import import_missing
-from anchorprobe.study.plan import make_plan, plan_imports
+from anchorprobe.steps.importing import import_missing, plan_imports
+from anchorprobe.steps.plan import make_plan
 from anchorprobe.study.study import Study
+from anchorprobe_core.backbones.checkpoint import read_card
 from anchorprobe_core.data.pixels.store import PixelCache, PixelStore
 from anchorprobe_core.errors import UserError, listing, require_path
 from anchorprobe_core.runtime.locks import locked
@@ -73,14 +74,14 @@ def prune(configs: list[Path], *, delete: bool) -> None:
     studies = [Study(load_experiment(config)) for config in configs]
     # A store is named by its weights, so those that an experiment has yet to import may stand behind any store.
     for study in studies if delete else ():
-        import_missing(study, study.runs())
-    waiting = [unit.subject for study in studies for unit in plan_imports(study, study.runs())]
+        import_missing(study.runs())
+    waiting = [step.subject for study in studies for step in plan_imports(study.runs())]
     used = {
-        study.request(run, evaluation).store.folder.name
+        run.request(evaluation).store.folder.name
         for study in studies
         for run in study.runs()
-        if study.has_checkpoint(run)
-        for evaluation in study.evaluations or [None]
+        if run.has_checkpoint
+        for evaluation in study.data.evaluations or [None]
     }
     folders = dict.fromkeys(study.experiment.cache_dir.resolve() for study in studies)
     unused = [store for folder in folders for store in stores_in(folder) if store.folder.name not in used]
@@ -108,10 +109,10 @@ def _idle_pixels(cache_dir: Path, studies: list[Study]) -> list[PixelStore]:
     for study in studies if cache.stores() else ():
         shares = study.experiment.cache_dir.resolve() == cache_dir and study.experiment.settings.pixel_cache_gb
         plan = make_plan(study, study.runs()) if shares else []
-        for run in (run for unit in plan if unit.stage in ("pretrain", "extract") for run in unit.runs):
-            if not study.has_checkpoint(run):
+        for run in (run for step in plan if step.passes for run in step.runs):
+            if not run.has_checkpoint:
                 return []
-            needed.add(cache.store(study.weights(run).card.preprocessing))
+            needed.add(cache.store(read_card(run.checkpoint()).preprocessing))
     return [store for store in cache.stores() if store not in needed]
 
 

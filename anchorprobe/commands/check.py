@@ -4,14 +4,16 @@ import numpy as np
 
 from anchorprobe.report.tables import Table
 from anchorprobe.report.terminal import print_table
-from anchorprobe.stages.costs import Cost, cost_of
-from anchorprobe.stages.division import divide
-from anchorprobe.stages.dry_run import Previews, dry_run
-from anchorprobe.stages.hardware import announce, computes
-from anchorprobe.stages.team import Team
+from anchorprobe.running.division import divide
+from anchorprobe.running.hardware import announce
+from anchorprobe.running.team import Team
+from anchorprobe.steps.importing import Importing
+from anchorprobe.steps.plan import Plan, computes, dry_run, make_plan, redone
+from anchorprobe.steps.pretraining import Pretraining
+from anchorprobe.steps.previews import Previews
+from anchorprobe.steps.step import Cost
 from anchorprobe.study.choices import choices_made
 from anchorprobe.study.leaks import Leaks
-from anchorprobe.study.plan import Unit, make_plan
 from anchorprobe.study.study import Study
 from anchorprobe.study.warnings import data_warnings
 from anchorprobe_core.data.load import unreadable_rows
@@ -22,7 +24,7 @@ from anchorprobe_core.storage.atomic import free_bytes
 
 
 def check(study: Study, *, decode: bool, by_class: bool, near_duplicates: bool) -> None:
-    manifests = [*study.manifests, *(study.manifest(name) for name in study.experiment.datasets)]
+    manifests = [*study.data.manifests, *map(study.data.manifest, study.experiment.datasets)]
     manifests = list({manifest.name: manifest for manifest in manifests}.values())
     for manifest in manifests:
         print_table(_counts(manifest))
@@ -32,24 +34,26 @@ def check(study: Study, *, decode: bool, by_class: bool, near_duplicates: bool) 
         _decode_all(manifests)
     runs = study.runs()
     plan = make_plan(study, runs)
-    previews = dry_run(study, runs, plan, lambda _: 1)
+    previews = dry_run(runs, plan, lambda _: 1)
     say("")
     leaks = Leaks(study, previews.cards)
     for choice in choices_made(study, leaks):
         say(f"chosen: {choice}")
     for warning in data_warnings(study, leaks):
         say(f"warning: {warning}")
+    for line in redone(plan):
+        say(f"redone: {line}")
     if near_duplicates:
         _list_near_duplicates(study, manifests)
     if plan:
         if computes(plan):
-            announce("here, it would run", plan, Team(study, None, debug=False).size())
-        if division := divide(study, runs, plan, previews, "auto"):
+            announce("here, it would run", plan, Team(None, debug=False).size())
+        if division := divide(runs, plan, previews, "auto"):
             say(str(division))
         print_table(_work_left(study, plan, previews))
     else:
         say("Nothing is left to do.")
-    if not study.evaluations:
+    if not study.data.evaluations:
         say("The config has no `evaluations`, so nothing will be extracted, probed or reported.")
 
 
@@ -86,7 +90,7 @@ def _decode_all(manifests: list[Manifest]) -> None:
 
 
 def _list_near_duplicates(study: Study, manifests: list[Manifest]) -> None:
-    from anchorprobe.stages.near_leaks import near_leaks
+    from anchorprobe.steps.near_leaks import near_leaks
 
     leaks, count = near_leaks(study, manifests)
     say(f"{len(leaks):,} of {count:,} scored images look like resized or re-saved training images")
@@ -96,21 +100,21 @@ def _list_near_duplicates(study: Study, manifests: list[Manifest]) -> None:
         say("Look at the pairs, and remove one of each that is a copy: the report does not mark these.")
 
 
-def _work_left(study: Study, plan: list[Unit], previews: Previews) -> Table:
-    numbers = {unit: str(number) for number, unit in enumerate(plan, 1)}
-    costs = {unit: cost_of(study, unit, previews) for unit in plan}
+def _work_left(study: Study, plan: Plan, previews: Previews) -> Table:
+    numbers = {step: str(number) for number, step in enumerate(plan, 1)}
+    costs = {step: step.cost(previews) for step in plan}
     rows = [
-        [numbers[unit], unit.stage, unit.subject, _worded(costs[unit]), listing(map(numbers.get, unit.after), 4)]
-        for unit in plan
+        [numbers[step], step.stage, step.subject, _worded(costs[step]), listing(map(numbers.get, step.after), 4)]
+        for step in plan
     ]
     disk, free = sum(cost.disk for cost in costs.values()), free_bytes(study.experiment.cache_dir)
     notes = [f"Disk still needed: about {disk / 1e6:,.0f} MB, of {free / 1e6:,.0f} MB free."]
     budget = study.experiment.settings.pixel_cache_gb
-    if budget and len(study.runs()) > 1 and any(unit.stage in ("pretrain", "extract") for unit in plan):
+    if budget and len(study.runs()) > 1 and any(step.passes for step in plan):
         notes.append(f"Pixels that models share may take up to {budget:g} GB more (pixel_cache_gb), if there is room.")
-    if any(unit.stage in ("import", "pretrain") for unit in plan):
+    if any(isinstance(step, Importing | Pretraining) for step in plan):
         notes.append("Stored work of weights that are not here yet cannot be looked up, and is skipped if found.")
-    if untried := [arm.name for arm, card in previews.cards.items() if card is None and not arm.precomputed]:
+    if untried := [arm.name for arm in previews.cards if not previews.knows(arm)]:
         notes.append(
             f"Not tried or counted, since the weights need a download: {listing(untried)}. "
             "`anchorprobe import` fetches them."

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from anchorprobe.commands.init import recipes
 from anchorprobe.config.experiment import load_experiment
-from anchorprobe.stages.division import Jobs
-from anchorprobe.stages.runner import perform
+from anchorprobe.running.division import Jobs
+from anchorprobe.running.runner import perform
 from anchorprobe.study.study import Study
 from anchorprobe_core.data.digits import write_digits
 

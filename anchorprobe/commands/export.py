@@ -11,9 +11,9 @@ import safetensors.torch
 import torch
 
 from anchorprobe.predictor import HEAD_FILE, SETTINGS_FILE, witness_of
-from anchorprobe.stages.importing import import_missing
+from anchorprobe.steps.importing import import_missing
+from anchorprobe.study.models.run import Run
 from anchorprobe.study.probes import Probe
-from anchorprobe.study.study import Run, Study
 from anchorprobe_core.backbones import build
 from anchorprobe_core.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE
 from anchorprobe_core.backbones.folding import fold_reference
@@ -34,12 +34,12 @@ def _choose(kind: str, wanted: str | None, options: dict[str, Any]) -> Any:
     return options[wanted or next(iter(options))]
 
 
-def export(study: Study, run: Run, evaluation: str | None, source: str | None, folder: Path, fold: bool) -> None:
-    chosen = _choose("evaluation", evaluation, study.evaluations)
+def export(run: Run, evaluation: str | None, source: str | None, folder: Path, fold: bool) -> None:
+    chosen = _choose("evaluation", evaluation, run.study.data.evaluations)
     fitted_on = _choose("source", source, {known.name: known for known in chosen.sources})
-    import_missing(study, [run])
+    import_missing([run])
     with located(run):
-        probe = Probe(study, run, chosen, fitted_on, study.request(run, chosen.name))
+        probe = Probe(run, chosen, fitted_on, run.request(chosen.name))
         if probe.folds:
             raise UserError(f'"{chosen.name}" has a head for each fold; export from an evaluation without `folds`')
         if not probe.has(probe.head_files[0]):
@@ -49,8 +49,8 @@ def export(study: Study, run: Run, evaluation: str | None, source: str | None, f
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export") as aside:
         (_write_folded if fold else _write_whole)(probe, Path(aside, "model"))
-        seen = study.seen_with_bank(run.arm, chosen.name, probe.request.card.anchored)
-        if fold and probe.settings.needs.fitted:  # The head has become the model's classifier.
+        seen = run.seen_in(chosen.name, probe.request.card)
+        if fold and probe.settings.is_fitted:  # The head has become the model's classifier.
             seen = seen.trained_on(fitted_on.feeds())
         seen.write(Path(aside, "model"), probe.request.card)
         os.replace(Path(aside, "model"), folder)

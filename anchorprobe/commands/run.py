@@ -1,8 +1,8 @@
 """`anchorprobe run`, and its stages one at a time: `import`, `pretrain`, `extract`, `probe`, `measure` and `report`."""
 
-from anchorprobe.stages.division import Jobs
-from anchorprobe.stages.runner import perform
-from anchorprobe.study.plan import STAGES
+from anchorprobe.running.division import Jobs
+from anchorprobe.running.runner import perform
+from anchorprobe.steps.plan import STAGES
 from anchorprobe.study.study import Study
 from anchorprobe_core.errors import UserError
 

@@ -3,11 +3,10 @@
 from importlib.util import find_spec
 
 from anchorprobe.cluster.resources import Resources
-from anchorprobe.report.replacing import retire_report
-from anchorprobe.stages.dry_run import dry_run
-from anchorprobe.stages.hardware import computes
-from anchorprobe.stages.importing import import_missing
-from anchorprobe.study.plan import make_plan
+from anchorprobe.running.runner import commit_to
+from anchorprobe.steps.importing import import_missing
+from anchorprobe.steps.plan import dry_run, make_plan
+from anchorprobe.steps.pretraining import Pretraining
 from anchorprobe.study.study import Study
 from anchorprobe_core.errors import UserError, counted
 from anchorprobe_core.runtime.terminal import say
@@ -19,20 +18,20 @@ def submit(study: Study, resources: Resources) -> None:
     from anchorprobe.cluster.submission import log_folder, submit_plan
 
     logs, runs, output = log_folder(study), study.runs(), study.experiment.output
-    study.open_data()
-    import_missing(study, runs)
+    study.data.open()
+    import_missing(runs)
     plan = make_plan(study, runs)
+    has_report = bool(study.data.evaluations)
     if not plan:
-        say("nothing is left to do" + (f"; the report is {output / 'report.html'}" if study.evaluations else ""))
+        say("nothing is left to do" + (f"; the report is {output / 'report.html'}" if has_report else ""))
         return
-    dry_run(study, runs, plan, lambda _: resources.processes("pretrain"))
-    if study.evaluations and computes(plan):
-        retire_report(output)
+    dry_run(runs, plan, lambda _: resources.processes(Pretraining))
+    commit_to(study, plan)
     partition = f"partition {resources.partition}" if resources.partition else "the default partition"
     say(
         f"on {partition}, with " + (f"a time limit of {resources.time}" if resources.time else "its default time limit")
     )
     count = submit_plan(study, plan, resources)
     say(f"submitted {counted(count, 'job')}; their logs are in {logs}")
-    if study.evaluations:
+    if has_report:
         say(f"the report will be {output / 'report.html'}")

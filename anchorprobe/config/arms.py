@@ -6,20 +6,22 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from anchorprobe.config.merging import check_partial, validated
+from anchorprobe.config.origins import FeaturesOnly, Imported, Origin, Trained
 from anchorprobe.config.settings import ExperimentSettings, ModelSettings
 from anchorprobe.config.yaml_file import with_value
 from anchorprobe_core.backbones.factories.factory import Factory
-from anchorprobe_core.backbones.settings import WeightsSettings
 from anchorprobe_core.errors import UserError, located
-from feature_cache.settings import READOUT, FeatureSettings
+from anchorprobe_core.settings import FROZEN
+from feature_cache.settings import READOUT, BankSettings, FeatureSettings
 from pretrain.settings import PretrainSettings
-from probe.settings import ProbeSettings
+from probe.method import Method
 
 MAX_ARMS = 500
+Feeder = PretrainSettings | BankSettings
+"""What names training images for a model: a `dataset`, and perhaps its `domains`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,16 +32,12 @@ class Arm:
     model: str
     """Its key under `models`, which the arms of a sweep share."""
     swept: dict[str, Any]
-    recipe: PretrainSettings | None
-    weights: WeightsSettings | None
+    origin: Origin
     classes_from: str | None
     features: dict[str | None, FeatureSettings]
     """By evaluation; under None, outside any."""
-    probes: dict[str, ProbeSettings]
+    probes: dict[str, Method]
     factory: Factory | None
-    precomputed: dict[str, list[Path]] | None
-    snapshot: float
-    blend: float
 
     @property
     def is_live(self) -> bool:
@@ -47,9 +45,9 @@ class Arm:
         return self.factory is not None and self.factory.live is not None
 
     @property
-    def imports(self) -> WeightsSettings | None:
-        """The weights from elsewhere that it is, or that it starts from."""
-        return self.recipe.start() if self.recipe else self.weights
+    def feeders(self) -> list[Feeder]:
+        banks = (features.references.bank for features in self.features.values())
+        return [*self.origin.recipes, *filter(None, banks)]
 
 
 def arms_of(settings: ExperimentSettings, factories: dict[str, Factory]) -> Iterator[Arm]:
@@ -94,47 +92,41 @@ def _arm(
     settings: ExperimentSettings,
     factories: dict[str, Factory],
 ) -> Arm:
-    place, recipe = f"models.{model}", None
-    if own.pretrain is not None:
-        recipe = validated(PretrainSettings, {"pretrain": settings.pretrain, f"{place}.pretrain": own.pretrain})
-        if own.blend < 1 and recipe.is_from_scratch:
-            raise UserError(f"{place}: blend mixes with the weights of pretrain.init, which is not set")
-    features: dict[str | None, FeatureSettings] = {None: _features(place, own, {"features": settings.features})}
+    place = f"models.{model}"
+    origin, shared = _origin(place, own, settings), {"features": settings.features}
+    features: dict[str | None, FeatureSettings] = {None: _features(place, own, origin, shared)}
     probes = {}
     for key, evaluation in settings.evaluations.items():
         where = f"evaluations.{key}"
-        probe = validated(ProbeSettings, {f"{where}.probe": evaluation.probe, f"{place}.probe": own.probe})
-        chosen = _features(place, own, {"features": settings.features, f"{where}.features": evaluation.features})
-        if not probe.needs.fitted and chosen.readout():
+        probe = validated(Method, {f"{where}.probe": evaluation.probe, f"{place}.probe": own.probe})
+        chosen = _features(place, own, origin, shared | {f"{where}.features": evaluation.features})
+        if probe.is_classifier and chosen.readout():
             raise UserError(f"{where}.probe: kind {probe.kind} needs features.pooling: model, and no layer")
-        if not probe.needs.fitted and own.precomputed:
+        if probe.is_classifier and not origin.has_model:
             raise UserError(f"{where}.probe: kind {probe.kind} needs a classifier, and {model} is only features")
         probes[key] = probe
-        features[key] = chosen.model_copy(update={"views": True}) if probe.needs.views else chosen
-    made_by = (recipe or own).factory
+        features[key] = chosen.model_copy(update={"views": True}) if probe.needs_views else chosen
+    made_by = origin.imports.factory if origin.imports else None
     factory = factories.setdefault(made_by, Factory(made_by)) if made_by else None
-    return Arm(
-        name=name,
-        model=model,
-        swept=swept,
-        recipe=recipe,
-        weights=own.fixed(),
-        classes_from=own.classes_from,
-        features=features,
-        probes=probes,
-        factory=factory,
-        precomputed=own.precomputed,
-        snapshot=own.snapshot,
-        blend=own.blend,
-    )
+    return Arm(name, model, swept, origin, own.classes_from, features, probes, factory)
 
 
-def _features(place: str, own: ModelSettings, shared: dict[str, Any]) -> FeatureSettings:
-    """Pixels and precomputed features have no layers, so what is shared about those passes them by."""
+def _origin(place: str, own: ModelSettings, settings: ExperimentSettings) -> Origin:
+    if own.precomputed:
+        return FeaturesOnly(own.precomputed)
+    if own.pretrain is None:
+        return Imported(own.fixed())
+    recipe = validated(PretrainSettings, {"pretrain": settings.pretrain, f"{place}.pretrain": own.pretrain})
+    if own.blend < 1 and recipe.is_from_scratch:
+        raise UserError(f"{place}: blend mixes with the weights of pretrain.init, which is not set")
+    return Trained(recipe, own.snapshot, own.blend)
+
+
+def _features(place: str, own: ModelSettings, origin: Origin, shared: dict[str, Any]) -> FeatureSettings:
+    """What is shared about layers passes by a model that has none."""
     chosen = validated(FeatureSettings, shared | {f"{place}.features": own.features})
-    weights = own.fixed()
-    if not own.precomputed and not (weights and weights.are_pixels):
+    if origin.has_layers:
         return chosen
     if asked := [key for key in chosen.readout() if key in own.features]:
         raise UserError(f"{place}.features: {asked[0]} does not apply, since it has no layers")
-    return chosen.model_copy(update={key: FeatureSettings.model_fields[key].default for key in READOUT})
+    return chosen.model_copy(update={key: FROZEN[FeatureSettings.dotted(key)] for key in READOUT})

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,13 @@ from typing import Any
 from anchorprobe.config.arms import Arm, arms_of
 from anchorprobe.config.mapping import as_text
 from anchorprobe.config.merging import check_partial, validated
-from anchorprobe.config.settings import ANY_DATA, ExperimentSettings
+from anchorprobe.config.settings import ExperimentSettings
 from anchorprobe.config.shots import with_single_shots
 from anchorprobe.config.yaml_file import parse_config, read_text
 from anchorprobe_core.backbones.factories.factory import Factory
 from anchorprobe_core.data.settings import KINDS, CifarCSettings, DatasetSettings
 from anchorprobe_core.errors import UserError, located, unknown
-from anchorprobe_core.settings import Settings
+from anchorprobe_core.settings import Settings, earlier_defaults
 from feature_cache.settings import FeatureSettings
 from pretrain.settings import PretrainSettings
 
@@ -35,8 +35,11 @@ class Experiment:
     settings: ExperimentSettings
     datasets: dict[str, DatasetSettings]
     arms: dict[str, Arm]
+    factories: Mapping[str, Factory]
     choices: tuple[str, ...] = ()
     """What was decided for the user in writing it."""
+    kept: tuple[str, ...] = ()
+    """A line for each default that is not today's."""
 
     @property
     def output(self) -> Path:
@@ -55,21 +58,28 @@ class Experiment:
             raise UserError(unknown("model", name, self.arms))
         return self.arms[name]
 
+    def with_defaults(self, defaults: Mapping[str, Any]) -> "Experiment":
+        """Read again, as it was when those were the defaults that differed from the frozen values."""
+        with earlier_defaults(defaults) as kept:
+            again = parsed_experiment(self.text, self.path, self.overrides, self.factories)
+        lines = (
+            f"{name} stays {json.dumps(one.value)}, the default when this study began. To move on, set it to "
+            f"{json.dumps(one.today)} in the config; the work that depends on it is then done again"
+            for name, one in kept.items()
+        )
+        return replace(again, choices=self.choices, kept=tuple(lines))
+
     def resolved(self) -> dict[str, Any]:
         """Every setting, with its defaults filled in."""
 
-        def dump(settings: Any) -> Any:
-            return settings and settings.model_dump(mode="json")
+        def dump(settings: Settings) -> dict[str, Any]:
+            return settings.model_dump(mode="json")
 
         top = self.settings.model_dump(mode="json", exclude={"pretrain", "features"})
         top["datasets"] = {name: dump(settings) for name, settings in self.datasets.items()}
         top["models"] = {
             name: {
-                "pretrain": dump(arm.recipe),
-                "weights": dump(arm.weights),
-                "precomputed": arm.precomputed and {key: list(map(str, own)) for key, own in arm.precomputed.items()},
-                "snapshot": arm.snapshot,
-                "blend": arm.blend,
+                **arm.origin.resolved(),
                 "features": {evaluation: dump(arm.features[evaluation]) for evaluation in arm.probes},
                 "probe": {evaluation: dump(probe) for evaluation, probe in arm.probes.items()},
             }
@@ -99,7 +109,7 @@ def parsed_experiment(
         for arm in arms_of(settings, factories):
             if arms.setdefault(arm.name, arm) is not arm:
                 raise UserError(f'models: two arms are both named "{arm.name}"')
-        experiment = Experiment(path, text, overrides, settings, datasets, arms)
+        experiment = Experiment(path, text, overrides, settings, datasets, arms, factories)
         _check_links(experiment)
     return experiment
 
@@ -123,20 +133,21 @@ def _dataset(name: str, given: dict[str, Any]) -> DatasetSettings:
     return validated(KINDS[kind], {f"datasets.{name}": given})
 
 
-def dataset_mentions(experiment: Experiment) -> Iterator[tuple[str, str]]:
-    """Each place in the file that uses a data set, with the name it gives."""
+def evaluated_datasets(experiment: Experiment) -> Iterator[tuple[str, str]]:
+    """Each place under `evaluations` that uses a data set, with the name it gives."""
     for key, evaluation in experiment.settings.evaluations.items():
         yield f"evaluations.{key}.dataset", evaluation.dataset
         for field in ("target_datasets", "anomalies"):
             yield from ((f"evaluations.{key}.{field}", name) for name in getattr(evaluation, field))
+
+
+def dataset_mentions(experiment: Experiment) -> Iterator[tuple[str, str]]:
+    """The same for the whole file."""
+    yield from evaluated_datasets(experiment)
     for arm in experiment.arms.values():
-        if arm.recipe:
-            yield "pretrain.dataset", arm.recipe.dataset
+        yield from ((feeder.dotted("dataset"), feeder.dataset) for feeder in arm.feeders)
         if arm.classes_from:
             yield f"models.{arm.model}.classes_from", arm.classes_from
-        for features in arm.features.values():
-            if features.references.bank:
-                yield "features.references.bank.dataset", features.references.bank.dataset
 
 
 def _check_links(experiment: Experiment) -> None:
@@ -149,18 +160,16 @@ def _check_links(experiment: Experiment) -> None:
         if isinstance(source, CifarCSettings) and source.classes_from not in plain:
             raise UserError(f"datasets.{name}.classes_from: {unknown('dataset', source.classes_from, plain)}")
     for arm in experiment.arms.values():
-        for key in arm.precomputed or ():
-            if key != ANY_DATA and key not in datasets and key.rpartition("/")[0] not in datasets:
+        for key in arm.origin.named_data:
+            if key not in datasets and key.rpartition("/")[0] not in datasets:
                 raise UserError(f"models.{arm.model}.precomputed: {unknown('dataset', key, datasets)}")
     first: dict[str, int] = {}
-    for name, recipe in ((arm.name, arm.recipe) for arm in experiment.arms.values() if arm.recipe):
-        twins = json.dumps(
-            [recipe.key(), recipe.dataset, recipe.domains, recipe.init, recipe.factory, recipe.part], sort_keys=True
-        )
+    for name, recipe in ((arm.name, recipe) for arm in experiment.arms.values() for recipe in arm.origin.recipes):
+        twins = json.dumps(recipe.key() | recipe.model_dump(include=set(recipe.by_content)), sort_keys=True)
         if first.setdefault(twins, recipe.accumulate) != recipe.accumulate:
             raise UserError(f"models.{name}: arms that differ only in accumulate would share one checkpoint")
     for key, evaluation in experiment.settings.evaluations.items():
-        if evaluation.landscape and all(arm.probes[key].needs.fitted for arm in experiment.arms.values()):
+        if evaluation.landscape and not any(arm.probes[key].is_classifier for arm in experiment.arms.values()):
             raise UserError(
                 f"evaluations.{key}.landscape: it moves a model's own classifier; set probe: {{kind: none}}"
             )

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from anchorprobe_core.errors import UserError, unknown
-from anchorprobe_core.settings import Settings
+from anchorprobe_core.settings import Settings, earlier_defaults
 
 S = TypeVar("S", bound=Settings)
 
@@ -23,7 +23,7 @@ def merged(base: Any, override: Any) -> Any:
 def validated(kind: type[S], layers: Mapping[str, Any]) -> S:
     """Settings from `layers`, each under its place in the file; later ones override earlier ones."""
     try:
-        return kind.model_validate(reduce(merged, layers.values()))
+        return kind.of(reduce(merged, layers.values()))
     except ValidationError as failure:
         raise UserError(_message(failure.errors()[0], layers)) from None
 
@@ -31,7 +31,8 @@ def validated(kind: type[S], layers: Mapping[str, Any]) -> S:
 def check_partial(kind: type[Settings], place: str, given: dict[str, Any]) -> None:
     """Check the keys of a shared layer, which later layers may complete or replace."""
     try:
-        kind.model_validate(given)
+        with earlier_defaults({}):  # Or a default that the later layers replace would pass for one that is kept.
+            kind.of(given)
     except ValidationError as failure:
         for error in failure.errors():
             if error["type"] not in ("missing", "value_error"):

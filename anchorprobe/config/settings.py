@@ -26,6 +26,8 @@ FilesByData = Annotated[
 class ModelSettings(InputSettings):
     """One arm: `pretrain`, or `weights` or a `factory` or both, or `precomputed`. The input keys go with the second."""
 
+    section = "models"
+
     pretrain: Overrides | None = None
     """Train this model; keys here override the shared recipe."""
     weights: str | None = None
@@ -63,9 +65,8 @@ class ModelSettings(InputSettings):
             raise ValueError("weights takes a name or a path; give a live module as `factory`")
         return self
 
-    def fixed(self) -> WeightsSettings | None:
-        keys = set(WeightsSettings.model_fields)
-        return WeightsSettings(**self.model_dump(include=keys)) if self.weights or self.factory else None
+    def fixed(self) -> WeightsSettings:
+        return WeightsSettings(**self.model_dump(include=set(WeightsSettings.model_fields)))
 
 
 def _odd(points: int) -> int:
@@ -76,6 +77,8 @@ def _odd(points: int) -> int:
 
 class LandscapeSettings(Settings):
     """Accuracy over a random plane through a model's weights."""
+
+    section = "evaluations.landscape"
 
     points: Annotated[int, Field(ge=3, le=101), AfterValidator(_odd)] = 11
     """Along each direction, from -1 to 1. Every image is scored at the square of this many points."""
@@ -89,6 +92,8 @@ class LandscapeSettings(Settings):
 
 class EvaluationSettings(Settings):
     """Heads fitted on sources and scored on targets."""
+
+    section = "evaluations"
 
     dataset: str
     """Data set whose domains are the sources and targets."""
@@ -125,12 +130,18 @@ class EvaluationSettings(Settings):
 class ReportSettings(Settings):
     """What the page shows."""
 
+    section = "report"
+    operational = ("thumbnails",)
+
     thumbnails: bool = True
     """Show small copies of some scored images. Turn this off for private data."""
 
 
 class ExperimentSettings(Settings):
     """Relative paths are relative to the working directory."""
+
+    section = ""
+    operational = ("output", "cache_dir", "pixel_cache_gb", "checkpoint_dir", "note", "report")
 
     output: UserPath
     """Folder for checkpoints, heads, results and the report."""

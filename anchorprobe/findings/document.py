@@ -5,7 +5,7 @@ from collections.abc import Callable
 import pandas as pd
 
 from anchorprobe.findings.anomalies import anomaly_rows
-from anchorprobe.findings.cells import COLUMNS, over_seeds, read_cells
+from anchorprobe.findings.cells import columns_of, over_seeds, read_cells
 from anchorprobe.findings.explanations import explanations
 from anchorprobe.findings.frames import rows_of, with_any_names
 from anchorprobe.findings.landscapes import landscape_rows, landscape_warnings
@@ -13,13 +13,13 @@ from anchorprobe.findings.summaries import overall, per_class, pooled_reliabilit
 from anchorprobe.findings.verdicts import compare
 from anchorprobe.study.report_inputs import ReportInputs, Row
 from anchorprobe_core.errors import listing
-from probe.kinds import KINDS
+from probe.method import kinds
 
 _TROUBLES: dict[str, Callable[[Row], bool]] = {
     "the solver has not converged (raise probe.max_iter)": lambda cell: not cell["converged"],
     "the best C lies at the end of the widest grid": lambda cell: cell["C_at_edge"],
     "the pretrained classifier lacks classes of a target, which count as wrong": (
-        lambda cell: not KINDS[cell["probe"]].fitted and cell["n_unknown_class"] > 0
+        lambda cell: kinds()[cell["probe"]].is_classifier and cell["n_unknown_class"] > 0
     ),
 }
 
@@ -28,7 +28,8 @@ _TROUBLES: dict[str, Callable[[Row], bool]] = {
 def gather(inputs: ReportInputs) -> Row:
     key = inputs.key  # Before the files are read, so that a change meanwhile leaves the report out of date.
     frame = read_cells(inputs.cells)
-    cells, scored = rows_of(frame[COLUMNS]), over_seeds(frame)
+    metrics = list(dict.fromkeys(name for cell in inputs.cells for name in cell.task.metrics))
+    cells, scored = rows_of(frame[columns_of(metrics)]), over_seeds(frame)
     landscapes = landscape_rows(inputs.landscapes)
     warnings = [*_head_warnings(cells), *_naming_warnings(frame), *landscape_warnings(landscapes, cells)]
     return {
@@ -36,7 +37,7 @@ def gather(inputs: ReportInputs) -> Row:
         **inputs.context,
         "warnings": inputs.context["warnings"] + warnings,
         "comparisons": compare(frame, scored, inputs.trained),
-        "summary": summary(frame, scored),
+        "summary": summary(frame, scored, metrics),
         "cells": cells,
         "anomalies": [row for stored in inputs.rejections for row in anomaly_rows(stored)],
         "landscapes": landscapes,

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from anchorprobe.findings.summaries import main_setting
-from anchorprobe.study.evaluations import Target
+from anchorprobe.study.data.evaluations import Target
 from anchorprobe.study.report_inputs import Cell, Row
 from anchorprobe_core.storage.formats import read_arrays
 

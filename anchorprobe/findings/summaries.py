@@ -8,14 +8,13 @@ import pandas as pd
 from anchorprobe.findings.cells import ARM, CELL, MARKS, Scored
 from anchorprobe.findings.frames import rows_of
 from anchorprobe.findings.intervals import accuracy_half_width
-from anchorprobe.findings.metrics import METRICS
 from anchorprobe.findings.scopes import SCOPE, in_scopes
 from anchorprobe.study.report_inputs import Row
 
 
-def summary(cells: pd.DataFrame, scored: Scored) -> list[Row]:
+def summary(cells: pd.DataFrame, scored: Scored, metrics: list[str]) -> list[Row]:
     """A row for each scope. `accuracy_sd` is over seeds, and None for a single one. `half_width` is of the accuracy."""
-    others = [*(name for name in METRICS if name != "accuracy"), "drop", "spread"]
+    others = [*(name for name in metrics if name != "accuracy"), "drop", "spread"]
     cells = cells.astype(dict.fromkeys(["accuracy", *others], float))
     members = in_scopes(cells.assign(own_source=cells["source"], own_target=cells["target"]))
     scopes = members.groupby(SCOPE, sort=False, dropna=False)

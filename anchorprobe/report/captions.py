@@ -4,13 +4,7 @@ from collections import defaultdict
 
 from anchorprobe.report.tables import Row, distinct, with_and
 from anchorprobe_core.errors import counted, listing
-
-_HEADS = {
-    "linear": "a linear probe",
-    "anchored": "an anchored probe",
-    "knn": "a nearest-neighbour classifier",
-    "none": "the model's own classifier",
-}
+from probe.method import kinds
 
 
 def heads(parts: list[Row], cells: list[Row]) -> str:
@@ -26,7 +20,7 @@ def heads(parts: list[Row], cells: list[Row]) -> str:
 
 
 def _head(cell: Row, smallest_class: int, shows_shots: bool) -> str:
-    head, shots = _HEADS[cell["probe"]], cell["shots"]
+    head, shots = kinds()[cell["probe"]].called, cell["shots"]
     if shots and shots > smallest_class:
         return f"{head} on up to {counted(shots, 'image')} of each class (the smallest has {smallest_class:,})"
     return f"{head} on {counted(shots, 'image')} of each class" if shots and not shows_shots else head

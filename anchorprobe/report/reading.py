@@ -72,13 +72,13 @@ class Results:
         return pd.DataFrame({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
 
     def __repr__(self) -> str:
-        return "\n".join([f"Results in {self.output}", *self._document.get("answers", ())])
+        return "\n".join([f"Results in {self.output}", *self._document["answers"]])
 
     def _repr_html_(self) -> str | None:
-        """For Jupyter, which falls back on `repr` for a report of the first release."""
+        """For Jupyter, which falls back on `repr` for a report without answers."""
         from anchorprobe.report.page import render_for_notebook
 
-        return render_for_notebook(self._document, self.warnings) if "answers" in self._document else None
+        return render_for_notebook(self._document, self.warnings) if self._document["answers"] else None
 
 
 @with_any_names

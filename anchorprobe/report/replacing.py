@@ -30,7 +30,7 @@ def replace_report(output: Path, results: Row, files: Mapping[str, bytes]) -> No
     """The old report goes first, and the new document comes last, since it vouches for the other files."""
     with _alone(output):
         old = stored_report(output)
-        if old and any(old.get(name, []) != results[name] for name in _NUMBERS):
+        if old and any(old[name] != results[name] for name in _NUMBERS):
             _keep_report(output, old)
         elif old:
             for name in [*intact_files(output, old), RESULTS_FILE]:

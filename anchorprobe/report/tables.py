@@ -129,10 +129,10 @@ def interval_notes(compared: list[Row]) -> list[str]:
 def by_evaluation(results: Row) -> dict[str, Row]:
     """The lists of `results`, narrowed to each evaluation; with its name, what is known about it, and the models."""
     keys = ["comparisons", "summary", "cells", "anomalies", "reliability", "per_class", "explanations"]
-    keys += ["landscapes", "inference"]  # A report of an earlier release lacks these.
+    keys += ["landscapes", "inference"]
     return {
         name: {"name": name, **about, "models": results["models"]}
-        | {key: select(results.get(key, ()), evaluation=name) for key in keys}
+        | {key: select(results[key], evaluation=name) for key in keys}
         for name, about in results["evaluations"].items()
     }
 

@@ -1,4 +1,5 @@
-"""Arms joined to their data: evaluations, warnings and the plan.
+"""Arms joined to their data: runs, heads, warnings, and all that the report is made from.
 
-Nothing here loads torch, fetches weights or stores work. The one thing kept is the memory of what files hash to.
+Nothing here fetches weights or stores work, and only a factory or a trial loads torch. The one thing kept is the memory
+of what files hash to.
 """

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from anchorprobe.config.shots import series_of
-from anchorprobe.study.evaluations import Evaluation
+from anchorprobe.study.data.evaluations import Evaluation
 from anchorprobe.study.study import Study
 from anchorprobe_core.errors import listing
 
@@ -22,7 +22,7 @@ def about(study: Study, evaluation: Evaluation) -> dict[str, Any]:
         "left_out": left_out if settings.leave_one_out else {},
         "series": series_of(evaluation.name, every),
         "smallest_class": min(sizes) if any(probe.shots for probe in probes) else None,
-        "remarks": list(_remarks(study, evaluation, datasets, any(probe.needs.fitted for probe in probes))),
+        "remarks": list(_remarks(study, evaluation, datasets, any(probe.is_fitted for probe in probes))),
     }
 
 
@@ -30,7 +30,7 @@ def _remarks(study: Study, evaluation: Evaluation, datasets: list[str], is_fitte
     """Where it departs from fitting on a train split and scoring a test split."""
     if is_fitted and (folds := evaluation.sources[0].folds):
         yield f"scores are from {folds}-fold cross-validation"
-    wholes = [(study.manifest(target.dataset), target.domain) for target in evaluation.targets if target.is_whole]
+    wholes = [(study.data.manifest(target.dataset), target.domain) for target in evaluation.targets if target.is_whole]
     if any(len(data.splits_of(domain)) > 1 and domain not in data.made_splits for data, domain in wholes):
         yield "all splits are scored together, not the test split alone"
     if restricted := dict.fromkeys(target.name for target in evaluation.targets if target.restricted):

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from anchorprobe.config.arms import Arm
 from anchorprobe.config.experiment import dataset_mentions
-from anchorprobe.study.evaluations import Evaluation
-from anchorprobe.study.folds import overlap_factor
+from anchorprobe.study.data.evaluations import Evaluation
+from anchorprobe.study.data.folds import overlap_factor
 from anchorprobe.study.leaks import Leaks
+from anchorprobe.study.models.run import Run
 from anchorprobe.study.probes import classifier_classes
 from anchorprobe.study.study import Study
 from anchorprobe_core.backbones.checkpoint import ModelCard
@@ -23,14 +23,15 @@ _MADE_SPLITS = {
 
 def choices_made(study: Study, leaks: Leaks) -> list[str]:
     """For the arms of `leaks`. Models of which the same is true share a line."""
-    found = list(study.experiment.choices)
-    found += [f'dataset "{data.name}": {text}' for data in study.manifests for text in _of_dataset(study, data)]
+    found = [*study.experiment.kept, *study.experiment.choices]
+    found += [f'dataset "{data.name}": {text}' for data in study.data.manifests for text in _of_dataset(study, data)]
     models: dict[str, dict[str, None]] = defaultdict(dict)
     for arm, card in leaks.cards.items():
-        for text in _of_model(study, arm, card) if card else _of_precomputed(study, arm):
+        run = leaks.run_of(arm)
+        for text in [*run.choices(card), *(_of_heads(run, card) if card else ())]:
             models[text][arm.name] = None
     found += [f"{_named(study, list(arms))}: {text}" for text, arms in models.items()]
-    for name, evaluation in study.evaluations.items():
+    for name, evaluation in study.data.evaluations.items():
         found += [f'evaluation "{name}": {text}' for text in _of_evaluation(evaluation, leaks)]
     return list(dict.fromkeys(found))
 
@@ -67,72 +68,43 @@ def _respelt_domains(study: Study, manifest: Manifest) -> dict[str, str]:
         if evaluation.dataset == manifest.name:
             named += [*(name for pool in evaluation.sources or () for name in pool), *(evaluation.targets or ())]
     for arm in experiment.arms.values():
-        for feeder in (arm.recipe, *(features.references.bank for features in arm.features.values())):
-            if feeder and feeder.dataset == manifest.name:
+        for feeder in arm.feeders:
+            if feeder.dataset == manifest.name:
                 named += feeder.domains or ()
     return {name: main for name in named for main in respellings([name], manifest.domains()).values()}
 
 
-def _of_model(study: Study, arm: Arm, card: ModelCard) -> Iterator[str]:
-    fed = card.preprocessing
-    shape = "squashed" if fed.squashes else "centred"
-    mean, std = (", ".join(f"{value:g}" for value in values) for values in (fed.mean, fed.std))
-    yield (
-        f"images are {fed.image_size} px ({fed.interpolation}, {shape}, crop_pct {fed.crop_pct:.3g}), "
-        f"and normalised with mean [{mean}] and std [{std}]"
-    )
-    yield from card.origin.get("choices", ())
-    if arm.imports and "choices" not in card.origin:
-        yield (
-            f"{arm.imports.name} was imported by a release that kept no record of its choices; "
-            "`anchorprobe inspect` shows them"
-        )
-    yield from _of_derived(study, arm)
+def _of_heads(run: Run, card: ModelCard) -> Iterator[str]:
+    arm = run.arm
     if any(one.pooling == "model" and isinstance(one.layer, int) for one in arm.features.values()):
         yield "a layer is pooled by any class token if the model's own feature is one, and else by its mean"
-    if arm.classes_from and any(not probe.needs.fitted for probe in arm.probes.values()):
-        classes = classifier_classes(study, arm, card)
+    if arm.classes_from and any(probe.is_classifier for probe in arm.probes.values()):
+        classes = classifier_classes(run, card)
         order = (
             "its own order"
             if classes == card.classes and not card.has_imagenet_names
             else f'the order of the ids in "{arm.classes_from}"'
         )
         yield f"the classifier's outputs are named in {order}: {listing(classes, 4)}"
-    if not card.anchored and any(probe.needs.views for probe in arm.probes.values()):
-        yield "with no references, the anchored probe is a linear one"
-
-
-def _of_derived(study: Study, arm: Arm) -> Iterator[str]:
-    if arm.snapshot < 1:
-        derived = study.derived(study.runs(arm.name)[0])
-        yield f"its snapshot is at step {derived.step:,} of {derived.training.steps:,}"
-    if arm.blend < 1:
-        yield "a blend mixes batch norm's statistics too, and leaves a new classifier as it was trained"
-
-
-def _of_precomputed(study: Study, arm: Arm) -> Iterator[str]:
-    if arm.precomputed:
-        for table in dict.fromkeys(table for own in study.precomputed(arm).values() for table in own.tables):
-            yield from table.choices()
-        yield "nothing is known of what made its features, so leaks into that are not looked for"
+    for probe in () if card.anchored else arm.probes.values():
+        if (plain := probe.without_views()) is not probe:
+            yield f"with no references, the {probe.kind} probe is a {plain.kind} one"
 
 
 def _of_evaluation(evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
-    yield from _of_scored_images(evaluation, any(arm.probes[evaluation.name].needs.fitted for arm in leaks.cards))
+    probes = {arm.name: arm.probes[evaluation.name] for arm in leaks.cards}
+    yield from _of_scored_images(evaluation, any(probe.is_fitted for probe in probes.values()))
     sources: dict[str, dict[str, None]] = defaultdict(dict)
-    for probe in (arm.probes[evaluation.name] for arm in leaks.cards):
-        for source in evaluation.sources if probe.needs.is_solved and probe.normalize == "auto" else ():
+    for probe in probes.values():
+        for source in evaluation.sources if probe.is_fitted else ():
             size = source.size(probe.shots)
-            sources[probe.for_images(size, len(source.classes)).normalize][f"{source.name} ({size:,})"] = None
-    if "standardize" in sources:
-        yield f"normalize: auto is standardize on {listing(sources['standardize'])}"
-    if "auto" in sources:
-        few = listing(sources["auto"])
-        yield f"normalize: auto shrinks the scaling, for few images, on {few}"
-    fitted = [arm.name for arm in leaks.cards if arm.probes[evaluation.name].needs.fitted]
-    if fitted and leaks.study.experiment.settings.evaluations[evaluation.name].landscape:
+            for text in probe.choices(size, len(source.classes)):
+                sources[text][f"{source.name} ({size:,})"] = None
+    yield from (f"{text} on {listing(sources[text])}" for text in sorted(sources))
+    fitted = [name for name, probe in probes.items() if not probe.is_classifier]
+    if fitted and evaluation.settings.landscape:
         yield f"there is no landscape of {listing(fitted)}, since a fitted head is no part of a model's weights"
-    copies = leaks.copies(evaluation)
+    copies = evaluation.copies
     if copies.copied:
         yield f"intervals count each picture once, and these hold copies of others: {listing(copies.copied)}"
     if copies.namesakes:

@@ -10,7 +10,9 @@ from functools import cache
 import numpy as np
 
 from anchorprobe.config.arms import Arm
-from anchorprobe.study.evaluations import Evaluation, Source, Target
+from anchorprobe.study.data.evaluations import Evaluation, Target
+from anchorprobe.study.data.sources import Source
+from anchorprobe.study.models.run import Run
 from anchorprobe.study.study import Study
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.backbones.seen import Feed, Seen
@@ -28,34 +30,35 @@ class Leaks:
     """Of the arms in `cards`."""
 
     def __init__(self, study: Study, cards: Cards) -> None:
-        self.study, self.cards = study, cards
-        self.copies = study.copies
+        self.study, self.data, self.cards = study, study.data, cards
         self.seen = cache(self._seen)
         self._shared = cache(self._count_shared)
         self._fed = cache(self._images_in_feed)
         self._fitted = cache(self._images_in_source)
 
     def _seen(self, arm: Arm, evaluation: Evaluation) -> Seen:
-        card = self.cards[arm]
-        anchored = arm.recipe.anchoring is not None if arm.recipe else card is not None and card.anchored
-        return self.study.seen_with_bank(arm, evaluation.name, anchored)
+        return self.run_of(arm).seen_in(evaluation.name, self.cards[arm])
+
+    def run_of(self, arm: Arm) -> Run:
+        """For what is the same at every seed."""
+        return self.study.runs_of(arm)[0]
 
     # Domains
 
     def has_seen_domain(self, seen: Seen, target: Target) -> bool:
-        manifest = self.study.manifest(target.dataset)
+        manifest = self.data.manifest(target.dataset)
         return any(self._is_from(feed, manifest.name, target.domain) for feed in seen.feeds) or any(
             _names_domain(dataset, domains, manifest, target.domain) for dataset, domains in seen.unrecorded
         )
 
     def _count_shared(self, feed: Feed, dataset: str, domain: str) -> int:
-        pictures = self.study.manifest(dataset).pictures.get(domain)
+        pictures = self.data.manifest(dataset).pictures.get(domain)
         return 0 if pictures is None else int(among(feed.pictures, pictures).sum())
 
     def _is_from(self, feed: Feed, dataset: str, domain: str) -> bool:
         shared = self._shared(feed, dataset, domain)
         return shared > 0 and shared >= _STRAY * min(
-            len(feed.pictures), len(self.study.manifest(dataset).pictures[domain])
+            len(feed.pictures), len(self.data.manifest(dataset).pictures[domain])
         )
 
     # Images
@@ -63,7 +66,7 @@ class Leaks:
     def images_seen(self, arm: Arm, evaluation: Evaluation, source: Source, target: Target) -> int:
         """How many of the target's images, or the pictures behind them, the arm or its head has been given."""
         flags = self._in_feeds(self.seen(arm, evaluation), evaluation, target.images)
-        if arm.probes[evaluation.name].needs.fitted:
+        if arm.probes[evaluation.name].is_fitted:
             flags |= self._fitted(evaluation, source, target)
         return int(flags.sum())
 
@@ -71,7 +74,7 @@ class Leaks:
         return np.any([np.zeros(len(images), bool), *(self._fed(feed, evaluation, images) for feed in seen.feeds)], 0)
 
     def _images_in_feed(self, feed: Feed, evaluation: Evaluation, images: Images) -> np.ndarray:
-        origins = self.copies(evaluation).origins
+        origins = evaluation.copies.origins
         flags = among(feed.pictures, short_hashes(images.hashes)) | among(feed.pictures, short_hashes(images.origins))
         if images in origins:
             fed = [traced[among(feed.pictures, short_hashes(other.hashes))] for other, traced in origins.items()]
@@ -79,13 +82,10 @@ class Leaks:
         return flags
 
     def _images_in_source(self, evaluation: Evaluation, source: Source, target: Target) -> np.ndarray:
-        origins, trained = self.copies(evaluation).origins[target.images], self.study.traced(evaluation, source)
+        origins, trained = evaluation.copies.origins[target.images], evaluation.traced(source)
         if not source.folds:
             return source.trains_on(target.images) | np.isin(origins, trained)
-        own, scored = (
-            self.study.folds(evaluation, source).of_rows,
-            self.study.folds_of(evaluation, source, target.images),
-        )
+        own, scored = source.division.of_rows, evaluation.folds_of(source, target.images)
         flags = np.zeros(len(origins), bool)
         for fold in range(source.folds):
             flags[scored == fold] = np.isin(origins[scored == fold], trained[own != fold])
@@ -99,7 +99,7 @@ class Leaks:
         taught = self._taught_by(arm, manifest)
         for source in evaluation.sources if taught else ():
             untaught = set(source.domains) - set(taught)
-            is_named = arm.recipe is not None and arm.recipe.dataset == manifest.name and arm.recipe.domains
+            is_named = any(recipe.dataset == manifest.name and recipe.domains for recipe in arm.origin.recipes)
             if untaught if is_named else untaught.intersection(manifest.domains("train")):
                 raise UserError(
                     f'its classifier is not trained on the source "{source.name}", so that is not ID; '
@@ -107,17 +107,16 @@ class Leaks:
                 )
 
     def _taught_by(self, arm: Arm, manifest: Manifest) -> list[str]:
-        feeds = [feed for feed in self.study.seen_by(arm).feeds if feed.taught_classifier]
+        feeds = [feed for feed in self.run_of(arm).seen().feeds if feed.taught_classifier]
         return [name for name in manifest.domains() if any(self._is_from(feed, manifest.name, name) for feed in feeds)]
 
     # Warnings
 
     def of_arm(self, arm: Arm) -> Iterator[str]:
-        if recipe := arm.recipe:
-            feed = recipe.dataset, tuple(recipe.domains or ())
-            if dropped := len(self.study.split_of(*feed, "train")) - len(self.study.training_images(*feed)):
+        for recipe in arm.origin.recipes:
+            if dropped := len(self.data.train_split(recipe)) - len(self.data.training_images(recipe)):
                 yield f'pretraining on "{recipe.dataset}" leaves out {dropped:,} copies of test images'
-        for dataset, _ in self.study.seen_by(arm).unrecorded:
+        for dataset, _ in self.run_of(arm).seen().unrecorded:
             yield (
                 f'{arm.name} comes from a pretraining on "{dataset}" with no record of its pictures, so leaks are '
                 "found only by the names of domains and by its references, and there may be others"
@@ -127,9 +126,9 @@ class Leaks:
         arms_by_seen = defaultdict(list)
         for arm in self.cards:
             arms_by_seen[self.seen(arm, evaluation)].append(arm.name)
-            if not arm.probes[evaluation.name].needs.fitted:
+            if arm.probes[evaluation.name].is_classifier:
                 yield from self._of_classifier(arm, evaluation)
-        if any(arm.probes[evaluation.name].needs.fitted for arm in self.cards):
+        if any(arm.probes[evaluation.name].is_fitted for arm in self.cards):
             for source in evaluation.sources:
                 yield from self._of_source(evaluation, source)
         for seen, arms in arms_by_seen.items():
@@ -138,7 +137,7 @@ class Leaks:
         yield from _of_anomalies(evaluation)
 
     def _of_classifier(self, arm: Arm, evaluation: Evaluation) -> Iterator[str]:
-        teachers = [feed.name for feed in self.study.seen_by(arm).feeds if feed.taught_classifier]
+        teachers = [feed.name for feed in self.run_of(arm).seen().feeds if feed.taught_classifier]
         taught = self._taught_by(arm, evaluation.sources[0].manifest)
         for source in evaluation.sources:
             if teachers and not set(source.domains) <= set(taught):
@@ -178,7 +177,7 @@ class Leaks:
 
     def _is_own_data(self, target: Target) -> bool:
         """A synthetic corruption would only repeat the warnings of its clean domain."""
-        manifest = self.study.manifest(target.dataset)
+        manifest = self.data.manifest(target.dataset)
         return target.domain in manifest.pictures
 
 

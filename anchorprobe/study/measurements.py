@@ -7,9 +7,8 @@ from typing import Any
 
 from anchorprobe.config.arms import Arm
 from anchorprobe.config.settings import LandscapeSettings
-from anchorprobe.study.evaluations import Target
-from anchorprobe.study.probes import Probe, probes_of
-from anchorprobe.study.study import Run, Study
+from anchorprobe.study.data.evaluations import Evaluation, Target
+from anchorprobe.study.probes import Probe
 from anchorprobe.study.timings import stored_timing
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.storage.damage import is_sound
@@ -75,24 +74,20 @@ class InferenceTime:
     def file(self) -> Path:
         request = self.probe.request
         key = hash_json([request.key | {"views": False}, request.settings.compile, self.images.fingerprint])
-        return self.probe.study.experiment.output / "timings" / f"inference-{key[:16]}.json"
+        return self.probe.run.study.experiment.output / "timings" / f"inference-{key[:16]}.json"
 
     @property
     def passes_left(self) -> int:
         return 0 if stored_timing(self.file) else (1 + TIMED_BATCHES) * len(self.images) * self.probe.request.passes
 
 
-def landscape_of(study: Study, arm: Arm, evaluation: str) -> LandscapeSettings | None:
+def landscape_of(arm: Arm, evaluation: Evaluation) -> LandscapeSettings | None:
     """A head that was fitted at the centre is no part of the model's weights, so such an arm has none."""
-    return None if arm.probes[evaluation].needs.fitted else study.experiment.settings.evaluations[evaluation].landscape
+    return evaluation.settings.landscape if arm.probes[evaluation.name].is_classifier else None
 
 
-def is_timed(study: Study, arm: Arm, evaluation: str) -> bool:
-    return study.experiment.settings.evaluations[evaluation].inference_time and not arm.precomputed
-
-
-def is_to_be_measured(study: Study, arm: Arm) -> bool:
-    return any(landscape_of(study, arm, name) or is_timed(study, arm, name) for name in arm.probes)
+def is_timed(arm: Arm, evaluation: Evaluation) -> bool:
+    return evaluation.settings.inference_time and arm.origin.has_model
 
 
 def landscapes_of(probes: list[Probe]) -> list[Landscape]:
@@ -100,7 +95,7 @@ def landscapes_of(probes: list[Probe]) -> list[Landscape]:
     return [
         Landscape(probe, target, settings)
         for probe in probes
-        if (settings := landscape_of(probe.study, probe.run.arm, probe.evaluation.name))
+        if (settings := landscape_of(probe.run.arm, probe.evaluation))
         for target in probe.targets
     ]
 
@@ -108,13 +103,4 @@ def landscapes_of(probes: list[Probe]) -> list[Landscape]:
 def inference_times_of(probes: list[Probe]) -> list[InferenceTime]:
     """One for each run and evaluation."""
     firsts = (probe for probe in probes if probe.source is probe.evaluation.sources[0])
-    return [InferenceTime(probe) for probe in firsts if is_timed(probe.study, probe.run.arm, probe.evaluation.name)]
-
-
-def passes_to_measure(probes: list[Probe]) -> int:
-    wanted: list[Landscape | InferenceTime] = [*landscapes_of(probes), *inference_times_of(probes)]
-    return sum({one.file: one.passes_left for one in wanted}.values())
-
-
-def is_measured(study: Study, run: Run) -> bool:
-    return not passes_to_measure(probes_of(study, run))
+    return [InferenceTime(probe) for probe in firsts if is_timed(probe.run.arm, probe.evaluation)]

@@ -7,19 +7,19 @@ from pathlib import Path
 
 import numpy as np
 
-from anchorprobe.config.arms import Arm
-from anchorprobe.study.evaluations import Evaluation, Source, Target
-from anchorprobe.study.study import Run, Study, Weights
+from anchorprobe.study.data.evaluations import Evaluation, Target
+from anchorprobe.study.data.sources import Source
+from anchorprobe.study.models.run import Run, Weights
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.errors import UserError
+from anchorprobe_core.spec import Correction, Spec
 from anchorprobe_core.storage.damage import is_sound
 from anchorprobe_core.storage.formats import read_arrays
 from anchorprobe_core.storage.hashes import hash_array, hash_json
 from feature_cache.missing import Wanted, families
-from feature_cache.precomputed import Precomputed
-from feature_cache.request import Request
-from probe.settings import ProbeSettings
+from feature_cache.request import Features, Request
+from probe.method import Method
 
 PROBE_VERSION = 1
 """Raise this with any change that alters a head or a per-image result. A metric is neither."""
@@ -29,42 +29,42 @@ PROBE_VERSION = 1
 class Probe:
     """One run's head on one source; one for each draw if it is few-shot, and for each fold."""
 
-    study: Study
     run: Run
     evaluation: Evaluation
     source: Source
-    features: Request | Precomputed
+    features: Features
 
     @property
     def request(self) -> Request:
         """For what needs the model."""
-        assert isinstance(self.features, Request)
-        return self.features
+        (request,) = self.features.requests
+        return request
 
     @cached_property
-    def settings(self) -> ProbeSettings:
+    def settings(self) -> Method:
+        """What the config's come to for this model and this source."""
         settings = self.run.arm.probes[self.evaluation.name]
         settings = settings if self.features.views else settings.without_views()
-        if not settings.needs.fitted:
-            return settings.for_images(0, 0)
+        if not settings.is_fitted:
+            return settings
         return settings.for_images(self.source.size(settings.shots), len(self.source.classes))
 
     @property
     def folds(self) -> int | None:
-        """A classifier that is not fitted scores every fold."""
-        return self.source.folds if self.settings.needs.fitted else None
+        """A head that is not fitted scores every fold."""
+        return self.source.folds if self.settings.is_fitted else None
 
     def fitted_on(self, draw: int, fold: int | None = None) -> tuple[Images, np.ndarray]:
         """A head's training images, and which picture each of them is [N]."""
-        rest = None if fold is None else np.flatnonzero(self.study.folds(self.evaluation, self.source).of_rows != fold)
+        rest = None if fold is None else np.flatnonzero(self.source.division.of_rows != fold)
         rows = self.source.drawn(self.settings, draw, rest)
-        return self.source.train.take(rows), self.study.origins_in(self.evaluation, self.source)[rows]
+        return self.source.train.take(rows), self.source.origins[rows]
 
     def folds_of(self, scored: Images) -> np.ndarray:
         """The fold whose head scores each image [N]."""
         if not self.folds:
             return np.zeros(len(scored), np.int64)
-        return self.study.folds_of(self.evaluation, self.source, scored)
+        return self.evaluation.folds_of(self.source, scored)
 
     def _with_folds(self, key: str, *scored: Images) -> str:
         return hash_json([key, *(hash_array(self.folds_of(images)) for images in scored)]) if self.folds else key
@@ -76,29 +76,36 @@ class Probe:
     @cached_property
     def output_names(self) -> list[str]:
         """Of the head's outputs. A pretrained classifier may give one name to several."""
-        if self.settings.needs.fitted:
-            return self.source.classes
-        return classifier_classes(self.study, self.run.arm, self.request.card)
+        return classifier_classes(self.run, self.request.card) if self.settings.is_classifier else self.source.classes
 
     @cached_property
     def classes(self) -> list[str]:
         return list(dict.fromkeys(self.output_names))
 
     @cached_property
-    def folder(self) -> Path:
-        fitted_on = self.source.train.fingerprint if self.settings.needs.fitted else None
-        decided_by = [PROBE_VERSION, self.features.key, self.settings.key(), fitted_on, self.output_names]
-        if self.folds:
-            decided_by.append(hash_array(self.study.folds(self.evaluation, self.source).of_rows))
-        return self.study.experiment.output / "probes" / hash_json([*decided_by, *self._corrections()])[:16]
+    def spec(self) -> Spec:
+        parts = {
+            "version": PROBE_VERSION,
+            "features": self.features.key,
+            "settings": self.settings,
+            "images": self.source.train.fingerprint if self.settings.is_fitted else None,
+            "outputs": self.output_names,
+            **({"folds": hash_array(self.source.division.of_rows)} if self.folds else {}),
+        }
+        return Spec(parts, list(self._corrections()))
 
-    def _corrections(self) -> Iterator[str]:
-        """Keeps a head apart from the first release's, only where that one was wrong."""
-        settings = self.settings
+    def _corrections(self) -> Iterator[Correction]:
         if len(self.classes) < len(self.output_names):
-            yield "outputs of one name are added"
-        if settings.needs.is_solved and (settings.C == "auto" or settings.normalize == "auto"):
-            yield from self.study.groupings(self.evaluation, self.source, settings)
+            yield Correction(["outputs of one name are added"], "it did not add up outputs of one name")
+        if self.settings.heeds_groups and (groupings := self.source.groupings(self.settings)):
+            yield Correction(groupings, "it took copies of a training image for different images")
+
+    @cached_property
+    def folder(self) -> Path:
+        return self.folder_of(self.spec.key)
+
+    def folder_of(self, key: str) -> Path:
+        return self.run.study.experiment.output / "probes" / key[:16]
 
     @cached_property
     def heads(self) -> dict[tuple[int, int | None], Path]:
@@ -127,7 +134,7 @@ class Probe:
     @cached_property
     def outputs(self) -> dict[Path, list[Images]]:
         """Each file that it writes, with the images whose features go into it."""
-        fitted_on = [self.source.train] if self.settings.needs.fitted else []
+        fitted_on = [self.source.train] if self.settings.is_fitted else []
         outputs = dict.fromkeys(self.head_files, fitted_on)
         for target in self.targets:
             outputs[self.predictions_file(target)] = [target.images]
@@ -140,10 +147,10 @@ class Probe:
         return is_sound(file, read_arrays, "head" if file.name.startswith("head-") else "predictions")
 
 
-def probes_of(study: Study, run: Run, stand_in: Weights | None = None) -> list[Probe]:
+def probes_of(run: Run, stand_in: Weights | None = None) -> list[Probe]:
     return [
-        Probe(study, run, evaluation, source, study.features(run, name, stand_in))
-        for name, evaluation in study.evaluations.items()
+        Probe(run, evaluation, source, run.features(name, stand_in))
+        for name, evaluation in run.study.data.evaluations.items()
         for source in evaluation.sources
     ]
 
@@ -153,27 +160,23 @@ def awaited_files(probes: Iterable[Probe], *, everything: bool = False) -> set[P
     return {file for probe in probes for file in probe.outputs if everything or not probe.has(file)}
 
 
-def is_probed(study: Study, run: Run) -> bool:
-    return not awaited_files(probes_of(study, run))
-
-
 def features_behind(probes: Iterable[Probe], files: Container[Path]) -> list[Wanted]:
     """The features that go into `files`, in families that can share forward passes."""
     wanted: dict[Request, list[Images]] = {}
     for probe in probes:
         for file, images in probe.outputs.items():
-            if images and file in files and isinstance(probe.features, Request):
-                wanted.setdefault(probe.request, []).extend(images)
+            for request in probe.features.requests if images and file in files else ():
+                wanted.setdefault(request, []).extend(images)
     return families(wanted)
 
 
-def classifier_classes(study: Study, arm: Arm, card: ModelCard) -> list[str]:
+def classifier_classes(run: Run, card: ModelCard) -> list[str]:
     """The names of the pretrained classifier's outputs."""
     if not card.num_classes:
         raise UserError("probe kind none needs a classifier, and these weights have none")
     classes = card.classes
-    if arm.classes_from:
-        named = list(study.manifest(arm.classes_from).names_by_id().values())
+    if dataset := run.arm.classes_from:
+        named = list(run.study.data.manifest(dataset).names_by_id().values())
         # A classifier with these very names knows their order best, unless they were only taken for ImageNet's.
         if classes is None or sorted(classes) != sorted(named) or card.has_imagenet_names:
             classes = named

@@ -49,7 +49,7 @@ def proposal(question: Question) -> tuple[Keys, list[str]]:
 
     study = Study(load_experiment(config({}, {}), called="compare"))
     try:
-        manifest = study.manifest(name)
+        manifest = study.data.manifest(name)
     except UserError as error:
         error.args = ("\n".join([str(error), *data.choices(), KEYS_ADVICE]),)
         raise

@@ -4,11 +4,9 @@ The findings are given these inputs and not the study, so nothing that the key m
 """
 
 import json
-import platform
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -17,31 +15,24 @@ import numpy as np
 
 from anchorprobe.study.about import about
 from anchorprobe.study.choices import choices_made
-from anchorprobe.study.evaluations import Target
-from anchorprobe.study.folds import overlap_factor
+from anchorprobe.study.data.evaluations import Target
+from anchorprobe.study.data.folds import overlap_factor
 from anchorprobe.study.leaks import Leaks
 from anchorprobe.study.measurements import InferenceTime, inference_times_of, landscapes_of
+from anchorprobe.study.models.run import Run
 from anchorprobe.study.probes import Probe, probes_of
 from anchorprobe.study.report_files import intact_files, stored_report
-from anchorprobe.study.study import Run, Study
-from anchorprobe.study.timings import stored_timing, timings
+from anchorprobe.study.study import Study
+from anchorprobe.study.timings import logs_of, stored_timing, timings
 from anchorprobe.study.warnings import data_warnings
+from anchorprobe.task.classes import Task
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.storage.formats import read_metadata
 from anchorprobe_core.storage.hashes import hash_array, hash_bytes
-from pretrain.log import damaged_lines, read_log
+from anchorprobe_core.versions import versions
+from pretrain.log import damaged_lines
+from probe.heads import made_from
 
-_PACKAGES = (
-    "anchorprobe",
-    "torch",
-    "torchvision",
-    "timm",
-    "transformers",
-    "accelerate",
-    "numpy",
-    "scikit-learn",
-    "pillow",
-)
 Row = dict[str, Any]
 ScoredImages = dict[tuple[str, str, str], Images]
 """By evaluation, source and target."""
@@ -53,6 +44,7 @@ class Cell:
 
     facts: Row
     """Its columns of `results.csv` that are not computed from those results."""
+    task: Task
     target: Target
     origins: np.ndarray
     """Which picture each of its images is [N]."""
@@ -90,9 +82,9 @@ class ReportInputs:
         stored = [[one.facts, read_metadata(one.file, "predictions")] for one in scored]
         origins = list(map(hash_array, {cell.target: cell.origins for cell in self.cells}.values()))
         origins += [hash_array(cell.overlap) for cell in self.cells if len(cell.overlap) > 1]
-        return hash_bytes(
-            json.dumps([stored, origins, self.landscapes, self.trained, self.context]).encode(), *_reporting_code()
-        )
+        context = self.context | {"provenance": self.context["provenance"] | {"versions": None}}
+        inputs = json.dumps([stored, origins, self.landscapes, self.trained, context])
+        return hash_bytes(inputs.encode(), *_reporting_code())
 
 
 def is_reported(study: Study, runs: list[Run]) -> bool:
@@ -104,9 +96,9 @@ def is_reported(study: Study, runs: list[Run]) -> bool:
 
 
 def report_inputs(study: Study, runs: list[Run], failures: Sequence[str] = ()) -> ReportInputs:
-    cards = {run.arm: study.card(run) for run in runs}
-    leaks, order = Leaks(study, cards), list(study.evaluations)
-    probes = [probe for run in runs for probe in probes_of(study, run)]
+    cards = {run.arm: run.card() for run in runs}
+    leaks, order = Leaks(study, cards), list(study.data.evaluations)
+    probes = [probe for run in runs for probe in probes_of(run)]
     probes.sort(key=lambda probe: order.index(probe.evaluation.name))
     rejections = [
         Rejection(_names(probe) | {"anomalies": name}, probe.anomalies_file(images))
@@ -117,20 +109,20 @@ def report_inputs(study: Study, runs: list[Run], failures: Sequence[str] = ()) -
         _names(one.probe) | {"setting": one.target.setting(one.probe.source), "classes": one.choices} | one.stored()
         for one in landscapes_of(probes)
     ]
-    logs = _logs(study, runs)
+    logs = logs_of(runs)
+    trained = {run.arm.name: run.is_seeded for run in study.runs()}
     context = {
         "note": study.experiment.settings.note,
         "failures": list(failures),
-        "warnings": [*data_warnings(study, leaks), *_log_warnings(study, runs)],
+        "warnings": [*data_warnings(study, leaks), *_log_warnings(runs)],
         "choices": choices_made(study, leaks),
-        "models": {arm.name: {"model": arm.model, "swept": arm.swept, "trained": bool(arm.recipe)} for arm in cards},
-        "evaluations": {name: about(study, evaluation) for name, evaluation in study.evaluations.items()},
-        "training": [{"model": run.arm.name, "seed": run.seed, "log": log} for run, log in logs.items()],
-        "timings": timings(study, runs, logs),
+        "models": {arm.name: {"model": arm.model, "swept": arm.swept, "trained": trained[arm.name]} for arm in cards},
+        "evaluations": {name: about(study, evaluation) for name, evaluation in study.data.evaluations.items()},
+        "training": [{"model": run.arm.name, "seed": run.seed, "log": log} for run, _, log in logs],
+        "timings": timings(runs, logs),
         "inference": list(map(_inference_row, inference_times_of(probes))),
-        "provenance": _provenance(study, runs),
+        "provenance": _provenance(study, runs, probes),
     }
-    trained = {name: arm.recipe is not None for name, arm in study.experiment.arms.items()}
     return ReportInputs(list(_cells(study, probes, leaks)), rejections, landscapes, trained, context)
 
 
@@ -166,56 +158,37 @@ def _cells(study: Study, probes: list[Probe], leaks: Leaks) -> Iterator[Cell]:
                 "shots": probe.settings.shots,
                 "folds": probe.folds,
             }
-            origins = study.copies(evaluation).origins[target.images]
+            origins = evaluation.copies.origins[target.images]
             overlap = np.ones(1)
             if probe.folds:
-                is_source = np.isin(origins, study.traced(evaluation, probe.source))
+                is_source = np.isin(origins, evaluation.traced(probe.source))
                 overlap = np.where(is_source, overlap_factor(probe.folds), 1.0)
-            yield Cell(facts, target, origins, overlap, file)
+            yield Cell(facts, evaluation.task, target, origins, overlap, file)
 
 
-def _logs(study: Study, runs: list[Run]) -> dict[Run, list[Row]]:
-    """One log for each checkpoint, under the first arm that uses it."""
-    first: dict[Path, Run] = {}
+def _log_warnings(runs: list[Run]) -> Iterator[str]:
     for run in runs:
-        if run.arm.recipe:
-            first.setdefault(study.training(run).folder, run)
-    return {run: read_log(folder) for folder, run in first.items()}
-
-
-def _log_warnings(study: Study, runs: list[Run]) -> Iterator[str]:
-    for run in runs:
-        if run.arm.recipe and (count := damaged_lines(study.training(run).folder)):
+        if count := sum(damaged_lines(training.folder) for training in run.trainings):
             yield f"{run}: its training curve leaves out {count:,} damaged line(s) of log.jsonl"
 
 
-def _provenance(study: Study, runs: list[Run]) -> Row:
+def _provenance(study: Study, runs: list[Run], probes: list[Probe]) -> Row:
+    """`runs` and `heads` are read from what was stored. `versions` are those that write the report."""
+    heads = {probe.folder.name: made_from(probe.head_files[0]) for probe in probes}
     return {
-        "versions": {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}},
+        "versions": versions(),
         "data": {
             f"{manifest.name}: {domain} {split}": {"images": len(images), "hash": images.fingerprint}
-            for manifest in study.manifests
+            for manifest in study.data.manifests
             for (domain, split), images in manifest.parts.items()
         },
-        "runs": {str(run): _made_from(study, run) for run in runs},
+        "runs": {str(run): run.provenance() for run in runs},
+        "heads": {name: record and record["settings"] for name, record in heads.items()},
         "config": study.experiment.resolved(),
-    }
-
-
-def _made_from(study: Study, run: Run) -> Row:
-    if run.arm.precomputed:
-        tables = (table for own in study.precomputed(run.arm).values() for table in own.tables)
-        return {"precomputed": {table.name: table.hashes for table in tables}}
-    weights = study.weights(run)
-    return {
-        "checkpoint": weights.file.parent.relative_to(study.experiment.checkpoint_dir).as_posix(),
-        "weights": weights.hash,
-        "trained_on": weights.card.origin.get("trained_on"),
-        "features": {name: study.request(run, name).store.folder.name for name in study.evaluations},
     }
 
 
 def _reporting_code() -> list[bytes]:
     """In the key, so that a new metric or a corrected verdict shows without a version that could be forgotten."""
-    rooms = [Path(str(files("anchorprobe"))) / name for name in ("findings", "report")]
+    rooms = [Path(str(files("anchorprobe"))) / name for name in ("task", "findings", "report")]
     return [file.read_bytes() for room in rooms for kind in ("py", "html") for file in sorted(room.rglob(f"*.{kind}"))]

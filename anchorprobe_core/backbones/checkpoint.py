@@ -27,7 +27,7 @@ SEEN_FILE = "seen.safetensors"
 
 
 class ModelCard(Settings):
-    """All that is needed to rebuild a model and to feed it."""
+    """All that is needed to rebuild a model and to feed it. Its defaults stand for what older cards lack."""
 
     library: Literal["timm", "transformers", "factory", "pixels"] = "timm"
     backbone: str
@@ -96,7 +96,8 @@ def weights_hash(file: Path, memory: Path) -> str:
 def _hash(file: str) -> str:
     arrays, header = read_arrays(Path(file), "checkpoint")
     tensors = {name: hash_array(array) for name, array in arrays.items()}
-    return hash_json([tensors, ModelCard(**header).identity("origin", "classes", "preprocessing", "stem")])
+    aside = {"origin", "classes", "preprocessing", "stem"}
+    return hash_json([tensors, ModelCard(**header).model_dump(mode="json", exclude=aside, exclude_defaults=True)])
 
 
 def is_whole(file: Path, memory: Path) -> bool:

@@ -74,6 +74,8 @@ def is_live(name: str) -> bool:
 class WeightsSettings(InputSettings):
     """Pretrained weights, and how they are to be fed."""
 
+    section = "models"
+
     weights: str | None = None
     """As for a model. A factory's module may have its own."""
 

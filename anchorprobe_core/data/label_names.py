@@ -23,7 +23,7 @@ def name_labels(manifest: Manifest, given: str) -> None:
     if strangers := sorted(present - renamed.keys() - set(names)):
         raise UserError(f"the classes {quoted(strangers, 3)} are neither numbers nor among {listing(names, 3)}")
     manifest.parts = {key: images.renamed(renamed) for key, images in manifest.parts.items()}
-    manifest.class_ids, manifest.ordered_as_text = {name: place for place, name in enumerate(names)}, False
+    manifest.take_ids({name: place for place, name in enumerate(names)})
     if numbers:
         manifest.choices.append(f"the labels from {first} on are named {listing(names, 3)}")
 

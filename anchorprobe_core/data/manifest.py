@@ -182,7 +182,7 @@ class Manifest:
 
     name: str
     class_ids: dict[str, int]
-    """Spellings of one class may share an id. The rows keep their own spelling, which is in stored keys."""
+    """In the order of a classifier's outputs. Spellings of one class may share an id; the rows keep their own."""
     parts: dict[tuple[str, str], Images]
     severities: dict[str, int] = field(default_factory=dict)
     """The severity of each corrupted domain."""
@@ -191,8 +191,6 @@ class Manifest:
     seed: int = 0
     made_splits: set[str] = field(default_factory=set)
     """Domains that came without a split."""
-    ordered_as_text: bool = False
-    """Classifiers have its classes in text order, not in that of their ids. Stored keys hang on that order."""
     spellings: dict[str, str] = field(default_factory=dict)
     """From each variant of a class's name to the main one."""
     test_hashes: np.ndarray = field(default_factory=lambda: np.empty(0, HASH))
@@ -257,8 +255,7 @@ class Manifest:
 
     def classes_of(self, images: Images) -> list[str]:
         """The classes that occur in `images`, in the order of a classifier's outputs."""
-        present = sorted(images.class_names & self.class_ids.keys())
-        return present if self.ordered_as_text else sorted(present, key=self.class_ids.__getitem__)
+        return [name for name in self.class_ids if name in images.class_names]
 
     def names_by_id(self) -> dict[int, str]:
         """In the order of the ids."""
@@ -266,7 +263,7 @@ class Manifest:
         return dict(sorted({self.class_ids[name]: name for name in variants_first}.items()))
 
     def number_classes(self, groups: Iterable[Iterable[str]], *, always_sorted: bool = False) -> None:
-        """Give ids to classes that came without any, from the names in each part."""
+        """Give ids to classes that came without any, from the names in each part. They stay in text order."""
         named = [set(group) - {UNLABELLED} for group in groups]
         variants = main_spellings(named)
         names = sorted(set().union(*named) - variants.keys())
@@ -274,8 +271,11 @@ class Manifest:
         if not always_sorted and are_misordered_numbers(names):
             ids = {name: int(name) for name in names}
             self.choices.append("its classes are named by numbers, which are taken for their ids")
-        self.class_ids = ids | {variant: ids[main] for variant, main in variants.items()}
-        self.ordered_as_text = True
+        self.class_ids = dict(sorted((ids | {variant: ids[main] for variant, main in variants.items()}).items()))
+
+    def take_ids(self, ids: Mapping[str, int]) -> None:
+        """Those that the classes came with."""
+        self.class_ids = {name: ids[name] for name in sorted(sorted(ids), key=ids.__getitem__)}
 
 
 def are_misordered_numbers(names: list[str]) -> bool:

@@ -39,6 +39,8 @@ def _checked_pattern(given: Any) -> Any:
 class CorruptionSettings(Settings):
     """Built-in corruptions, each a further domain made from the test split."""
 
+    section = "datasets.corruptions"
+
     names: list[CorruptionName] = Field(default=["noise", "blur", "contrast", "brightness", "fog", "jpeg"])
     """Which corruptions to apply."""
     severities: list[Severity] = Field(default=[3])
@@ -47,6 +49,8 @@ class CorruptionSettings(Settings):
 
 class DatasetSettings(Settings):
     """Keys that every kind of data set takes."""
+
+    section = "datasets"
 
     kind: str
     """`folders`, `lists`, `table`, `hub`, `torchvision`, `domainnet`, `cifar_c` or `idx`."""

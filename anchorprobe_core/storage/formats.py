@@ -13,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 
 from anchorprobe_core.errors import UserError, first_line, require_path
 from anchorprobe_core.storage.atomic import write_file
+from anchorprobe_core.storage.earlier import completed_document, completed_header
 
 VERSIONS = {
     "checkpoint": 2,  # Version 1 is always of a timm model.
@@ -22,11 +23,13 @@ VERSIONS = {
     "cache": 1,
     "pixels": 1,
     "timing": 1,
-    "head": 1,
+    "head": 2,  # Version 1 names neither its kind nor what it was made from.
     "predictions": 2,  # Version 1 has the same arrays, and also holds metrics.
     "landscape": 1,
     "results": 1,
     "export": 2,  # Version 1 has no layer and no witness.
+    "defaults": 1,
+    "factory": 1,
 }
 METADATA_KEY = "anchorprobe"
 
@@ -92,7 +95,7 @@ def write_document(path: Path, kind: str, document: Mapping[str, Any]) -> None:
 
 def read_document(path: Path, kind: str) -> dict[str, Any]:
     with _reading(path):
-        return _unsealed(kind, path.read_bytes(), path)
+        return completed_document(kind, _unsealed(kind, path.read_bytes(), path))
 
 
 def _checksums(arrays: Mapping[str, np.ndarray]) -> dict[str, str]:
@@ -115,7 +118,8 @@ def pack_arrays(kind: str, arrays: Mapping[str, np.ndarray], header: Mapping[str
 def open_arrays(path: Path, kind: str, *, verify: bool = True) -> Iterator[tuple[Any, dict[str, Any]]]:
     """Map a file from `pack_arrays`; yields it (`keys`, `get_tensor`) and its metadata, which alone is verified."""
     with _reading(path), safe_open(path, "np") as file:
-        yield file, _unsealed(kind, (file.metadata() or {}).get(METADATA_KEY, "null"), path, verify)
+        document = _unsealed(kind, (file.metadata() or {}).get(METADATA_KEY, "null"), path, verify)
+        yield file, document | {"header": completed_header(kind, document.get("header", {}), file.keys())}
 
 
 def read_metadata(path: Path, kind: str) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def features_of(config, *overrides, domain="day", split="train"):
 
 def request_of(config, *overrides):
     study = imported_study(config, *overrides)
-    return study.request(study.run("m", 0), None)
+    return study.run("m", 0).request(None)
 
 
 def normalised(pixels):

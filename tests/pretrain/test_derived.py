@@ -33,7 +33,7 @@ def steps(monkeypatch):
 
 def weights_of(arm, *overrides):
     study = study_of("study.yaml", *overrides)
-    return load_file(study.checkpoint(study.run(arm, 0)))
+    return load_file(study.run(arm, 0).checkpoint())
 
 
 @pytest.mark.parametrize("ema", [None, 0.9])

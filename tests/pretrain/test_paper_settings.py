@@ -196,7 +196,7 @@ def test_label_noise_changes_that_share_and_the_same_labels_in_every_arm_of_a_se
         "all": {"pretrain": {"label_noise": 1}},
     }
     study = study_of(write_config(shapes, models=models, seeds=[0, 1]))
-    trainings = {(run.arm.name, run.seed): study.training(run) for run in study.runs()}
+    trainings = {(run.arm.name, run.seed): run.training for run in study.runs()}
     labels = {key: taught_labels(training) for key, training in trainings.items()}
     training = trainings["standard", 0]
     truth = training.train.labels(training.classes)

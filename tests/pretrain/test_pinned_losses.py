@@ -1,8 +1,7 @@
-"""Seeded loss curves. If one moves, finished runs no longer match their recipes: see `TRAINING_VERSION`."""
+"""Seeded loss curves. If one moves, finished runs no longer match their recipes: see `Training.spec`."""
 
 import pytest
 
-from pretrain import training as training_module
 from pretrain.log import read_log
 from pretrain.loop import train
 from tests.pretrain.test_training import FULL, training_of
@@ -30,10 +29,3 @@ def test_a_seeded_run_has_the_released_losses(shapes, recipe, losses):
         for record in read_log(training.folder)
     ]
     assert [total / 8 for total in summed] == pytest.approx(losses, abs=1e-4)
-
-
-def test_the_training_version_enters_the_key_only_once_it_is_raised(shapes, monkeypatch):
-    """That version 1 leaves the key as released is held by the stored studies."""
-    released = training_of(shapes).folder
-    monkeypatch.setattr(training_module, "TRAINING_VERSION", 2)
-    assert training_of(shapes).folder != released

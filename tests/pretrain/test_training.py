@@ -27,7 +27,7 @@ FULL = {
 
 def training_of(root, *, output="out", **recipe):
     study = study_of(write_config(root, output=output, models={"m": {"pretrain": recipe}}))
-    return study.training(study.run("m", 0))
+    return study.run("m", 0).training
 
 
 def batches_of(training, shares=1):
@@ -261,5 +261,5 @@ def test_a_narrow_shortcut_is_not_trained_on_channels_last_input(shapes, monkeyp
     narrow = {"backbone": "resnet18", "backbone_args": {"layers": [1] * 4, "channels": [4] * 4}, "small_stem": True}
     config = write_config(shapes, pretrain={"backbone_args": None}, models={"m": {"pretrain": narrow | {"steps": 1}}})
     study = study_of(config)
-    train(study.training(study.run("m", 0)), "m")
+    train(study.run("m", 0).training, "m")
     assert layouts == [True] * 3

@@ -27,7 +27,7 @@ def warm_started(root, architecture, source, **recipe):
     given["pretrain"] |= architecture
     config.write_text(json.dumps(given))
     study = imported_study(config)
-    training = study.training(study.run("m", 0))
+    training = study.run("m", 0).training
     return initial_model(training, card_of(training)).net.eval()
 
 

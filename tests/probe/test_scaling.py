@@ -5,8 +5,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from probe import LinearProbe
+from probe.kinds.linear import PLENTY_OF_IMAGES, Linear
 from probe.selection import held_out_folds
-from probe.settings import PLENTY_OF_IMAGES, ProbeSettings
 
 
 def rectified(rows, seed, columns=256):
@@ -47,11 +47,10 @@ def test_plenty_of_distinct_images_are_standardized_under_the_first_releases_key
     expected = LinearProbe(1.0).fit(X, y).coef_
     assert np.array_equal(LinearProbe(1.0, "auto").fit(X, y).coef_, expected)
     assert not np.allclose(LinearProbe(1.0, "auto").fit(X, y, groups=np.arange(len(y)) % 500).coef_, expected)
-    assert ProbeSettings().for_images(PLENTY_OF_IMAGES, 100).key() == {}
-    assert ProbeSettings().for_images(PLENTY_OF_IMAGES, 101).key() == {"normalize": "auto"}
-    assert ProbeSettings().for_images(PLENTY_OF_IMAGES - 1, 2).key() == {"normalize": "auto"}
-    assert ProbeSettings(normalize="standardize").for_images(2, 2).key() == {}
-    assert ProbeSettings(kind="knn").for_images(2, 2).key() == {"kind": "knn"}
+    assert Linear().for_images(PLENTY_OF_IMAGES, 100).key() == {}
+    assert Linear().for_images(PLENTY_OF_IMAGES, 101).key() == {"normalize": "auto"}
+    assert Linear().for_images(PLENTY_OF_IMAGES - 1, 2).key() == {"normalize": "auto"}
+    assert Linear(normalize="standardize").for_images(2, 2).key() == {}
 
 
 @pytest.mark.parametrize("seed", range(5))

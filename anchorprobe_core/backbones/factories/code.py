@@ -1,10 +1,9 @@
 """The user's code and settings that a module can reach, as they are in memory.
 
-A traced pass does not show a branch that other images or other draws take. Comments, line numbers, paths, and
-functions that the module cannot reach do not count.
+A traced pass does not show a branch that other images or other draws take. Paths, functions that the module
+cannot reach, and what Python itself adds to a class do not count.
 """
 
-import dis
 import inspect
 import sys
 from collections.abc import Iterator
@@ -17,12 +16,13 @@ import numpy as np
 from torch import Tensor, nn
 
 from anchorprobe_core.backbones.factories.factory import is_users, is_users_module
+from anchorprobe_core.backbones.factories.source import as_written, with_inner
 from anchorprobe_core.backbones.factories.trace import tensor_hash
 from anchorprobe_core.storage.hashes import hash_json
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic, Enum)
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks")
-_PLUMBING = {*vars(nn.Module()), "__doc__", "__module__", "__firstlineno__", "__annotations__", "__slotnames__"}
+_PLUMBING = set(vars(nn.Module()))
 
 
 def code_hash(module: nn.Module) -> str:
@@ -60,8 +60,8 @@ def _parts(thing: Any) -> list[Any]:
             return list(thing.items())
         case np.ndarray():
             return thing.ravel().tolist()
-        case CodeType():
-            return [(step.opname, step.argval) for step in dis.get_instructions(thing) if step.opname != "NOP"]
+        case CodeType():  # Only for want of its source, since each Python compiles it otherwise.
+            return [thing.co_code, thing.co_names, thing.co_consts]
         case FunctionType():
             return list(_of_function(thing))
         case MethodType() | staticmethod() | classmethod():
@@ -79,7 +79,15 @@ def _parts(thing: Any) -> list[Any]:
 
 
 def _members(thing: Any) -> list[tuple[str, Any]]:
-    return [(name, value) for name, value in getattr(thing, "__dict__", {}).items() if name not in _PLUMBING]
+    return [(name, value) for name, value in getattr(thing, "__dict__", {}).items() if not _is_plumbing(name, value)]
+
+
+def _is_plumbing(name: str, value: Any) -> bool:
+    """Of the special names, only methods that the user has written are not. A dataclass writes some of its own."""
+    if not (name.startswith("_") and name.endswith("_")):
+        return name in _PLUMBING
+    code = getattr(inspect.unwrap(value), "__code__", None) if isinstance(value, FunctionType) else None
+    return code is None or not is_users(code.co_filename) or "__create_fn__" in code.co_qualname
 
 
 def _is_users_class(kind: type) -> bool:
@@ -110,20 +118,15 @@ def _of_function(function: FunctionType) -> Iterator[Any]:
         yield function.__wrapped__
     if not is_users(function.__code__.co_filename):
         return
-    yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
+    written = as_written(function)
+    yield from (hash_json(written) if written else function.__code__, function.__defaults__, function.__kwdefaults__)
     for cell in function.__closure__ or ():
         try:
             yield cell.cell_contents
         except ValueError:  # It is not assigned yet.
             continue
-    yield from _named(function.__globals__, list(_names_in(function.__code__)), set())
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names_in(inner)
+    names = {name for code in with_inner(function.__code__) for name in code.co_names}
+    yield from _named(function.__globals__, sorted(names), set())
 
 
 def _named(scope: dict[str, Any], names: list[str], entered: set[str]) -> Iterator[Any]:

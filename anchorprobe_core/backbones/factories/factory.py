@@ -17,8 +17,9 @@ from typing import Any
 
 from anchorprobe_core.backbones.settings import is_live
 from anchorprobe_core.errors import UserError, first_line, require_path, unknown
+from anchorprobe_core.versions import FRAMEWORKS
 
-_SPECS = map(importlib.util.find_spec, ("torch", "torchvision", "timm", "transformers"))
+_SPECS = map(importlib.util.find_spec, FRAMEWORKS)
 _FRAMEWORKS = [os.path.dirname(spec.origin) + os.sep for spec in _SPECS if spec and spec.origin]
 """Libraries even where they run from a clone: their registries and caches change as a process goes on."""
 _left_behind: set[str] = set()
@@ -37,6 +38,8 @@ class Factory:
         self.fingerprints: dict[str, Any] = {}
         self.traces: dict[str, str] = {}
         """These three are found once for each choice of arguments."""
+        self.known_as: dict[str, str] = {}
+        """From a hash of what it computes to the one that stored work has, where the user says that they are one."""
         self._modules: dict[str, ModuleType] = {}
 
     @classmethod

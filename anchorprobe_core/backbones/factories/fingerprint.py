@@ -36,7 +36,8 @@ def fingerprint_of(factory: Factory, settings: InputSettings) -> Fingerprint:
         trace = factory.traces[hash_json([settings.backbone_args, size])] = _trace(factory, module, size)
         computation = hash_json([trace, code, frozen, _training_trace(factory, module, size)])
         factory.fingerprints[key] = Fingerprint(preprocessing, computation, weights)
-    return factory.fingerprints[key]
+    found: Fingerprint = factory.fingerprints[key]
+    return found._replace(computation=factory.known_as.get(found.computation, found.computation))
 
 
 def weights_hash_of(module: nn.Module) -> str:

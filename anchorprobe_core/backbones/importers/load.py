@@ -16,6 +16,7 @@ from anchorprobe_core.backbones.importers.state_files import Found
 from anchorprobe_core.backbones.seen import Seen
 from anchorprobe_core.backbones.settings import WeightsSettings
 from anchorprobe_core.errors import UserError, changed_meanwhile, located, require_path
+from anchorprobe_core.versions import versions
 
 _FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar")
 
@@ -41,7 +42,8 @@ def import_checkpoint(
         references.write(folder / REFERENCES_FILE)
     if seen:
         seen.write(folder, backbone.card)
-    build.save_model(folder, backbone.card, backbone.stored(backbone.net.state_dict()))
+    card = backbone.card.model_copy(update={"origin": backbone.card.origin | {"imported_with": versions()}})
+    build.save_model(folder, card, backbone.stored(backbone.net.state_dict()))
 
 
 def references_beside(settings: WeightsSettings) -> References | None:

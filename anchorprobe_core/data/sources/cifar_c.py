@@ -26,7 +26,8 @@ def read_cifar_c(name: str, settings: CifarCSettings, memory: Path, clean: Manif
     chosen = chosen_domains([(domain, "test") for domain in blocks], settings.domains, name)
     blocks = {domain: block for domain, block in blocks.items() if domain in chosen}
     whole = {file: ArrayFile(file).images(classes, memory) for file in {file for file, _ in blocks.values()}}
-    manifest = Manifest(name, clean.class_ids, {})
+    manifest = Manifest(name, {}, {})
+    manifest.take_ids(clean.class_ids)
     manifest.choices.append(f"label i is the class with id i in {clean.name}: {listing(names.values(), 4)}")
     split = meant_splits(["test"], settings.splits, manifest.choices)["test"]
     for domain, (file, severity) in blocks.items() if split else ():

@@ -119,7 +119,7 @@ def read_hub(name: str, settings: HubSettings, memory: Path) -> Manifest:
     if are_misordered_numbers(list(named)):  # As the library makes them from folders.
         manifest.number_classes([named], always_sorted=settings.class_ids == "sorted")
     elif named or all(map(is_number, labels)):
-        manifest.class_ids = named or {label: int(label) for label in labels}
+        manifest.take_ids(named or {label: int(label) for label in labels})
     else:
         manifest.number_classes(images.class_names for images in manifest.parts.values())
     manifest.parts = {key: images for key, images in manifest.parts.items() if key[0] in kept}

@@ -28,7 +28,7 @@ def read_idx(name: str, settings: IdxSettings, memory: Path) -> Manifest:
         if split := splits[given]:
             labels = _array_in(root / f"{prefix}-labels-idx1-ubyte.gz", memory).array.astype(str).tolist()
             manifest.add(name, split, _array_in(root / f"{prefix}-images-idx3-ubyte.gz", memory).images(labels, memory))
-            manifest.class_ids |= {label: int(label) for label in labels}
+            manifest.take_ids(manifest.class_ids | {label: int(label) for label in labels})
     return manifest
 
 

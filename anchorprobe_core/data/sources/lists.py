@@ -140,7 +140,7 @@ def manifest_of_lists(
     variants = main_spellings(images.class_names for images in manifest.parts.values())
     ids = {name: int(label) for name, label in sorted(pairs) if _NUMBER.fullmatch(label)}
     if len({(variants.get(name, name), label) for name, label in pairs}) == len(set(ids.values())):
-        manifest.class_ids = ids
+        manifest.take_ids(ids)
     else:
         manifest.number_classes(images.class_names for images in manifest.parts.values())
         manifest.notes += ["the lists number the classes differently, so classes are matched by name"] if ids else []

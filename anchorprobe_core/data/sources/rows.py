@@ -133,7 +133,7 @@ def fill(manifest: Manifest, files: Sequence[Rows], settings: DatasetSettings) -
     labels = set().union(*names) - {UNLABELLED}
     manifest.notes += _doubtful(labels)
     if len({int(label) for label in labels if is_number(label)}) == len(labels):
-        manifest.class_ids = {label: int(label) for label in sorted(labels, key=int)}
+        manifest.take_ids({label: int(label) for label in labels})
     else:
         manifest.number_classes(names)
 

@@ -34,7 +34,7 @@ def log_of(job, output="out"):
 
 def training_folder(config, model, seed=0, *overrides):
     study = study_of(config, *overrides)
-    return study.training(study.run(model, seed)).folder
+    return study.run(model, seed).training.folder
 
 
 def restart_at_once(job):

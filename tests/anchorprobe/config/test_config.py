@@ -104,7 +104,7 @@ def test_a_sweep_expands_and_the_model_has_the_last_word(shapes):
     arms = load_experiment(config).arms
     arm = arms["m(masked_target=label,count=2)"]
     assert len(arms) == 4
-    assert arm.recipe.anchoring.masked_target == "label"
+    assert arm.origin.recipe.anchoring.masked_target == "label"
     assert (arm.features["e"].references.protocol, arm.features["e"].references.count) == ("diverse", 2)
 
 
@@ -124,7 +124,7 @@ def test_a_sweep_can_be_set_by_its_dotted_key(shapes):
         "models.sweep.probe.seed=5",
     ]
     arms = load_experiment(config, overrides).arms
-    assert {name: (arm.recipe.steps, arm.probes["shapes"].seed) for name, arm in arms.items()} == {
+    assert {name: (arm.origin.recipe.steps, arm.probes["shapes"].seed) for name, arm in arms.items()} == {
         "sweep(C=2,steps=3)": (3, 5),
         "sweep(C=2,steps=4)": (4, 5),
     }

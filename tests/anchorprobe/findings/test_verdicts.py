@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from anchorprobe.findings.document import gather
-from anchorprobe.findings.relabelling import relabelled_accuracy
 from anchorprobe.report import figures
 from anchorprobe.report.tables import by_evaluation, interval, tables_of
 from anchorprobe.study.report_inputs import report_inputs
+from anchorprobe.task.relabelling import relabelled_accuracy
 from tests.making import FIXED, column, findings_of, findings_on, study_of
 
 TWINS = {name: {"weights": "model", "probe": {"C": C}} for name, C in (("a", 1e-4), ("b", 1), ("c", 100))}

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from anchorprobe import UserError
-from anchorprobe.stages.importing import import_missing
+from anchorprobe.steps.importing import import_missing
 from tests.making import ROOT, VIT, findings_on, mentions, study_of, timm_model, write_config
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
@@ -68,10 +68,10 @@ def test_dinov2_says_whose_resampling_it_follows(cli, shapes):
 def test_weights_that_change_before_they_are_read_are_not_kept_under_the_old_name(shapes):
     save_theirs()
     study = study_of(write_config(shapes, models={"m": THEIRS}))
-    place = study.imported(study.experiment.arm("m"))
+    place = study.run("m", 0).imports.file
     torch.save(timm_model(VIT, 16).state_dict(), "theirs.pth")
     with pytest.raises(UserError, match="has changed since this run began"):
-        import_missing(study, study.runs())
+        import_missing(study.runs())
     assert not place.exists()
 
 

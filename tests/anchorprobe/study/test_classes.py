@@ -93,7 +93,7 @@ def test_a_classifier_that_names_the_same_classes_keeps_its_own_order(numbered):
 def test_a_warm_start_keeps_each_row_of_a_nameless_classifier_with_its_class(numbered):
     net = write_classifier(numbered, NUMBERS)
     study = imported_study(write_config(numbered, datasets=FOLDERS, models={"m": {"pretrain": {"init": "model"}}}))
-    training = study.training(study.run("m", 0))
+    training = study.run("m", 0).training
     start = initial_model(training, card_of(training)).net
     assert training.classes == sorted(NUMBERS)
     assert torch.equal(start.head.weight, net.head.weight[list(map(int, training.classes))])
@@ -109,7 +109,7 @@ def test_output_i_of_a_folded_export_is_folder_i(numbered, cli):
     images = [transform(Image.open(numbered / "day/train" / name / "0.png")) for name in NUMBERS]
     assert net(torch.stack(images)).argmax(1).tolist() == list(range(12))
     study = imported_study(write_config(numbered, datasets=FOLDERS, models={"m": {"pretrain": {"init": "folded"}}}))
-    training = study.training(study.run("m", 0))
+    training = study.run("m", 0).training
     start = initial_model(training, card_of(training)).net.eval()
     assert [training.classes[row] for row in start(torch.stack(images)).argmax(1)] == NUMBERS
 
@@ -118,14 +118,14 @@ def test_classes_from_overrides_names_that_were_only_taken_for_imagenets(shapes)
     names = timm.data.ImageNetInfo().label_names()
     card = write_checkpoint("model")[0].model_copy(update={"num_classes": 1000, "classes": names})
     study = study_of(write_config(shapes, models={"m": {"weights": "model", "classes_from": "shapes"}}))
-    study.manifest("shapes").class_ids = {name: 999 - place for place, name in enumerate(names)}
-    assert classifier_classes(study, study.experiment.arm("m"), card) == names[::-1]
+    study.data.manifest("shapes").class_ids = {name: 999 - place for place, name in enumerate(names)}
+    assert classifier_classes(study.run("m", 0), card) == names[::-1]
 
 
 @pytest.mark.parametrize("fault", [None, "few", "copies", "spelling", "outputs"])
 def test_results_have_the_first_releases_names_unless_those_were_wrong(shapes, fault, monkeypatch):
     if fault != "few":
-        monkeypatch.setattr("probe.settings.PLENTY_OF_IMAGES", 30)
+        monkeypatch.setattr("probe.kinds.linear.PLENTY_OF_IMAGES", 30)
     root = renamed(shapes, {"ring": "Ring"} if fault == "spelling" else {})
     if fault == "copies":
         shutil.copy(shapes / "day/train/ring/test_00.png", "renamed/day/train/ring/copy.png")
@@ -134,7 +134,7 @@ def test_results_have_the_first_releases_names_unless_those_were_wrong(shapes, f
     given = {"kind": "none"} if fault == "outputs" else {}
     evaluations = {"e": {"dataset": "shapes", "sources": ["day"], "targets": ["night"], "probe": given}}
     study = imported_study(write_config(root, datasets=FOLDERS, models=FIXED, evaluations=evaluations))
-    (probe,), (target,) = probes_of(study, study.runs()[0]), study.evaluations["e"].targets
+    (probe,), (target,) = probes_of(study.runs()[0]), study.data.evaluations["e"].targets
     fitted_on = None if fault == "outputs" else probe.source.train.fingerprint
     head = hash_json([1, probe.request.key, given, fitted_on, probe.output_names])
     scoring = hash_json([target.images.fingerprint, hash_json(target.images.ids.tolist()), False])

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from anchorprobe.study.leaks import Leaks
 from anchorprobe.study.probes import probes_of
 from anchorprobe_core.data.pixels.corruptions import corrupt
 from anchorprobe_core.data.pixels.likeness import are_copies, traits
@@ -96,7 +95,7 @@ def test_copies_as_domains_give_the_interval_of_the_same_files_laid_out_as_sever
 @pytest.mark.parametrize(("told", "pictures"), [(None, 36), (True, 18)])
 def test_other_pictures_with_the_same_names_count_apart_unless_told(shapes, told, pictures):
     study = study_of(write_config(shapes, evaluations={"e": {"dataset": "shapes", "same_name_is_copy": told}}))
-    copies = Leaks(study, {}).copies(study.evaluations["e"])
+    copies = study.data.evaluations["e"].copies
     assert len(np.unique(np.concatenate(list(copies.origins.values())))) == pictures + 72
     assert (copies.copied, copies.namesakes) == ((["night"], []) if told else ([], ["night"]))
 
@@ -124,7 +123,7 @@ def test_altered_copies_in_a_pooled_source_are_held_out_together(shapes):
     write_checkpoint("model")
     evaluations = {"e": {"dataset": "shapes", "sources": [["day", "fog"]]}}
     study = imported_study(write_config("data", datasets=FOLDERS, models=FIXED, evaluations=evaluations))
-    (probe,) = probes_of(study, study.runs()[0])
+    (probe,) = probes_of(study.runs()[0])
     origins = probe.fitted_on(0)[1].tolist()
     assert origins[:36] == origins[36:]
     assert len(set(origins)) == 36

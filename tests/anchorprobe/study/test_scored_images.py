@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
 
-from anchorprobe.study.folds import dealt
+from anchorprobe.study.data.folds import dealt
 from anchorprobe.study.probes import probes_of
 from anchorprobe_core.errors import UserError
 from benchmarks.fold_coverage import CASES, coverage
@@ -299,7 +299,7 @@ def test_a_list_of_shots_is_an_evaluation_for_each(shapes):
         'evaluation "few(shots=1)"'
     ]
     study = study_of(write_config(shapes, models={"m": {"weights": "model", "probe": {"shots": [1, 2]}}}))
-    assert {run.arm.name: probes_of(study, run)[0].settings.shots for run in study.runs()} == {
+    assert {run.arm.name: probes_of(run)[0].settings.shots for run in study.runs()} == {
         "m(shots=1)": 1,
         "m(shots=2)": 2,
     }

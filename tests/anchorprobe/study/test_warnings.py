@@ -30,7 +30,7 @@ def test_no_image_of_a_data_set_that_is_scored_whole_enters_pretraining(shapes):
     shutil.copytree(shapes / "day/train/blob", "odd/blob")
     changes = {"datasets": {"odd": {"kind": "folders", "root": "odd"}}}
     study = study_of(write_config(shapes, evaluations={"e": {"dataset": "shapes", "anomalies": ["odd"]}}, **changes))
-    assert study.training(study.run("masked", 0)).classes == ["ring", "train"]
+    assert study.run("masked", 0).training.classes == ["ring", "train"]
 
 
 def test_unequal_image_sizes_and_tiny_test_sets_are_warned_of(shapes, cli):

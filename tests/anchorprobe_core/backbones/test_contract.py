@@ -10,8 +10,7 @@ from safetensors.numpy import load_file
 
 import anchorprobe
 from anchoring.method.wrapper import anchor
-from anchorprobe.stages.dry_run import dry_run
-from anchorprobe.study.plan import make_plan
+from anchorprobe.steps.plan import dry_run, make_plan
 from anchorprobe_core.backbones.build import load_model
 from feature_cache.extractor import Extractor
 from feature_cache.settings import FeatureSettings
@@ -66,7 +65,7 @@ def test_the_cache_follows_the_weights_and_not_their_place(shapes, kind, forward
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_width_is_known_before_any_work(shapes, kind):
     study = study_of(write_config(shapes, models={"m": write_model(kind)}))
-    previews = dry_run(study, study.runs(), make_plan(study, study.runs()), lambda _: 1)
+    previews = dry_run(study.runs(), make_plan(study, study.runs()), lambda _: 1)
     assert list(previews.sizes(study.experiment.arm("m")).widths.values()) == [WIDTHS.get(kind, 16)]
     assert not Path("out/checkpoints").exists()
 
@@ -95,7 +94,7 @@ def test_an_anchored_warm_start_is_the_same_function_and_its_training_is_saved_w
     source = imported(**(entry := write_model(kind)))
     recipe = recipe_from(entry, anchoring={"mask_probability": 0.5}, steps=3, zero_head=False)
     study = imported_study(write_config(shapes, models={"m": {"pretrain": recipe}}))
-    training = study.training(study.run("m", 0))
+    training = study.run("m", 0).training
     start, (x, r) = initial_model(training, card_of(training)), torch.randn(2, 4, 3, 16, 16)
     start.net(anchor(x, r)).sum().backward()  # Several processes would wait for a gradient that does not come.
     assert [name for name, one in start.net.named_parameters() if one.requires_grad and one.grad is None] == []

@@ -13,7 +13,7 @@ from torch import nn
 
 import anchorprobe
 from anchorprobe import UserError
-from anchorprobe.stages.runner import perform
+from anchorprobe.running.runner import perform
 from pretrain.model import card_of, initial_model
 from tests.making import cached_features, findings_on, imported_study, largest_gap, mentions, study_of, write_config
 from tests.models import MYNET, assert_near, imported, own_module, recipe_from, write_model
@@ -293,7 +293,7 @@ def test_random_weights_are_warned_of_and_each_seed_trains_from_its_own(shapes):
     assert mentions(findings_on(shapes, models={"m": entry})["warnings"], "leaves weights to chance", "conv.weight")
     models = {"plain": {"pretrain": recipe_from(entry)}, "anchored": {"pretrain": recipe_from(entry, anchoring={})}}
     study = imported_study(write_config(shapes, models=models, seeds=[0, 1]))
-    first, second, anchored, _ = (initial_model(one, card_of(one)).body for one in map(study.training, study.runs()))
+    first, second, anchored, _ = (initial_model(run.training, card_of(run.training)).body for run in study.runs())
     assert not torch.equal(first.out.weight, second.out.weight)
     assert torch.equal(first.out.weight, anchored.out.weight)
     assert not torch.equal(*anchored.conv.weight.chunk(2, 1))

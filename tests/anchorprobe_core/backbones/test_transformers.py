@@ -209,7 +209,7 @@ def test_the_recipe_reaches_every_block(shapes):
     write_transformers("swin")
     recipe = recipe_from({"weights": "swin"}, layer_decay=0.5, drop_path=0.3, gradient_checkpointing=True)
     study = imported_study(write_config(shapes, models={"m": {"pretrain": recipe}}))
-    training = study.training(study.run("m", 0))
+    training = study.run("m", 0).training
     learner = Learner(training, card_of(training), join())
     groups = {weight: group for group in learner.optimizer.param_groups for weight in group["params"]}
     scales = {name: groups[weight]["lr_scale"] for name, weight in learner.net.named_parameters()}

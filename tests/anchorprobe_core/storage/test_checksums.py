@@ -24,8 +24,8 @@ def readings_with_each_bit_flipped(content, read):
 
 def test_a_flipped_bit_in_an_array_file_is_refused_or_changes_nothing():
     arrays = {"a": np.arange(2, dtype=np.int32), "c": np.ones((1, 2), np.float32)}
-    content = pack_arrays("head", arrays, HEADER)
-    readings = list(readings_with_each_bit_flipped(content, lambda file: read_arrays(file, "head")))
+    content = pack_arrays("references", arrays, HEADER)
+    readings = list(readings_with_each_bit_flipped(content, lambda file: read_arrays(file, "references")))
     assert 0 < len(readings) < len(content)  # Such as in the word "seal", which makes it look like an old file.
     for found, header in readings:
         assert header == HEADER
@@ -35,20 +35,20 @@ def test_a_flipped_bit_in_an_array_file_is_refused_or_changes_nothing():
 
 
 def test_a_flipped_bit_in_a_document_is_refused_or_changes_nothing():
-    write_document(Path("document"), "export", HEADER)
-    readings = list(readings_with_each_bit_flipped(Path("document").read_bytes(), lambda f: read_document(f, "export")))
+    write_document(Path("document"), "timing", HEADER)
+    readings = list(readings_with_each_bit_flipped(Path("document").read_bytes(), lambda f: read_document(f, "timing")))
     assert readings
     assert all(HEADER.items() <= found.items() for found in readings)
 
 
 def test_arrays_that_swap_names_are_refused():
-    content = pack_arrays("head", {"x": np.zeros(2), "y": np.ones(2)}, {})
-    Path("head").write_bytes(content.replace(b'"x"', b'"z"').replace(b'"y"', b'"x"').replace(b'"z"', b'"y"'))
+    content = pack_arrays("references", {"x": np.zeros(2), "y": np.ones(2)}, {})
+    Path("references").write_bytes(content.replace(b'"x"', b'"z"').replace(b'"y"', b'"x"').replace(b'"z"', b'"y"'))
     with pytest.raises(UserError, match="does not match its checksum"):
-        read_arrays(Path("head"), "head")
+        read_arrays(Path("references"), "references")
 
 
 def test_a_reformatted_document_still_opens():
-    write_document(file := Path("document"), "export", HEADER)
+    write_document(file := Path("document"), "timing", HEADER)
     file.write_text(json.dumps(json.loads(file.read_text()), indent=4, sort_keys=True), newline="\r\n")
-    assert read_document(file, "export") == HEADER
+    assert read_document(file, "timing") == HEADER

@@ -1,0 +1,100 @@
+"""Which steps run side by side, and on what share of the machine."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from anchorprobe.steps.plan import Plan
+from anchorprobe.steps.previews import Previews
+from anchorprobe.steps.step import Step
+from anchorprobe.study.models.run import Run
+from anchorprobe_core.errors import counted
+from anchorprobe_core.runtime.ranks import cores
+
+Jobs = int | Literal["auto"]
+_JOB_BYTES = 2 << 30
+"""What a small step takes, with its process, its data and the libraries."""
+
+
+@dataclass(frozen=True)
+class Division:
+    """Up to `jobs` steps run at a time, while their `shares` fit into `cores`. Any other has the machine to itself."""
+
+    jobs: int
+    cores: int
+    shares: Mapping[Step[Run], int]
+    gpus: tuple[str, ...] = ()
+    is_chosen: bool = False
+    """For the user, who has not given `--jobs`."""
+
+    def gpus_of(self, job: int) -> tuple[str, ...]:
+        """Equal parts, so that every run has as many processes; or one, which several jobs may have."""
+        each = max(1, len(self.gpus) // self.jobs)
+        return tuple(self.gpus[(job * each + place) % len(self.gpus)] for place in range(each) if self.gpus)
+
+    def __str__(self) -> str:
+        gpus = counted(len(self.gpus_of(0)), "GPU") if self.jobs <= len(self.gpus) else "a part of a GPU"
+        least, most = min(self.shares.values()), max(self.shares.values())
+        share = (f"{least} to " if least < most else "") + counted(most, "core") + (f" and {gpus}" if self.gpus else "")
+        text = f"up to {self.jobs} at a time, with {share} each"
+        if self.is_chosen:
+            return f"{counted(len(self.shares), 'small unit')}: {text}; --jobs 1 gives every unit all cores"
+        return f"{counted(len(self.shares), 'unit')}: {text}"
+
+
+def may_divide(jobs: Jobs) -> bool:
+    """On GPUs, only if asked: a batch may not fit on one, and nothing tells how many runs do."""
+    if jobs != "auto":
+        return jobs > 1
+    from anchorprobe_core.runtime.devices import uses_gpu
+    from anchorprobe_core.runtime.shares import usable_cores
+
+    return not uses_gpu() and usable_cores() > 1
+
+
+def divide(runs: list[Run], plan: Plan, previews: Previews, jobs: Jobs) -> Division | None:
+    """None if every step is to have the whole machine.
+
+    A step that names its `threads` gets those, whatever else is in the study or is left to do.
+    """
+    steps = [step for step in plan if step.computes and not step.is_timed]
+    if not steps or not may_divide(jobs):
+        return None
+    if jobs != "auto":
+        share = max(1, cores() // jobs)
+        return Division(jobs, jobs * share, dict.fromkeys(steps, share), _gpus())
+    from anchorprobe_core.runtime.shares import usable_cores, usable_memory
+
+    usable = usable_cores()
+    if (room := min(usable, usable_memory() // _JOB_BYTES)) < 2:
+        return None
+    count = min(room, len({run.identity for run in runs}))
+    loads = {step: step.load(previews) for step in steps if _is_small(step, previews)}
+    # One that far outweighs the rest would keep their cores idle. On N times the cores it gains about the root of N.
+    most, shares = sum(loads.values()) / math.sqrt(count), {}
+    for step, load in loads.items():
+        if threads := step.threads(previews, usable):
+            shares[step] = threads
+        elif count > 1 and load <= most:
+            shares[step] = usable // count
+    return Division(count, usable, shares, is_chosen=True) if shares else None
+
+
+def _is_small(step: Step[Run], previews: Previews) -> bool:
+    """Features without a model are held whole, and a job would read a factory's file anew, perhaps after an edit."""
+    if any(run.arm.factory or previews.cards[run.arm] is None for run in step.runs):
+        return False
+    try:
+        return step.is_small(previews)
+    except Exception:  # A finished model is first tried here. Its own step names the fault, and the others go on.
+        return False
+
+
+def _gpus() -> tuple[str, ...]:
+    """As `CUDA_VISIBLE_DEVICES` names them."""
+    from anchorprobe_core.runtime.devices import gpu_count
+
+    named = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return tuple(named.split(",") if named else map(str, range(gpu_count())))[: gpu_count()]

@@ -1,1 +1,0 @@
-"""Doing the plan: the runner, and a file for each stage."""

@@ -1,0 +1,69 @@
+"""The import step: weights from elsewhere become a checkpoint of our own."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from anchorprobe.steps.previews import Previews
+from anchorprobe.steps.step import Cost, Step
+from anchorprobe.study.models.factories import question
+from anchorprobe.study.models.imports import Import
+from anchorprobe.study.models.run import Run
+from anchorprobe_core.backbones.checkpoint import damaged_beside, read_card
+from anchorprobe_core.errors import listing
+from anchorprobe_core.runtime.locks import locked
+from anchorprobe_core.runtime.terminal import say, say_remade
+
+
+class Importing(Step[Run]):
+    """For the runs that are, or start from, one set of weights. It comes before any work."""
+
+    stage = "import"
+    computes = False
+
+    @property
+    def weights(self) -> Import:
+        weights = self.runs[0].imports
+        assert weights is not None
+        return weights
+
+    @property
+    def subject(self) -> str:
+        return f"{self.weights.name} for {listing(dict.fromkeys(run.arm.name for run in self.runs), 2)}"
+
+    def missing(self) -> list[Import]:
+        return [] if self.weights.exists else [self.weights]
+
+    def cost(self, previews: Previews) -> Cost:
+        return Cost({}, previews.weight_bytes(self.runs[0].arm))
+
+    def run(self) -> int:
+        from anchorprobe_core.backbones.importers.load import import_checkpoint
+
+        weights, file = self.weights, self.weights.file
+        with self.runs[0].blamed(), locked(file.parent):
+            if self.missing():
+                for damaged in damaged_beside(file) or [file]:
+                    say_remade(damaged)
+                import_checkpoint(weights.settings, weights.factory, file.parent, lambda: weights.place_now() == file)
+        say(f"imported {self.subject}")
+        origin = read_card(file).origin
+        for label, name in (("chosen", "choices"), ("warning", "warnings")):
+            for text in origin.get(name, ()):
+                say(f"  {label}: {text}")
+        return 0
+
+
+def plan_imports(runs: Iterable[Run]) -> list[Importing]:
+    users = defaultdict(list)
+    for run in (run for run in runs if run.imports):
+        with run.blamed():
+            users[run.imports].append(run)
+    steps = [step for step in (Importing(tuple(own)) for own in users.values()) if step.missing()]
+    if doubts := {step.subject: doubt for step in steps if (doubt := step.weights.doubt())}:
+        raise question(doubts)
+    return steps
+
+
+def import_missing(runs: Iterable[Run]) -> None:
+    for step in plan_imports(runs):
+        step.run()

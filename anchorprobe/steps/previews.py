@@ -1,0 +1,104 @@
+"""Trying each model on a dummy input, so that a fault of the config comes before any training. Nothing is stored."""
+
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, NamedTuple
+
+from anchorprobe.config.arms import Arm
+from anchorprobe.study.leaks import Leaks
+from anchorprobe.study.models.run import Run, Weights
+from anchorprobe.study.probes import classifier_classes
+from anchorprobe_core.backbones.checkpoint import ModelCard, read_card
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from anchorprobe_core.backbones.backbone import Backbone
+
+Processes = Callable[[Arm], int]
+
+
+class Sizes(NamedTuple):
+    weight_bytes: int
+    activation_bytes: int
+    """What its layers put out for one image, all together, as far as its features need them."""
+    training_bytes: int
+    """The same for the whole model, if it is to be trained."""
+    widths: dict[str, int]
+    """Of the features, by their `readout`."""
+
+
+class Previews:
+    """What the model of each arm of `runs` is, or will be. Those of `untried` are run."""
+
+    def __init__(self, runs: list[Run], untried: list[Run], processes: Processes) -> None:
+        self.cards: dict[Arm, ModelCard | None] = {}
+        """None where the weights need a download, or a training that is not in the plan, or there is no model."""
+        self._stand_ins: dict[Arm, Weights] = {}
+        self._sizes: dict[Hashable, Sizes] = {}
+        finished = {run.arm: run for run in runs if run.has_checkpoint}
+        to_try = {run.arm: run for run in sorted(untried, key=lambda run: not run.has_checkpoint)}
+        for arm, run in {run.arm: run for run in runs}.items():
+            with run.blamed():
+                if arm in to_try:
+                    self._try(to_try[arm], processes)
+                if arm not in self.cards:
+                    self.cards[arm] = read_card(finished[arm].checkpoint()) if arm in finished else None
+                if card := self.cards[arm]:
+                    _check_classifier(run, card)
+
+    def _try(self, run: Run, processes: Processes) -> None:
+        """Add the run's weights as they will be, and find that each of its requests works with them."""
+        if trial := run.trial(processes(run.arm)):
+            for name in run.arm.probes:
+                run.request(name, trial.weights)
+            self._stand_ins[run.arm], self.cards[run.arm] = trial.weights, trial.weights.card
+            self.sizes(run.arm, trial.learner)
+
+    def knows(self, arm: Arm) -> bool:
+        """Whether its work can be counted."""
+        return self.cards[arm] is not None or not arm.origin.has_model
+
+    def stand_in(self, run: Run) -> Weights | None:
+        """For asking what a checkpoint that does not exist yet will need. Its hash names no store."""
+        return None if run.has_checkpoint else self._stand_ins.get(run.arm)
+
+    def weight_bytes(self, arm: Arm) -> int:
+        return self.sizes(arm).weight_bytes if self.cards[arm] else 0
+
+    def sizes(self, arm: Arm, learner: "Backbone | None" = None) -> Sizes:
+        """Found by running the arm's model, or its `learner`, once for arms that differ in weights alone."""
+        from anchorprobe_core.backbones.build import create
+        from feature_cache.pooling import Pooled
+
+        card = self.cards[arm]
+        assert card is not None
+        distinct = {str(arm.features[name].readout()): arm.features[name] for name in arm.probes or [None]}
+        kind = arm if arm.origin.recipes or arm.factory else (str(card.model_dump(exclude={"origin"})), *distinct)
+        if kind not in self._sizes:
+            model = learner or create(card, None, arm.factory)
+            passes = {name: _one_pass(model, Pooled(model, settings)) for name, settings in distinct.items()}
+            self._sizes[kind] = Sizes(
+                weight_bytes=sum(parameter.nbytes for parameter in model.net.parameters()),
+                activation_bytes=max(size for _, size in passes.values()),
+                training_bytes=_one_pass(model, model.features)[1] if learner else 0,
+                widths={name: width for name, (width, _) in passes.items()},
+            )
+        return self._sizes[kind]
+
+
+def _one_pass(model: "Backbone", forward: "Callable[[Tensor], Tensor]") -> tuple[int, int]:
+    """The width of its output for one image, and the bytes of all that its layers put out."""
+    from anchorprobe_core.backbones.backbone import outputs_measured
+
+    with outputs_measured() as sizes:
+        width = model.tried(forward, 1).shape[1]
+    return width, model.dummy_input(1).nbytes + sum(sizes)
+
+
+def _check_classifier(run: Run, card: ModelCard) -> None:
+    for name, evaluation in run.study.data.evaluations.items():
+        if run.arm.probes[name].is_classifier:
+            classes = classifier_classes(run, card)
+            for target in evaluation.targets:
+                evaluation.task.require_comparable(classes, "the model's classifier", target)
+            Leaks(run.study, {run.arm: card}).require_taught(run.arm, evaluation)

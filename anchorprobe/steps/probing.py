@@ -1,0 +1,64 @@
+"""The probe step: a head for each source, and what it makes of each image of each target."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from anchorprobe.steps.keeping import keep_banks
+from anchorprobe.steps.previews import Previews
+from anchorprobe.steps.sitting import Sitting
+from anchorprobe.steps.step import Cost, Step
+from anchorprobe.study.models.run import Run
+from anchorprobe.study.probes import Probe, awaited_files
+from anchorprobe_core.errors import listing
+from anchorprobe_core.runtime.terminal import progress
+from anchorprobe_core.storage.hashes import hash_json
+
+_SMALL_ROWS = 20_000
+"""What a small probe is fitted on."""
+
+
+class Probing(Step[Run]):
+    stage = "probe"
+    done = "probed"
+
+    def missing(self, probes: list[Probe] | None = None) -> set[Path]:
+        return awaited_files(probes or self.probes())
+
+    def cost(self, previews: Previews) -> Cost:
+        if not previews.knows(self.runs[0].arm):
+            return Cost({})
+        probes = self.probes(previews)
+        heads, awaited = {file for probe in probes for file in probe.head_files}, self.missing(probes)
+        return Cost({"heads": len(awaited & heads), "scorings": len(awaited - heads)})
+
+    def redone(self) -> Iterator[str]:
+        places: dict[str, dict[str, None]] = defaultdict(dict)
+        for probe in (probe for probe in self.probes() if not probe.folder.exists()):
+            for key, whys in probe.spec.superseded():
+                if probe.folder_of(key).exists():
+                    places["; ".join(whys)][f"{probe.source.name} in {probe.evaluation.name}"] = None
+        for why, own in places.items():
+            yield f"the head of {self.subject} on {listing(own)} is made again, and the old one is left as it is: {why}"
+
+    def is_small(self, previews: Previews) -> bool:
+        return all(
+            source.size(run.arm.probes[name].shots) * _rows_of_an_image(run, name) <= _SMALL_ROWS
+            for run in self.runs
+            for name, evaluation in self.study.data.evaluations.items()
+            for source in evaluation.sources
+            if run.arm.probes[name].is_fitted
+        )
+
+    def run(self) -> int:
+        pending, by_features = [probe for probe in self.probes() if self.missing([probe])], defaultdict(list)
+        for probe in pending:
+            keep_banks(probe.run, probe.features)
+            by_features[hash_json(probe.features.key)].append(probe)
+        with progress(f"probe {self.subject}", len(awaited_files(pending))) as advance:
+            return sum(Sitting(sharers, advance).complete() for sharers in by_features.values())
+
+
+def _rows_of_an_image(run: Run, evaluation: str) -> int:
+    settings = run.arm.features[evaluation]
+    return 2 * settings.references.passes if settings.views else 1

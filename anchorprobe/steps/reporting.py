@@ -1,0 +1,61 @@
+"""The report step: findings from the arms that have not failed, written and shown."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+from anchorprobe.report.answers import answers
+from anchorprobe.report.replacing import reports_with_thumbnails
+from anchorprobe.report.terminal import show
+from anchorprobe.steps.measuring import Measuring
+from anchorprobe.steps.probing import Probing
+from anchorprobe.steps.step import Step
+from anchorprobe.study.models.run import Run
+from anchorprobe.study.report_files import RESULTS_FILE
+from anchorprobe.study.report_inputs import is_reported, report_inputs
+from anchorprobe_core.errors import UserError, listing, run_first
+from anchorprobe_core.runtime.terminal import say
+
+
+@dataclass(frozen=True, eq=False)
+class Reporting(Step[Run]):
+    """For all runs."""
+
+    stage = "report"
+    computes = False
+    failures: tuple[str, ...] = ()
+
+    @property
+    def subject(self) -> str:
+        return "all runs"
+
+    def missing(self) -> list[str]:
+        return [] if is_reported(self.study, list(self.runs)) else [RESULTS_FILE]
+
+    def lacks(self, run: Run) -> bool:
+        """Any run that is ready for it, since it is written whole."""
+        if Probing(()).lacks(run):
+            raise UserError(f"it is not probed yet; {run_first('probe')}")
+        if isinstance(run, Measuring.takes) and Measuring(()).lacks(run):
+            raise UserError(f"its landscape or inference time is not measured yet; {run_first('measure')}")
+        return True
+
+    def surviving(self, failed: Mapping[Run, str]) -> Self:
+        """An arm with a failed seed is left out whole: the seeds that survived would flatter it."""
+        arms, lines = {run.arm for run in failed}, tuple(f"{run}: {line}" for run, line in failed.items())
+        return replace(self, runs=tuple(run for run in self.runs if run.arm not in arms), failures=lines)
+
+    def run(self) -> int:
+        from anchorprobe.findings.document import gather
+        from anchorprobe.report.publish import main_table, publish
+
+        output, has_thumbnails = self.study.experiment.output, self.study.experiment.settings.report.thumbnails
+        inputs = report_inputs(self.study, list(self.runs), self.failures)
+        results = gather(inputs)
+        results["answers"] = answers(results)
+        publish(results, output, inputs.scored_images() if has_thumbnails else {})
+        show(results)
+        say(f"wrote {output / 'report.html'}, {output / 'results.csv'} and {output / main_table(results)}")
+        if not has_thumbnails and (older := reports_with_thumbnails(output)):
+            say(f"warning: these earlier reports still hold thumbnails: {listing(older)}")
+        return 0

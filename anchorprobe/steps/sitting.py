@@ -1,0 +1,142 @@
+"""Fitting and scoring the heads that read the same features."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from anchorprobe.study.data.evaluations import Target
+from anchorprobe.study.probes import Probe
+from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.errors import located
+from anchorprobe_core.runtime.terminal import say_remade
+from anchorprobe_core.storage.atomic import write_file
+from anchorprobe_core.storage.formats import pack_arrays
+from anchorprobe_core.versions import versions
+from probe.heads import Head, load_head, save_head
+from probe.method import Examples
+from probe.scoring import ANOMALY_SCORES, PerImage
+
+Heads = list[list[Head]]
+"""By draw and by fold."""
+Columns = dict[str, np.ndarray]
+_SCORED = ("mean", "spread", "views")
+_HEADS_IN_MEMORY = 256 << 20
+"""Bytes of heads that may wait to be scored together. A kNN head is as large as its source's features."""
+
+
+class Sitting:
+    """Probes on the same features. Their heads come first, so that a target is read once for them all."""
+
+    def __init__(self, probes: list[Probe], advance: Callable[[int], None]) -> None:
+        self._probes, self._advance = probes, advance
+        self._reader, self._images_read = probes[0].features.reader(), 0
+
+    def complete(self) -> int:
+        """Fit and score whatever is missing or damaged. Returns the number of images that were read for it."""
+        waiting: dict[Probe, Heads] = {}
+        for probe in self._probes:
+            with located(f"evaluations.{probe.evaluation.name}"):
+                waiting[probe] = self._heads(probe)
+                self._score_anomalies(probe, waiting[probe])
+            held = sum(file.stat().st_size for one in waiting for file in one.head_files)
+            if held > _HEADS_IN_MEMORY or probe is self._probes[-1]:
+                self._score_targets(waiting)
+                waiting.clear()
+        return self._images_read
+
+    def _read(self, images: Images, *columns: str) -> Columns:
+        self._images_read += len(images)
+        return self._reader(images, *columns)
+
+    def _write(self, file: Path, content: bytes) -> None:
+        say_remade(file)
+        write_file(file, content)
+        self._advance(1)
+
+    def _heads(self, probe: Probe) -> Heads:
+        """Always as they are stored: a fresh one lies otherwise in memory, and on some processors rounds otherwise."""
+        heads: Heads = [[] for _ in range(probe.settings.repeats)]
+        for (draw, fold), file in probe.heads.items():
+            if not probe.has(file):
+                say_remade(file)
+                made_from = probe.spec.record() | {"versions": versions()}
+                save_head(file, self._made(probe, draw, fold), probe.settings.kind, made_from)
+                self._advance(1)
+            heads[draw].append(load_head(file))
+        return heads
+
+    def _made(self, probe: Probe, draw: int, fold: int | None) -> Head:
+        method, task, model = probe.settings, probe.evaluation.task, _Model(probe)
+        if not method.is_fitted:
+            return method.fit(Examples(probe.output_names, {}, np.empty(0, int), np.empty(0, int), task, model))
+        images, origins = probe.fitted_on(draw, fold)
+        features, (outputs, labels) = self._read(images, *method.columns), task.encoded(images, probe.classes)
+        head = method.fit(Examples(outputs, features, labels, origins, task, model))
+        return replace(head, fit={"n_train": len(images)} | head.fit)
+
+    def _score_targets(self, heads: dict[Probe, Heads]) -> None:
+        cells: dict[Images, list[tuple[Probe, Target]]] = defaultdict(list)
+        for probe in heads:
+            for target in probe.targets:
+                cells[target.images].append((probe, target))
+        for images, own in cells.items():
+            features: Columns = {}
+            for probe, target in own:
+                if not probe.has(file := probe.predictions_file(target)):
+                    with located(f"evaluations.{probe.evaluation.name}"):
+                        features = features or self._read(images, *_SCORED)
+                        self._write(file, _predictions(probe, heads[probe], target, features))
+
+    def _score_anomalies(self, probe: Probe, heads: Heads) -> None:
+        def scored(images: Images) -> PerImage:
+            features = self._read(images, *_SCORED)
+            return probe.evaluation.task.unlabelled(heads, probe.folds_of(images), probe.classes, features)
+
+        normal: PerImage = {}
+        for anomalies in probe.anomalies.values():
+            if not probe.has(file := probe.anomalies_file(anomalies)):
+                normal = normal or scored(probe.source.test)
+                self._write(file, _anomaly_scores({"normal": normal, "anomalous": scored(anomalies)}))
+
+
+@dataclass(frozen=True)
+class _Model:
+    """It is loaded only if a head asks."""
+
+    probe: Probe
+
+    def classifier(self) -> tuple[np.ndarray, np.ndarray]:
+        from anchorprobe_core.backbones.build import load_model
+        from anchorprobe_core.backbones.classifier import read_classifier
+
+        return read_classifier(load_model(self.probe.request.checkpoint, self.probe.request.factory))
+
+
+def _predictions(probe: Probe, heads: Heads, target: Target, features: Columns) -> bytes:
+    images, folds = target.images, probe.folds_of(target.images)
+    arrays, header = probe.evaluation.task.predictions(heads, folds, probe.classes, features, images, target.restricted)
+    arrays["ids"] = np.frombuffer("\0".join(images.ids).encode(errors="surrogateescape"), np.uint8)
+    if probe.folds:
+        arrays["fold"] = folds
+    return pack_arrays("predictions", arrays, header | {"fits": list(map(_fit, heads))})
+
+
+def _fit(folds: list[Head]) -> dict[str, Any]:
+    """How the first fold's went, with the troubles of any."""
+    fits = [head.fit for head in folds]
+    joined = {"converged": all, "at_edge": any}
+    return fits[0] | {name: join(fit[name] for fit in fits) for name, join in joined.items() if name in fits[0]}
+
+
+def _anomaly_scores(sides: dict[str, PerImage]) -> bytes:
+    arrays = {
+        f"{side}_{name}": sign * columns[column]
+        for side, columns in sides.items()
+        for name, (column, sign) in ANOMALY_SCORES.items()
+        if column in columns
+    }
+    return pack_arrays("predictions", arrays, {})

@@ -1,0 +1,21 @@
+"""Files of earlier releases, read as today's. No other reader knows what they lack."""
+
+from collections.abc import Collection
+from typing import Any
+
+_LACKING: dict[str, dict[str, Any]] = {
+    "export": {"witness": None},
+    "results": {"answers": [], "landscapes": [], "inference": [], "files": [], "checksums": {}},
+    "training-state": {"owes_validation": False},
+}
+
+
+def completed_document(kind: str, content: dict[str, Any]) -> dict[str, Any]:
+    return content | {name: value for name, value in _LACKING.get(kind, {}).items() if name not in content}
+
+
+def completed_header(kind: str, header: dict[str, Any], arrays: Collection[str]) -> dict[str, Any]:
+    """Of a safetensors file that holds these `arrays`."""
+    if kind == "head" and "kind" not in header:
+        return header | {"kind": "linear" if "coef" in arrays else "knn", "made_from": None}
+    return header

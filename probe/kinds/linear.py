@@ -1,0 +1,68 @@
+"""`kind: linear`."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, PositiveFloat, PositiveInt
+
+from anchorprobe_core.settings import WasWrong
+from probe.heads import LinearHead
+from probe.method import Examples, Method
+
+PLENTY_OF_IMAGES, PLENTY_OF_SHOTS = 1000, 10
+"""From here on, `standardize` serves as well as the form of it for few images. See docs/benchmarks.md."""
+
+
+def _auto_or_number(value: Any) -> Any:
+    if value != "auto" and (isinstance(value, bool) or not isinstance(value, int | float) or not value > 0):
+        raise ValueError(f'expected "auto" or a positive number, got {value!r}')
+    return value
+
+
+class Linear(Method):
+    """L2-regularised logistic regression on the cached features."""
+
+    called = "a linear probe"
+    head = LinearHead
+
+    C: Annotated[Literal["auto"] | PositiveFloat, BeforeValidator(_auto_or_number)] = "auto"
+    """Inverse L2 strength, as in scikit-learn. `auto` chooses it on a hold-out of the source's train split."""
+    normalize: Annotated[
+        Literal["auto", "standardize", "none", "l2"],
+        WasWrong("standardize", "it had normalize: standardize, which scores too low on so few images"),
+    ] = "auto"
+    """`standardize` scales each column by the source's standard deviation, `none` leaves the features alone, and `l2`
+    scales each row. `auto` is `standardize` from 1,000 images and 10 a class on, and below that a form of it
+    that suits few images."""
+    select_by: Literal["accuracy", "nll"] = "accuracy"
+    """`accuracy`: the lowest NLL among the values of C whose accuracy is not detectably below the best."""
+    class_weight: Literal["balanced"] | None = None
+    """`balanced` gives every class the same total weight."""
+    solver: Literal["lbfgs", "sklearn"] = "lbfgs"
+    """Our preconditioned solver, on a GPU if there is one, or scikit-learn's `LogisticRegression`."""
+    tol: PositiveFloat = 1e-6
+    """Stop at this predicted relative decrease (for `sklearn`, at this gradient size)."""
+    max_iter: PositiveInt = 1000
+    """Iterations for each value of C. A fit that stops short is flagged."""
+
+    @property
+    def heeds_groups(self) -> bool:
+        return self.C == "auto" or self.normalize == "auto"
+
+    def for_images(self, count: int, classes: int) -> Self:
+        """`auto` remains only below plenty."""
+        if self.normalize == "auto" and count >= max(PLENTY_OF_IMAGES, PLENTY_OF_SHOTS * classes):
+            return self.model_copy(update={"normalize": "standardize"})
+        return self
+
+    def choices(self, count: int, classes: int) -> Iterator[str]:
+        if self.for_images(count, classes).normalize == "auto":
+            yield "normalize: auto shrinks the scaling, for few images,"
+        elif self.normalize == "auto":
+            yield "normalize: auto is standardize"
+
+    def fit(self, examples: Examples) -> LinearHead:
+        return examples.task.fit_linear(examples, self)
+
+
+KIND = Linear

@@ -1,0 +1,108 @@
+"""Who gets what share of a machine. The machines are stand-ins."""
+
+import pytest
+import torch
+
+from anchorprobe.running.division import Division, divide
+from anchorprobe.steps.plan import dry_run, make_plan
+from anchorprobe_core.runtime import devices, ranks, shares
+from tests.making import floor, imported_study, write_checkpoint, write_config
+
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
+ONE_PASS = {"references": {"count": 1}}
+
+
+@pytest.fixture(autouse=True)
+def eight_cores(monkeypatch):
+    monkeypatch.setattr(shares, "usable_cores", lambda: 8)
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "0")  # All that there is.
+    monkeypatch.setattr(shares, "_CONTAINER_LIMITS", ())
+    monkeypatch.setattr("psutil.virtual_memory", lambda: type("Memory", (), {"total": 64 << 30}))
+
+
+def division_of(config):
+    study = imported_study(config)
+    plan = make_plan(study, study.runs())
+    return divide(study.runs(), plan, dry_run(study.runs(), plan, lambda _: 1), "auto")
+
+
+def small(division):
+    return {(unit.stage, unit.runs[0].arm.name) for unit in division.shares}
+
+
+def shares_of(division, stage):
+    return {step.runs[0].arm.name: share for step, share in division.shares.items() if step.stage == stage}
+
+
+@pytest.mark.parametrize(("seeds", "jobs", "share"), [(1, 2, 4), (2, 4, 2), (5, 8, 1)])
+def test_small_runs_divide_the_cores(shapes, seeds, jobs, share):
+    division = division_of(write_config(shapes, seeds=list(range(seeds)), features=ONE_PASS))
+    assert (division.jobs, len(division.shares)) == (jobs, 6 * seeds)
+    assert shares_of(division, "extract") == shares_of(division, "probe") == {"standard": share, "masked": share}
+
+
+@pytest.mark.parametrize(("image_size", "threads"), [(16, 1), (512, 2), (1024, 4)])
+def test_a_trainings_threads_follow_its_own_size_and_neither_other_arms_nor_seeds(shapes, image_size, threads):
+    own = {"m": {"pretrain": {"image_size": image_size, "backbone_args": {"patch_size": 8}}}}
+    others = {"masked": {"pretrain": {"anchoring": {}}}, "floor": floor(4)}
+    sharer = {"early": own["m"] | {"features": {"layer": 0}}}
+    for models, seeds in ((own, [0]), (own | others, [0]), (others | own, [0, 1, 2, 3, 4]), (own | sharer, [0])):
+        assert shares_of(division_of(write_config(shapes, models=models, seeds=seeds)), "pretrain")["m"] == threads
+    assert shares_of(division_of(write_config(shapes, models=sharer)), "pretrain") == {"early": threads}
+
+
+def test_a_trainings_share_does_not_hang_on_what_is_left(shapes, cli):
+    config = write_config(shapes, seeds=[0, 1])
+    before = shares_of(division_of(config), "pretrain")["masked"]
+    cli("run", config, "--model", "standard", "--jobs", 1), cli("run", config, "--seed", 0, "--jobs", 1)
+    assert shares_of(division_of(config), "pretrain") == {"masked": before}
+
+
+def test_a_large_model_and_a_lopsided_extraction_keep_the_whole_machine(shapes):
+    large = {"pretrain": {"image_size": 512, "batch_size": 32, "backbone_args": {"patch_size": 8, "embed_dim": 64}}}
+    models = {"a": {"pretrain": {}}, "b": large}
+    assert small(division_of(write_config(shapes, models=models))) == {
+        ("pretrain", "a"),
+        ("extract", "a"),
+        ("probe", "a"),
+        ("probe", "b"),
+    }
+    write_checkpoint("model")
+    models = {"floor": floor(4), "m": {"weights": "model"}}
+    assert small(division_of(write_config(shapes, models=models))) == {
+        ("extract", "floor"),
+        ("probe", "floor"),
+        ("probe", "m"),
+    }
+
+
+def test_one_set_of_weights_a_gpu_or_little_memory_leaves_the_machine_undivided(shapes, monkeypatch):
+    assert division_of(write_config(shapes, models={"m": floor(4)})) is None
+    config = write_config(shapes, seeds=[0, 1, 2, 3])
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "8192")
+    assert (division_of(config).jobs, shares_of(division_of(config), "probe")["masked"]) == (4, 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(devices, "uses_gpu", lambda: True)
+        assert division_of(config) is None
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "3000")
+    assert division_of(config) is None
+
+
+@pytest.mark.parametrize(
+    ("gpus", "jobs", "expected"), [("abcd", 2, ["ab", "cd"]), ("abcde", 2, ["ab", "cd"]), ("ab", 3, ["a", "b", "a"])]
+)
+def test_jobs_get_equal_parts_of_the_gpus_or_share_them(gpus, jobs, expected):
+    division = Division(jobs, 1, {}, tuple(gpus))
+    assert ["".join(division.gpus_of(job)) for job in range(jobs)] == expected
+
+
+def test_a_share_limits_threads_and_cores_and_is_undone(monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
+    torch.set_num_threads(3)
+    try:
+        with shares.limited_to(2):
+            assert (torch.get_num_threads(), ranks.cores()) == (2, 2)
+        assert (torch.get_num_threads(), ranks.cores()) == (3, 8)
+    finally:
+        torch.set_num_threads(1)

@@ -29,12 +29,16 @@ else:
 
 def _refuse_hidden_packages() -> None:
     """Python puts a script's folder first on the path, and researchers often keep a `probe.py` or `probe/` there."""
-    home = Path(__file__).resolve().parent.parent
     for name in ("anchoring", "pretrain", "feature_cache", "probe"):
-        if spec := find_spec(name):
-            place = next(iter(spec.submodule_search_locations or ()), spec.origin)
-            if place and Path(place).resolve() != home / name:
-                raise ImportError(f"{place} hides anchorprobe's package {name}; rename it, or use `python -P`")
+        spec = find_spec(name)
+        place = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
+        if place and not _is_ours(Path(place)):
+            raise ImportError(f"{place} hides anchorprobe's package {name}; rename it, or use `python -P`")
+
+
+def _is_ours(package: Path) -> bool:
+    marker = package / "py.typed"
+    return marker.is_file() and b"anchorprobe" in marker.read_bytes()
 
 
 _refuse_hidden_packages()

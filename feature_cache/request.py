@@ -95,18 +95,19 @@ class Request:
             "weights": self.weights_hash,
             "preprocessing": self.card.preprocessing.model_dump(mode="json"),
             **self.settings.model_dump(include={"pooling", "last_blocks", "precision", "storage"}),
-            **self.settings.readout(),
+            **_without(self.settings.key(), "references", "views"),
         }
         if self.references:
-            key |= self.settings.references.model_dump(include={"protocol", "seed"})
+            chosen = self.settings.references
+            key |= chosen.model_dump(include={"protocol", "seed"}) | _without(chosen.key(), "count", "bank")
             key |= {"bank": self.references.fingerprint, "count": self.passes, "views": self.views}
         return key
 
     @cached_property
     def family(self) -> str:
         """Equal for requests whose references are prefixes of one sequence, so that they can share passes."""
-        free = {"storage", "views"} | (set() if self.key.get("protocol") == "diverse" else {"count"})
-        return hash_json({name: value for name, value in self.key.items() if name not in free})
+        nested = () if self.key.get("protocol") == "diverse" else ("count",)
+        return hash_json(_without(self.key, "storage", "views", *nested))
 
     @cached_property
     def store(self) -> Store:
@@ -116,3 +117,7 @@ class Request:
         """For what is in the store now."""
         opened = OpenStore(self.store)
         return lambda images, *columns: opened.read(images.hashes, *columns)
+
+
+def _without(key: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in key.items() if name not in names}

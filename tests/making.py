@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shlex
 import subprocess
 import sys
 import time
@@ -183,6 +184,12 @@ def findings_on(root, evaluation=(), **changes):
         write_checkpoint("model", anchored=False)
     evaluations = {"e": {"dataset": "shapes", "sources": ["day"], "probe": {"C": 1.0}, **dict(evaluation)}}
     return findings_of(write_config(root, **{"models": FIXED, "evaluations": evaluations, **changes}))
+
+
+def follow_advice(cli, message, answer="--same"):
+    """Type the command that an error about a factory gives."""
+    (command,) = (line.partition("anchorprobe factory --same")[2] for line in message.splitlines() if "--same " in line)
+    return cli("factory", answer, *shlex.split(command))
 
 
 def column(rows, name):

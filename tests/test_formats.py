@@ -2,8 +2,8 @@
 
 import hashlib
 import json
+import re
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +12,13 @@ import torch
 
 import anchorprobe
 from anchoring import Anchored
-from anchorprobe.config.yaml_file import read_config
+from anchorprobe.study.models.factories import stored_answers
 from anchorprobe.study.report_files import stored_report
 from anchorprobe_core.backbones.seen import Seen
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
 from anchorprobe_core.data.pixels.store import PixelCache, StoredPixels
 from anchorprobe_core.storage import formats
-from tests.making import ROOT, findings_of, mentions, results, study_of
+from tests.making import ROOT, findings_of, follow_advice, results, study_of
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 
@@ -89,18 +89,21 @@ def test_a_stored_study_has_the_same_numbers_and_nothing_is_redone(cli, forward_
 
 
 @stored_in("v1", "v1-imported")
-def test_only_the_heads_that_were_wrong_are_made_again(forward_rows):
-    """In `v1` that is a linear head on six images, and in `v1-imported` the nameless classifiers of twelve folders."""
-    work, before = stored_work(), findings()["cells"]
-    now = findings_of("study.yaml")
-    changed = [
-        (a["evaluation"], a["model"]) for a, b in zip(before, now["cells"], strict=True) if a["head"] != b["head"]
-    ]
-    assert changed in ([("anchored", "masked")], [("own", "plain"), ("own", "anchored")])
-    assert not forward_rows
+def test_only_the_work_that_was_wrong_is_done_again_and_check_says_why(cli):
+    """In `v1` that is a linear head on six images. In `v1-imported` it is what took twelve folders in text order."""
+    work, before, shown = stored_work(), findings()["cells"], cli("check", "study.yaml").out
+    now = findings_of("study.yaml")["cells"]
+    changed = {(a["evaluation"], a["model"]) for a, b in zip(before, now, strict=True) if a["head"] != b["head"]}
     assert work.items() < stored_work().items()
-    assert {file.parts[1] for file in stored_work().keys() - work.keys()} == {"probes"}
-    assert mentions(now["warnings"], "warm, seed 0", "in text order") == (len(changed) == 2)
+    new = {file.parts[1] for file in stored_work().keys() - work.keys()}
+    (why,) = (line for line in shown.splitlines() if line.startswith("redone: "))
+    if Path("exported").exists():
+        assert (changed, new) == ({("anchored", "masked")}, {"probes"})
+        assert "masked, seed 0 on data in anchored is made again" in why and "normalize: standardize" in why
+    else:
+        assert changed == {("own", "plain"), ("own", "anchored"), ("own", "warm"), ("few", "warm")}
+        assert "warm, seed 0 is trained again" in why and "in text order" in why
+    assert "redone" not in cli("check", "study.yaml").out
 
 
 def test_sealed_files_and_the_record_of_seen_pictures_open(forward_rows):
@@ -187,18 +190,32 @@ def test_a_stored_export_predicts():
 
 @stored_in("v2")
 def test_a_stored_study_of_other_libraries_is_not_redone_and_its_weights_give_the_same_scores(cli, forward_rows):
-    """transformers 5.17 wrote it. A factory's work is named by bytecode and operations, so it holds for one version."""
-    is_same_code = sys.version_info[:2] == (3, 11) and torch.__version__.startswith("2.14.")
-    models = ["clip", "projected", "floor", "theirs", *["own"] * is_same_code]
-    config = read_config(Path("study.yaml"))
-    config["models"] = {name: config["models"][name] for name in models}
-    work, expected = stored_work(), {row["model"]: float(row["brier"]) for row in results() if row["model"] in models}
-    anchorprobe.run(config)
-    assert (stored_work(), forward_rows) == (work, [])
+    """transformers 5.17 wrote it. Its factory is named by bytecode, and needs the one step that the message gives."""
+    work, expected = stored_work(), {row["model"]: float(row["brier"]) for row in results()}
+    message = cli("run", "study.yaml", status=2).err
+    assert re.search(r"for own: out/checkpoints/imported-\w+, masked-uniform-seed0-\w+ came from another", message)
+    assert stored_work() == work
+    follow_advice(cli, message)
+    cli("run", "study.yaml")
+    assert ({file: time for file, time in stored_work().items() if "factories" not in file.parts}) == work
+    assert not forward_rows
     for folder in ("cache/features", "probes"):
         shutil.rmtree(Path("out", folder))
-    anchorprobe.run(config)
+    assert "pretrained" not in cli("run", "study.yaml").out
     assert {row["model"]: float(row["brier"]) for row in results()} == pytest.approx(expected, abs=1e-3)
+
+
+def test_heads_of_version_2_and_the_records_of_defaults_and_of_a_factory_open(forward_rows):
+    shutil.rmtree("out/probes")
+    shutil.copytree(ROOT / "tests/fixtures/v1-kinds", "out", dirs_exist_ok=True)
+    work, expected = stored_work(), findings()["cells"]
+    found = findings_of("study.yaml")
+    assert (work.items() < stored_work().items(), forward_rows) == (True, [])
+    assert {file.name.partition("-")[0] for file in stored_work().keys() - work.keys()} == {"target"}
+    assert found["cells"][1]["brier"] == pytest.approx(expected[1]["brier"], abs=1e-6)
+    assert [settings["kind"] for settings in found["provenance"]["heads"].values()] == ["anchored", "knn"]
+    assert study_of("study.yaml").beginning == ({"probe.normalize": "auto"}, False, False)
+    assert [len(name) for pair in stored_answers(Path("out/checkpoints")).items() for name in pair] == [32, 32]
 
 
 @stored_in("v2")
@@ -213,10 +230,13 @@ def test_stored_exports_of_other_libraries_predict(model, factory):
 def test_a_newer_format_is_refused_by_name(cli, monkeypatch, kind):
     shutil.copytree(ROOT / "tests/fixtures/v1-speed", "out", dirs_exist_ok=True)
     shutil.copytree(ROOT / "tests/fixtures/v1-measured", "out", dirs_exist_ok=True)
+    for name in ("defaults.json", "checkpoints/factories"):
+        (shutil.copy if "." in name else shutil.copytree)(ROOT / "tests/fixtures/v1-kinds" / name, Path("out", name))
     monkeypatch.setitem(formats.VERSIONS, kind, 0)
     with pytest.raises(anchorprobe.UserError, match=f"{kind} format version 1, and this release reads up to version 0"):
         Seen.of(ROOT / "tests/fixtures/v1-sealed/model.safetensors")
         PixelCache(Path("out/cache")).stores()[0].hashes()
+        stored_answers(Path("out/checkpoints"))
         anchorprobe.load("exported")
         anchorprobe.run("study.yaml")
         anchorprobe.run("study.yaml", [MEASURED])

@@ -46,8 +46,8 @@ def test_each_results_file_holds_what_its_command_asks_for(experiments):
 
 @pytest.mark.parametrize("name", ["landscape", "protocols-fashion"])
 def test_what_is_measured_further_is_measured_on_the_first_studys_checkpoints(experiments, name):
-    first = [arm.origin.recipe for arm in experiments["fashion"].arms.values()]
-    assert all(arm.origin.recipe in first for arm in experiments[name].arms.values())
+    first = [arm.origin.recipes for arm in experiments["fashion"].arms.values()]
+    assert all(arm.origin.recipes in first for arm in experiments[name].arms.values())
 
 
 def test_the_published_landscapes_are_centred_on_the_published_accuracies():

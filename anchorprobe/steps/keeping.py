@@ -3,14 +3,18 @@
 from anchorprobe.study.defaults import DEFAULTS_FILE
 from anchorprobe.study.models.run import Run
 from anchorprobe.study.study import Study
-from anchorprobe_core.runtime.terminal import say_remade
-from anchorprobe_core.storage.formats import write_document
+from anchorprobe_core.runtime.terminal import say, say_remade
+from anchorprobe_core.storage.damage import is_damaged
+from anchorprobe_core.storage.formats import read_document, write_document
 from feature_cache.request import Features
 
 
 def keep_defaults(study: Study) -> None:
     if study.beginning.is_new:
-        write_document(study.experiment.output / DEFAULTS_FILE, "defaults", {"defaults": study.beginning.defaults})
+        file = study.experiment.output / DEFAULTS_FILE
+        if is_damaged(file, read_document, "defaults"):
+            say(f"warning: {file} is damaged, so the study goes on with today's defaults")
+        write_document(file, "defaults", {"defaults": study.beginning.defaults})
 
 
 def keep_banks(run: Run, features: Features) -> None:

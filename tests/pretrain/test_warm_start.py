@@ -1,12 +1,15 @@
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 import torch
 from safetensors.torch import save_file
 
 from anchoring.method.wrapper import anchor
+from anchorprobe_core.backbones.build import save_model
 from pretrain.model import card_of, initial_model
-from tests.making import SWIN, VIT, imported_study, timm_model, write_config
+from tests.making import SWIN, VIT, imported_study, timm_model, write_checkpoint, write_config
 
 FAMILIES = {
     "vit": VIT,
@@ -54,3 +57,19 @@ def test_a_new_classifier_starts_at_zero_on_unchanged_features(shapes, architect
     )
     assert (ours - expected).norm() / expected.norm() < 1e-5
     assert warm_started(shapes, architecture, source, zero_head=False)(anchor(x, r)).all()
+
+
+def test_other_starting_weights_or_inputs_are_another_run_and_a_move_is_not(shapes):
+    def folder(init, **recipe):
+        config = write_config(shapes, models={"m": {"pretrain": {"init": init, **recipe}}})
+        return imported_study(config).run("m", 0).training.folder
+
+    write_checkpoint("a", anchored=False)
+    first = folder("a")
+    shutil.copytree("a", "moved")
+    assert folder("moved") == first
+    card, net = write_checkpoint("a", anchored=False, seed=1)
+    second = folder("a")
+    darker = card.preprocessing.model_copy(update={"mean": (0.0, 0.0, 0.0)})
+    save_model(Path("a"), card.model_copy(update={"preprocessing": darker}), net.state_dict())
+    assert len({first, second, folder("a")}) == 3

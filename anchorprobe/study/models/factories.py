@@ -21,6 +21,8 @@ class Doubt(NamedTuple):
     """Today's hash of what the factory computes."""
     folders: list[Path]
     """The imports that differ from today's in that hash alone, the latest first."""
+    runs: list[str]
+    """The folders of those that were trained with the latest."""
 
 
 def answer_file(checkpoint_dir: Path, computation: str) -> Path:
@@ -36,13 +38,14 @@ def stored_answers(checkpoint_dir: Path) -> dict[str, str]:
 
 def doubt_about(computation: str, checkpoint_dir: Path, place_of: Callable[[str], Path]) -> Doubt | None:
     """`place_of` says where the import would be if it had another hash."""
-    cards = {
-        file: read_card(file) for file in checkpoint_dir.glob(f"imported-*/{MODEL_FILE}") if is_sound(file, read_card)
-    }
+    files = sorted(checkpoint_dir.glob(f"*/{MODEL_FILE}"), key=lambda file: -file.stat().st_mtime_ns)
+    cards = {file: read_card(file) for file in files if is_sound(file, read_card)}
     alike = [file for file, card in cards.items() if card.computation and place_of(card.computation) == file]
     if not alike or any(_names_alike(cards[file].origin.get("imported_with", {})) for file in alike):
         return None
-    return Doubt(computation, [file.parent for file in sorted(alike, key=lambda file: -file.stat().st_mtime_ns)])
+    latest = cards[alike[0]].computation
+    runs = [file.parent.name for file, card in cards.items() if card.computation == latest and file.match("*-seed*/*")]
+    return Doubt(computation, [file.parent for file in alike], runs)
 
 
 def _names_alike(then: Mapping[str, str]) -> bool:
@@ -55,8 +58,8 @@ def _names_alike(then: Mapping[str, str]) -> bool:
 def question(doubts: Mapping[str, Doubt]) -> UserError:
     """`doubts` are by what they are about."""
     lines = [
-        f"{subject}: its stored work, from {listing(doubt.folders)}, is named as another version of anchorprobe, torch "
-        "or Python named it, so it cannot be told whether the factory has changed since"
+        f"{subject}: {listing([*doubt.folders, *doubt.runs])} came from another version of anchorprobe, torch or "
+        "Python, so it cannot be told whether the factory's code has changed since"
         for subject, doubt in doubts.items()
     ]
     pairs = shlex.join(f"{doubt.folders[0]}={doubt.computation}" for doubt in doubts.values())

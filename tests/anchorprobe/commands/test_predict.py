@@ -21,7 +21,7 @@ def exported(shapes, tmp_path_factory):
     with contextlib.chdir(folder := tmp_path_factory.mktemp("predict")):
         write_checkpoint("model")
         findings_on(shapes, features={"batch_size": 4})
-        export(study := study_of("study.yaml"), study.run("m", 0), None, None, folder / "exported", False)
+        export(study_of("study.yaml").run("m", 0), None, None, folder / "exported", False)
     return folder / "exported"
 
 

@@ -108,6 +108,7 @@ def answer_to(*gaps, holds_for="these weights", is_seen=False, failures=()):
         for row, gap in zip(summary[1:], gaps, strict=True)
     ]
     empty = {name: [] for name in ("cells", "anomalies", "reliability", "per_class", "explanations")}
+    empty |= {"landscapes": [], "inference": []}
     empty |= {"evaluations": {"e": {}}, "models": {}, "failures": failures}
     (text,) = answers({"summary": summary, "comparisons": compared, **empty})
     return text.removeprefix("Out of distribution, ")

@@ -42,8 +42,11 @@ def test_small_runs_divide_the_cores(shapes, seeds, jobs, share):
     assert shares_of(division, "extract") == shares_of(division, "probe") == {"standard": share, "masked": share}
 
 
-@pytest.mark.parametrize(("image_size", "threads"), [(16, 1), (512, 2), (1024, 4)])
-def test_a_trainings_threads_follow_its_own_size_and_neither_other_arms_nor_seeds(shapes, image_size, threads):
+@pytest.mark.parametrize(("image_size", "threads"), [(16, 1), (64, 2), (160, 4)])
+def test_a_trainings_threads_follow_its_own_size_and_neither_other_arms_nor_seeds(
+    shapes, monkeypatch, image_size, threads
+):
+    monkeypatch.setattr("anchorprobe.steps.pretraining._BYTES_OF_A_THREAD", 1 << 20)
     own = {"m": {"pretrain": {"image_size": image_size, "backbone_args": {"patch_size": 8}}}}
     others = {"masked": {"pretrain": {"anchoring": {}}}, "floor": floor(4)}
     sharer = {"early": own["m"] | {"features": {"layer": 0}}}

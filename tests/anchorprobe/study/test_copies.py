@@ -105,7 +105,7 @@ def test_a_made_split_that_parts_a_picture_from_its_copy_is_a_leak():
     shutil.copytree("source/day/train", "data/day")
     write_fogged(Path("data/day"), "data/fog")
     found = findings_on("data", datasets={"shapes": {"kind": "folders", "split_by": "content"}})
-    parts = study_of("study.yaml").manifest("shapes").parts
+    parts = study_of("study.yaml").data.manifest("shapes").parts
     train, test = ({name[4:-4] for name in parts[key].ids} for key in (("day", "train"), ("fog", "test")))
     assert column(found["cells"], "n_seen") == [0, len(train & test)]
     assert mentions(found["warnings"], f"leak: {len(train & test)} test images of fog are altered copies")

@@ -70,7 +70,7 @@ def test_a_new_metric_shows_on_the_next_run_with_no_features_and_no_head_refitte
     cli("run", config := write_config(shapes, models=FIXED))
     shutil.rmtree("out/cache")
     stored = {file: file.stat().st_mtime_ns for file in Path("out/probes").rglob("*")}
-    source = Path(shutil.copytree(ROOT / "anchorprobe", "edited/anchorprobe"), "findings/metrics.py")
+    source = Path(shutil.copytree(ROOT / "anchorprobe", "edited/anchorprobe"), "task/metrics.py")
     entry = '"confidence": lambda scored: scored["confidence"].mean(), '
     source.write_text(source.read_text().replace('"top5":', entry + '"top5":'))
     command = [sys.executable, "-X", "importtime", *COMMAND[1:]]

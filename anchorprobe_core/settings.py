@@ -106,7 +106,7 @@ class Settings(BaseModel):
                 earlier.kept[cls.dotted(name)] = Kept(value, today)
                 yield name, value
             elif isinstance(cls.model_fields[name].default, Settings):
-                yield name, {}  # So that the group is made anew, with the defaults that it keeps.
+                yield name, today  # So that the group is made anew, with the defaults that it keeps.
 
     @classmethod
     def dotted(cls, name: str) -> str:
@@ -115,9 +115,9 @@ class Settings(BaseModel):
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
-        """Today's, as JSON, of the settings that have a say in a result. That of a group is `{}`."""
+        """Today's, as JSON, of the settings that have a say in a result. A group has only what it is given."""
         return {
-            name: {} if isinstance(info.default, Settings) else to_jsonable_python(info.default)
+            name: _as_given(info.default)
             for name, info in cls.model_fields.items()
             if cls.section is not None and not info.is_required() and name not in cls.operational
         }
@@ -142,6 +142,12 @@ class Settings(BaseModel):
             else:
                 earlier = []
             yield from ((self.model_copy(update={name: old}), why) for old, why in earlier)
+
+
+def _as_given(value: Any) -> Any:
+    return (
+        value.model_dump(mode="json", exclude_unset=True) if isinstance(value, Settings) else to_jsonable_python(value)
+    )
 
 
 def changed_defaults(group: type[Settings] = Settings) -> dict[str, Any]:

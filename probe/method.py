@@ -103,8 +103,10 @@ class Method(Settings):
         kind = kinds()[Method._of_own(given).kind]
         chosen, rest = kind._of_own(given), {name: given[name] for name in given if name not in kind.model_fields}
         for other in (other for other in kinds().values() if not rest.keys().isdisjoint(other.model_fields)):
-            key = other._of_own(rest).key()
-            chosen._unused |= {name: key[name] for name in rest.keys() & key if key[name] != other.defaults().get(name)}
+            key, defaults = other._of_own(rest).key(), other.defaults()
+            # A default that was wrong has spoiled no head of this kind, so its correction renames none.
+            corrected = {name for name in key if other._wrong_defaults(name) and key[name] == defaults[name]}
+            chosen._unused |= {name: key[name] for name in (rest.keys() & key) - corrected}
         return chosen
 
     @classmethod

@@ -20,6 +20,7 @@ from safetensors.torch import load_file
 import anchorprobe
 from anchorprobe.config.experiment import load_experiment
 from anchorprobe.config.merging import merged
+from anchorprobe.config.yaml_file import parse_config, read_text
 from anchorprobe.findings.document import gather
 from anchorprobe.running.runner import perform
 from anchorprobe.steps.importing import import_missing
@@ -184,6 +185,10 @@ def findings_on(root, evaluation=(), **changes):
         write_checkpoint("model", anchored=False)
     evaluations = {"e": {"dataset": "shapes", "sources": ["day"], "probe": {"C": 1.0}, **dict(evaluation)}}
     return findings_of(write_config(root, **{"models": FIXED, "evaluations": evaluations, **changes}))
+
+
+def read_config(path, overrides=()):
+    return parse_config(read_text(path), path, overrides)
 
 
 def follow_advice(cli, message, answer="--same"):

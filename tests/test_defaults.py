@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from copy import copy
 from pathlib import Path
 
@@ -117,6 +119,21 @@ def test_that_holds_in_any_group(shapes, new_default, group, name, value):
     anchorprobe.run(config)
     assert (work(), results()) == (before, numbers)
     assert results(anchorprobe.run(config, ["output=new"])) != numbers
+
+
+def test_a_default_can_change_as_a_group_or_for_another_kind_of_head(shapes, new_default):
+    knn = {"dataset": "shapes", "sources": ["day"], "probe": {"kind": "knn", "C": 0.5}}
+    anchorprobe.run(config := write_config(shapes, models=ONE, evaluations={"e": knn}))
+    before = work()
+    new_default(Linear, "C", 0.5), new_default(PretrainSettings, "augmentation", AugmentationSettings(flip=False))
+    anchorprobe.run(config)
+    assert work() == before
+    assert not study_of(config, "output=new").run("m", 0).recipe.augmentation.flip
+
+
+def test_the_defaults_of_heads_are_recorded_before_any_head_is_asked_for():
+    script = "from anchorprobe.study.defaults import todays_defaults as today; print(today()['probe.normalize'])"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "auto\n"
 
 
 @pytest.mark.parametrize("place", ["out/checkpoints", "elsewhere"])

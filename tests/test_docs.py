@@ -12,8 +12,7 @@ import typer.main
 
 from anchorprobe.cli import app
 from anchorprobe.config.experiment import load_experiment
-from anchorprobe.config.yaml_file import read_config
-from tests.making import RECIPES, ROOT, results, write_checkpoint, write_config, write_shapes
+from tests.making import RECIPES, ROOT, read_config, results, write_checkpoint, write_config, write_shapes
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 AFTER_DEMO = "After `anchorprobe demo` and `anchorprobe init demo`:\n\n"

@@ -1,4 +1,4 @@
-"""From the options of `submit` to what each step's job ask for."""
+"""From the options of `submit` to what each step's job asks for."""
 
 import os
 import re

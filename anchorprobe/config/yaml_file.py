@@ -17,10 +17,6 @@ MAX_VALUES = 50_000
 """With aliases expanded."""
 
 
-def read_config(path: Path, overrides: Iterable[str] = ()) -> dict[str, Any]:
-    return parse_config(read_text(path), path, overrides)
-
-
 def read_text(path: Path) -> bytes:
     """No more than shows that it is too long."""
     with require_path(path, "file").open("rb") as file:

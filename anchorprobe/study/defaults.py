@@ -10,6 +10,7 @@ from anchorprobe.study.report_files import RESULTS_FILE
 from anchorprobe_core.settings import changed_defaults
 from anchorprobe_core.storage.damage import is_sound
 from anchorprobe_core.storage.formats import read_document
+from probe.method import kinds
 
 DEFAULTS_FILE = "defaults.json"
 _RUNS = "*-seed*"
@@ -26,6 +27,12 @@ class Beginning(NamedTuple):
     """Those releases kept no record, and their defaults are the frozen values."""
 
 
+def todays_defaults() -> dict[str, Any]:
+    """Those that differ from the frozen values."""
+    kinds()  # A study without evaluations has not imported their settings, and may get some later.
+    return changed_defaults()
+
+
 def beginning_of(experiment: Experiment) -> Beginning:
     record, has_work = experiment.output / DEFAULTS_FILE, _holds(experiment.output, _WORK)
     if not record.exists() and (has_work or has_runs_of_0_1(experiment)):
@@ -33,7 +40,7 @@ def beginning_of(experiment: Experiment) -> Beginning:
     may_have_work = has_work or _holds(experiment.checkpoint_dir, [_RUNS]) or _holds(experiment.cache_dir, ["features"])
     if may_have_work and is_sound(record, read_document, "defaults"):
         return Beginning(read_document(record, "defaults")["defaults"])
-    return Beginning(changed_defaults(), is_new=True)
+    return Beginning(todays_defaults(), is_new=True)
 
 
 def _holds(folder: Path, patterns: Iterable[str]) -> bool:

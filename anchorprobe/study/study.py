@@ -8,7 +8,7 @@ from anchorprobe.config.arms import Arm
 from anchorprobe.config.experiment import Experiment, evaluated_datasets
 from anchorprobe.config.origins import FeaturesOnly, Imported, Origin, Trained
 from anchorprobe.study.data.data import Data
-from anchorprobe.study.defaults import beginning_of
+from anchorprobe.study.defaults import beginning_of, todays_defaults
 from anchorprobe.study.earlier import guarded_in_0_1
 from anchorprobe.study.models.imported import ImportedRun
 from anchorprobe.study.models.precomputed import PrecomputedRun
@@ -16,7 +16,6 @@ from anchorprobe.study.models.run import Run, Weights
 from anchorprobe.study.models.trained import TrainedRun
 from anchorprobe_core.data.pixels.store import PixelCache
 from anchorprobe_core.errors import UserError, unknown
-from anchorprobe_core.settings import changed_defaults
 from feature_cache.request import Request
 
 T = TypeVar("T")
@@ -29,7 +28,7 @@ class Study:
     def __init__(self, experiment: Experiment, pinned: Mapping[str, Path] | None = None) -> None:
         """`pinned` is where another process has placed arms' imports, by name; their files may have changed since."""
         self.beginning = beginning_of(experiment)
-        if self.beginning.defaults != changed_defaults():
+        if self.beginning.defaults != todays_defaults():
             experiment = experiment.with_defaults(self.beginning.defaults)
         self.experiment, self.pinned, self.memory = experiment, pinned or {}, experiment.cache_dir / "hashes"
         evaluated = [name for _, name in evaluated_datasets(experiment)]

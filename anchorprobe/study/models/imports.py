@@ -65,8 +65,7 @@ class Import:
         computation, *rest = key["factory"]
         if computation in self.factory.known_as.values():
             return None
-        folder = self._study.experiment.checkpoint_dir
-        return doubt_about(computation, folder, lambda other: self._place(key | {"factory": [other, *rest]}))
+        return doubt_about(computation, self.settings, lambda other: self._place(key | {"factory": [other, *rest]}))
 
     def preview(self) -> Weights | None:
         """Our copy, or else the user's own files, read in memory. None if they need a download."""

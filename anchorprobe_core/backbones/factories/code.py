@@ -7,7 +7,8 @@ cannot reach, and what Python itself adds to a class do not count.
 import inspect
 import sys
 from collections.abc import Iterator
-from enum import Enum
+from dataclasses import MISSING
+from enum import Enum, EnumType
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -21,6 +22,7 @@ from anchorprobe_core.backbones.factories.trace import tensor_hash
 from anchorprobe_core.storage.hashes import hash_json
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic, Enum)
+_METHODS: tuple[type[Any], ...] = (FunctionType, staticmethod, classmethod)
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks")
 _PLUMBING = set(vars(nn.Module()))
 
@@ -78,16 +80,27 @@ def _parts(thing: Any) -> list[Any]:
     return [type(thing), *_members(thing)] if is_open else []
 
 
-def _members(thing: Any) -> list[tuple[str, Any]]:
-    return [(name, value) for name, value in getattr(thing, "__dict__", {}).items() if not _is_plumbing(name, value)]
+def _members(thing: Any) -> Iterator[tuple[str, Any]]:
+    """Without what torch, an enum or a dataclass has put there."""
+    for name, value in getattr(thing, "__dict__", {}).items():
+        if name == "__dataclass_fields__":
+            yield from ((key, one.default_factory) for key, one in value.items() if one.default_factory is not MISSING)
+        elif name.startswith("__") and name.endswith("__"):
+            if _is_written_by_user(value):
+                yield name, value
+        elif name not in _PLUMBING and not (isinstance(thing, EnumType) and name[0] == name[-1] == "_"):
+            yield name, value
 
 
-def _is_plumbing(name: str, value: Any) -> bool:
-    """Of the special names, only methods that the user has written are not. A dataclass writes some of its own."""
-    if not (name.startswith("_") and name.endswith("_")):
-        return name in _PLUMBING
-    code = getattr(inspect.unwrap(value), "__code__", None) if isinstance(value, FunctionType) else None
-    return code is None or not is_users(code.co_filename) or "__create_fn__" in code.co_qualname
+def _users_code(method: Any) -> CodeType | None:
+    function = inspect.unwrap(method) if isinstance(method, _METHODS) else None
+    return function.__code__ if isinstance(function, FunctionType) and is_users(function.__code__.co_filename) else None
+
+
+def _is_written_by_user(method: Any) -> bool:
+    """Dataclasses and named tuples compile special methods of their own."""
+    code = _users_code(method)
+    return code is not None and "__create_fn__" not in code.co_qualname and "_tuple_new" not in code.co_names
 
 
 def _is_users_class(kind: type) -> bool:
@@ -97,9 +110,7 @@ def _is_users_class(kind: type) -> bool:
         return True
     if home and getattr(home, "__file__", None):
         return is_users_module(home)
-    functions = (inspect.unwrap(member) for member in vars(kind).values() if isinstance(member, FunctionType))
-    codes = (function.__code__ for function in functions if isinstance(function, FunctionType))
-    return any(is_users(code.co_filename) for code in codes)
+    return any(map(_users_code, vars(kind).values()))
 
 
 def _of_module(module: nn.Module) -> Iterator[Any]:

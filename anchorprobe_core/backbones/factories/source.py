@@ -6,6 +6,7 @@ Comments, docstrings, annotations, layout and the function's place in its file d
 import ast
 import linecache
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType
@@ -18,11 +19,9 @@ def as_written(function: FunctionType) -> object | None:
     """None if its source is gone, or has been edited since it was loaded."""
     code = function.__code__
     linecache.checkcache(code.co_filename)
-    nodes, codes = _parsed("".join(linecache.getlines(code.co_filename, function.__globals__)))
-    if code not in codes:
-        return None
-    # Lambdas on one line cannot be told apart, and count together.
-    return [_outline(node) for node in nodes.get((code.co_name, code.co_firstlineno), ())] or None
+    functions = _functions_in("".join(linecache.getlines(code.co_filename, function.__globals__)))
+    node = functions.get(_wherever(code))
+    return _outline(node) if node else None
 
 
 def with_inner(code: CodeType) -> Iterator[CodeType]:
@@ -32,22 +31,40 @@ def with_inner(code: CodeType) -> Iterator[CodeType]:
             yield from with_inner(constant)
 
 
+def _wherever(code: CodeType) -> tuple[str, CodeType]:
+    """Equal for a function that has only moved in its file."""
+    constants = tuple(_wherever(one)[1] if isinstance(one, CodeType) else one for one in code.co_consts)
+    return code.co_qualname, code.replace(co_firstlineno=1, co_linetable=b"", co_consts=constants)
+
+
 @lru_cache(maxsize=64)
-def _parsed(text: str) -> tuple[dict[tuple[str, int], list[ast.AST]], set[CodeType]]:
-    """A file's functions, by name and first line, and what they compile to."""
+def _functions_in(text: str) -> dict[tuple[str, CodeType], ast.AST]:
+    """By what they compile to."""
     try:
         with warnings.catch_warnings(action="ignore"):  # The import has shown them.
             tree, compiled = ast.parse(text), compile(text, "", "exec", dont_inherit=True)
     except SyntaxError:
-        return {}, set()
-    nodes: dict[tuple[str, int], list[ast.AST]] = {}
+        return {}
+    nodes: dict[tuple[str, int], list[ast.Lambda | ast.FunctionDef]] = defaultdict(list)
     for node in ast.walk(tree):
         if isinstance(node, ast.Lambda):
-            nodes.setdefault(("<lambda>", node.lineno), []).append(node)
+            nodes["<lambda>", node.lineno].append(node)
         elif isinstance(node, ast.FunctionDef):
             first_line = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
-            nodes[node.name, first_line] = [node]
-    return nodes, set(with_inner(compiled))
+            nodes[node.name, first_line].append(node)
+    # Of lambdas within each other, the walk gives the innermost last, and so that one stays.
+    return {
+        _wherever(code): node
+        for code in with_inner(compiled)
+        for node in nodes[code.co_name, code.co_firstlineno]
+        if isinstance(node, ast.FunctionDef) or _begins_within(code, node.body)
+    }
+
+
+def _begins_within(code: CodeType, body: ast.expr) -> bool:
+    """Whether any of its instructions does. Several lambdas may share a line."""
+    start, end = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
+    return any(start <= (line or 0, column or 0) < end for line, _, column, _ in code.co_positions())
 
 
 def _outline(node: object) -> object:

@@ -17,11 +17,20 @@ from torch import nn
 
 import anchorprobe
 from anchorprobe.config.shorthand import model_entries
-from anchorprobe.config.yaml_file import read_config
 from anchorprobe.study import proposal
 from anchorprobe_core.data.sources.recognition import recognised
 from tests import layouts
-from tests.making import ROOT, content, floor, manifest_of, mentions, write_checkpoint, write_config, write_faint
+from tests.making import (
+    ROOT,
+    content,
+    floor,
+    manifest_of,
+    mentions,
+    read_config,
+    write_checkpoint,
+    write_config,
+    write_faint,
+)
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 

@@ -5,9 +5,8 @@ from pathlib import Path
 import pytest
 
 from anchorprobe.config.experiment import load_experiment
-from anchorprobe.config.yaml_file import read_config
 from anchorprobe_core.errors import UserError
-from tests.making import SWIN, VIT, write_checkpoint, write_config
+from tests.making import SWIN, VIT, read_config, write_checkpoint, write_config
 
 ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 30))
 

@@ -16,7 +16,7 @@ from anchorprobe_core.settings import FROZEN, Settings, WasWrong
 from feature_cache.settings import FeatureSettings, ReferenceSettings
 from pretrain.settings import AugmentationSettings, PretrainSettings
 from probe.kinds.linear import Linear
-from probe.method import kinds
+from probe.method import Method, kinds
 from tests.making import ROOT, cached_features, largest_gap, mentions, results, study_of, trained_weights, write_config
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
@@ -121,14 +121,19 @@ def test_that_holds_in_any_group(shapes, new_default, group, name, value):
     assert results(anchorprobe.run(config, ["output=new"])) != numbers
 
 
-def test_a_default_can_change_as_a_group_or_for_another_kind_of_head(shapes, new_default):
-    knn = {"dataset": "shapes", "sources": ["day"], "probe": {"kind": "knn", "C": 0.5}}
-    anchorprobe.run(config := write_config(shapes, models=ONE, evaluations={"e": knn}))
+def test_a_default_can_change_as_a_group(shapes, new_default):
+    anchorprobe.run(config := write_config(shapes, models=ONE))
     before = work()
-    new_default(Linear, "C", 0.5), new_default(PretrainSettings, "augmentation", AugmentationSettings(flip=False))
+    new_default(PretrainSettings, "augmentation", AugmentationSettings(flip=False))
     anchorprobe.run(config)
     assert work() == before
     assert not study_of(config, "output=new").run("m", 0).recipe.augmentation.flip
+
+
+def test_a_new_default_of_one_kind_of_head_renames_none_of_another(new_default):
+    for kind in (Linear, kinds()["anchored"]):
+        new_default(kind, "C", 0.5)
+    assert Method.of({"kind": "knn", "C": 0.5}).key() == {"kind": "knn", "C": 0.5}
 
 
 def test_the_defaults_of_heads_are_recorded_before_any_head_is_asked_for():

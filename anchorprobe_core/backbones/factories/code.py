@@ -82,13 +82,15 @@ def _parts(thing: Any) -> list[Any]:
 
 def _members(thing: Any) -> Iterator[tuple[str, Any]]:
     """Without what torch, an enum or a dataclass has put there."""
+    if isinstance(thing, EnumType):  # Each Python keeps its values in another way.
+        yield from thing.__members__.items()
     for name, value in getattr(thing, "__dict__", {}).items():
         if name == "__dataclass_fields__":
             yield from ((key, one.default_factory) for key, one in value.items() if one.default_factory is not MISSING)
-        elif name.startswith("__") and name.endswith("__"):
+        elif (name.startswith("__") and name.endswith("__")) or isinstance(thing, EnumType):
             if _is_written_by_user(value):
                 yield name, value
-        elif name not in _PLUMBING and not (isinstance(thing, EnumType) and name[0] == name[-1] == "_"):
+        elif name not in _PLUMBING:
             yield name, value
 
 

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -119,7 +120,9 @@ def test_a_finished_arm_with_a_fault_fails_alone_where_the_machine_is_divided(sh
 def test_ctrl_c_ends_every_job_without_a_traceback_even_where_no_server_can_start(shapes):
     (long := Path("x" * 100).resolve()).mkdir()
     config = write_config(shapes, pretrain=LONG | {"steps": 10_000})
-    process = start("run", config, "--jobs", 2, env=os.environ | {"TMPDIR": str(long)}, start_new_session=True)
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # Tests that run in the background ignore it.
+    env = os.environ | {"TMPDIR": str(long)}
+    process = start("run", config, "--jobs", 2, env=env, start_new_session=True, preexec_fn=heed)
     wait_for(lambda: training_now() == 2, process)
     family = psutil.Process(process.pid).children(recursive=True)
     os.killpg(process.pid, signal.SIGINT)

@@ -59,9 +59,12 @@ from enum import Enum
 from torch import nn
 
 ACTS = {"a": lambda x: x + 1, "b": lambda x: x + 2, "c": lambda y: lambda x: x + y}
+P = 14
 Pair = namedtuple("Pair", "left right")
 class Mode(Enum):
-    ONE = 1
+    ONE = 15
+    def gain(self):
+        return self.value
 class Scale:
     def __new__(cls):
         return super().__new__(cls) if 11 else None
@@ -72,37 +75,27 @@ class Scale:
 class Options:
     gains: list = field(default_factory=lambda: [13])
 class Net(nn.Module):
-    def __init__(self, acts):
+    def __init__(self, act, p):
         super().__init__()
-        self.act, self._p_ = acts["a"], 14
+        self.act, self._p_ = act, p
     def forward(self, x):
-        return Scale()(self.act(x)) * Options().gains[0] * self._p_ * Pair(1, 2).left * Mode.ONE.value
+        return Scale()(self.act(x)) * Options().gains[0] * self._p_ * Pair(1, 2).left * Mode.ONE.gain()
 """
 
 
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        ('acts["a"]', 'acts["b"]'),
-        ("x + 1", "x + 3"),
-        ("11", "0"),
-        ("12", "0"),
-        ("13", "0"),
-        ("14", "0"),
-        ("x + 2", None),
-    ],
-)
-def test_all_that_a_module_can_reach_is_in_its_name_and_nothing_else(old, new):
-    def name_of(text, act="a"):
-        Path(file := f"net{hash_json(text)}.py").write_text(text)
-        scope = runpy.run_path(file)
-        (net := scope["Net"](scope["ACTS"])).act = scope["ACTS"][act]
-        return code_hash(net)
+def name_of(text, act="a"):
+    Path(file := f"net{hash_json(text)}.py").write_text(text)
+    scope = runpy.run_path(file)
+    return code_hash(scope["Net"](scope["ACTS"][act], scope["P"]))
 
-    if "acts" in old:
-        assert name_of(RARELY_USED, "b") != name_of(RARELY_USED)
-    else:
-        assert (name_of(RARELY_USED.replace(old, new or "x + 5")) == name_of(RARELY_USED)) == (new is None)
+
+@pytest.mark.parametrize("old", ["x + 1", "11", "12", "13", "14", "15"])
+def test_all_that_a_module_can_reach_is_in_its_name(old):
+    assert name_of(RARELY_USED.replace(old, f"{old}0")) != name_of(RARELY_USED)
+
+
+def test_lambdas_on_one_line_are_told_apart():
+    assert name_of(RARELY_USED, "b") != name_of(RARELY_USED) == name_of(RARELY_USED.replace("x + 2", "x + 5"))
 
 
 @pytest.fixture

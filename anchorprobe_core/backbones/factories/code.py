@@ -88,7 +88,7 @@ def _members(thing: Any) -> Iterator[tuple[str, Any]]:
         if name == "__dataclass_fields__":
             yield from ((key, one.default_factory) for key, one in value.items() if one.default_factory is not MISSING)
         elif (name.startswith("__") and name.endswith("__")) or isinstance(thing, EnumType):
-            if _is_written_by_user(value):
+            if _is_written_by_user(value.fget if isinstance(value, property) else value):
                 yield name, value
         elif name not in _PLUMBING:
             yield name, value
@@ -100,9 +100,11 @@ def _users_code(method: Any) -> CodeType | None:
 
 
 def _is_written_by_user(method: Any) -> bool:
-    """Dataclasses and named tuples compile special methods of their own."""
+    """Dataclasses and named tuples compile special methods of their own, and Python 3.14 one for annotations."""
     code = _users_code(method)
-    return code is not None and "__create_fn__" not in code.co_qualname and "_tuple_new" not in code.co_names
+    if code is None or code.co_name == "__annotate__":
+        return False
+    return "__create_fn__" not in code.co_qualname and "_tuple_new" not in code.co_names
 
 
 def _is_users_class(kind: type) -> bool:

@@ -94,6 +94,11 @@ def test_all_that_a_module_can_reach_is_in_its_name(old):
     assert name_of(RARELY_USED.replace(old, f"{old}0")) != name_of(RARELY_USED)
 
 
+def test_what_python_adds_to_a_class_is_not():
+    """The name was the same under 3.11, 3.13 and 3.14."""
+    assert name_of(RARELY_USED) == "900924ace757de390f864ce0303b956c"
+
+
 def test_lambdas_on_one_line_are_told_apart():
     assert name_of(RARELY_USED, "b") != name_of(RARELY_USED) == name_of(RARELY_USED.replace("x + 2", "x + 5"))
 

@@ -23,6 +23,8 @@ from anchorprobe_core.spec import Correction, Spec
 from anchorprobe_core.storage.hashes import hash_json
 from pretrain.settings import PretrainSettings
 
+RUN_FOLDERS = "*-seed*"
+"""Matches what `Training.folder_of` names, and no import."""
 _ROWS_BY_ID = "it took the rows of the classifier that it started from in text order (0, 1, 10, 2), and not by id"
 
 

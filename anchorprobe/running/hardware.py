@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from anchorprobe.steps.plan import Plan
+from anchorprobe.steps.step import Stagewise
 from anchorprobe_core.errors import counted
 from anchorprobe_core.runtime.terminal import say
 from feature_cache.settings import FeatureSettings
 from pretrain.settings import PretrainSettings
-
-Stagewise = PretrainSettings | FeatureSettings
 
 
 def announce(opening: str, plan: Plan, processes: int, jobs: int = 1) -> None:

@@ -9,14 +9,12 @@ import numpy as np
 
 from anchorprobe.steps.keeping import keep_banks
 from anchorprobe.steps.previews import Previews
-from anchorprobe.steps.step import SMALL_BYTES, Cost, Step, agreed
+from anchorprobe.steps.step import SMALL_BYTES, Cost, Stagewise, Step, agreed
 from anchorprobe.study.models.checkpointed import CheckpointedRun
 from anchorprobe.study.models.run import Run
 from anchorprobe.study.probes import Probe, awaited_files, features_behind
 from feature_cache.missing import Wanted, Work, is_extracted, missing_work
 from feature_cache.request import Request
-from feature_cache.settings import FeatureSettings
-from pretrain.settings import PretrainSettings
 
 
 class Extraction(Step[CheckpointedRun]):
@@ -42,7 +40,7 @@ class Extraction(Step[CheckpointedRun]):
         return Cost(counts, sum(count * _row_bytes(request, widths[request]) for count, request in rows))
 
     @property
-    def passes(self) -> list[PretrainSettings | FeatureSettings]:
+    def passes(self) -> list[Stagewise]:
         return [run.arm.features[evaluation] for run in self.runs for evaluation in run.arm.probes]
 
     def is_small(self, previews: Previews) -> bool:

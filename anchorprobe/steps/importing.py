@@ -9,7 +9,6 @@ from anchorprobe.study.models.factories import question
 from anchorprobe.study.models.imports import Import
 from anchorprobe.study.models.run import Run
 from anchorprobe_core.backbones.checkpoint import damaged_beside, read_card
-from anchorprobe_core.errors import listing
 from anchorprobe_core.runtime.locks import locked
 from anchorprobe_core.runtime.terminal import say, say_remade
 
@@ -28,7 +27,7 @@ class Importing(Step[Run]):
 
     @property
     def subject(self) -> str:
-        return f"{self.weights.name} for {listing(dict.fromkeys(run.arm.name for run in self.runs), 2)}"
+        return f"{self.weights.name} for {self.arm_names}"
 
     def missing(self) -> list[Import]:
         return [] if self.weights.exists else [self.weights]

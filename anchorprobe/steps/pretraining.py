@@ -5,12 +5,10 @@ from collections.abc import Iterator
 from typing import Self
 
 from anchorprobe.steps.previews import Previews
-from anchorprobe.steps.step import SMALL_BYTES, Cost, Step
+from anchorprobe.steps.step import SMALL_BYTES, Cost, Stagewise, Step
 from anchorprobe.study.models.trained import TrainedRun
 from anchorprobe_core.backbones.checkpoint import MODEL_FILE
-from feature_cache.settings import FeatureSettings
 from pretrain.derived import Derived
-from pretrain.settings import PretrainSettings
 
 _BYTES_OF_A_THREAD = 128 << 20
 
@@ -53,7 +51,7 @@ class Pretraining(Step[TrainedRun]):
         return [self.runs[0].identity, *sorted(wanted - {(1, 1)})]
 
     @property
-    def passes(self) -> list[PretrainSettings | FeatureSettings]:
+    def passes(self) -> list[Stagewise]:
         return [run.recipe for run in self.runs]
 
     def is_small(self, previews: Previews) -> bool:

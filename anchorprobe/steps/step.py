@@ -16,6 +16,7 @@ from pretrain.settings import PretrainSettings
 
 R = TypeVar("R", bound=Run, covariant=True)
 T = TypeVar("T")
+Stagewise = PretrainSettings | FeatureSettings
 SMALL_BYTES = 1 << 30
 """What a small step's weights and batch may take."""
 
@@ -55,10 +56,13 @@ class Step(ABC, Generic[R]):
         return self.runs[0].study
 
     @property
+    def arm_names(self) -> str:
+        return listing(dict.fromkeys(run.arm.name for run in self.runs), 2)
+
+    @property
     def subject(self) -> str:
-        arms = listing(dict.fromkeys(run.arm.name for run in self.runs), 2)
         seeds = [run.seed for run in self.runs if run.is_seeded]
-        return f"{arms}, seed {seeds[0]}" if seeds else arms
+        return f"{self.arm_names}, seed {seeds[0]}" if seeds else self.arm_names
 
     def of(self, runs: Iterable[Any]) -> Self:
         return replace(self, runs=tuple(runs))
@@ -90,7 +94,7 @@ class Step(ABC, Generic[R]):
     # What it needs of the machine
 
     @property
-    def passes(self) -> list[PretrainSettings | FeatureSettings]:
+    def passes(self) -> list[Stagewise]:
         """The settings of its passes over images."""
         return []
 

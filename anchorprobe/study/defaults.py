@@ -10,11 +10,11 @@ from anchorprobe.study.report_files import RESULTS_FILE
 from anchorprobe_core.settings import changed_defaults
 from anchorprobe_core.storage.damage import is_sound
 from anchorprobe_core.storage.formats import read_document
+from pretrain.training import RUN_FOLDERS
 from probe.method import kinds
 
 DEFAULTS_FILE = "defaults.json"
-_RUNS = "*-seed*"
-_WORK = (RESULTS_FILE, "probes", "timings", "cache/features", f"checkpoints/{_RUNS}")
+_WORK = (RESULTS_FILE, "probes", "timings", "cache/features", f"checkpoints/{RUN_FOLDERS}")
 """In an output folder."""
 
 
@@ -37,7 +37,9 @@ def beginning_of(experiment: Experiment) -> Beginning:
     record, has_work = experiment.output / DEFAULTS_FILE, _holds(experiment.output, _WORK)
     if not record.exists() and (has_work or has_runs_of_0_1(experiment)):
         return Beginning({}, is_of_0_1=True)
-    may_have_work = has_work or _holds(experiment.checkpoint_dir, [_RUNS]) or _holds(experiment.cache_dir, ["features"])
+    may_have_work = (
+        has_work or _holds(experiment.checkpoint_dir, [RUN_FOLDERS]) or _holds(experiment.cache_dir, ["features"])
+    )
     if may_have_work and is_sound(record, read_document, "defaults"):
         return Beginning(read_document(record, "defaults")["defaults"])
     return Beginning(todays_defaults(), is_new=True)

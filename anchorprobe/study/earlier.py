@@ -1,28 +1,23 @@
 """Finding the work of earlier releases, where today's rules alone would give it another key."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 from anchorprobe.config.experiment import Experiment, dataset_mentions
-from anchorprobe_core.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE, SEEN_FILE, read_card
+from anchorprobe_core.backbones.checkpoint import REFERENCES_FILE, SEEN_FILE, cards_in
 from anchorprobe_core.settings import earlier_defaults
-from anchorprobe_core.storage.damage import is_sound
 from pretrain.settings import PretrainSettings
+from pretrain.training import RUN_FOLDERS
 
 
 def has_runs_of_0_1(experiment: Experiment) -> bool:
     """Whether its `checkpoint_dir` holds a finished run of one of its recipes, from before versions were stored."""
-    origins = (read_card(file).origin for file in _trained(experiment.checkpoint_dir) if is_sound(file, read_card))
+    origins = (card.origin for card in cards_in(experiment.checkpoint_dir, RUN_FOLDERS).values())
     if not (stored := [origin["recipe"] for origin in origins if "versions" not in origin]):
         return False
     recipes = (recipe for arm in experiment.with_defaults({}).arms.values() for recipe in arm.origin.recipes)
     with earlier_defaults({}):
         keys = [PretrainSettings.of(recipe).key() for recipe in stored]
     return any(recipe.key() in keys for recipe in recipes)
-
-
-def _trained(checkpoint_dir: Path) -> Iterator[Path]:
-    return checkpoint_dir.glob(f"*-seed*/{MODEL_FILE}")
 
 
 def guarded_in_0_1(experiment: Experiment) -> list[str]:

@@ -88,6 +88,12 @@ def read_card(file: Path) -> ModelCard:
     return ModelCard(**read_metadata(file, "checkpoint")["header"])
 
 
+def cards_in(parent: Path, folders: str = "*") -> dict[Path, ModelCard]:
+    """Of the checkpoints in the `folders` of `parent`, by folder. Those that do not open are left out."""
+    files = sorted(parent.glob(f"{folders}/{MODEL_FILE}"))
+    return {file.parent: read_card(file) for file in files if is_sound(file, read_card)}
+
+
 def weights_hash(file: Path, memory: Path) -> str:
     """A hash of what the model computes: its tensors and architecture, not where it came from."""
     return remembered_hashes([str(require_path(file, "file").resolve())], memory / "weights", _hash)[0].decode()

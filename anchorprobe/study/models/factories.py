@@ -11,12 +11,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from anchorprobe_core.backbones.checkpoint import MODEL_FILE, ModelCard, read_card
+from anchorprobe_core.backbones.checkpoint import MODEL_FILE, ModelCard, cards_in
 from anchorprobe_core.backbones.settings import WeightsSettings
 from anchorprobe_core.errors import UserError, listing
 from anchorprobe_core.storage.damage import is_sound
 from anchorprobe_core.storage.formats import read_document, write_document
 from anchorprobe_core.versions import FRAMEWORKS, versions
+from pretrain.training import RUN_FOLDERS
 
 
 class Candidate(NamedTuple):
@@ -73,9 +74,9 @@ def doubt_about(computation: str, settings: WeightsSettings, place_of: Callable[
     """`place_of` says where the import would be if it had another hash."""
     checkpoint_dir = place_of(computation).parents[1]
     stored: dict[str, dict[Path, ModelCard]] = defaultdict(dict)
-    for file in sorted(checkpoint_dir.glob(f"*/{MODEL_FILE}")):
-        if is_sound(file, read_card) and (card := read_card(file)).computation:
-            stored[card.computation][file.parent] = card
+    for folder, card in cards_in(checkpoint_dir).items():
+        if card.computation:
+            stored[card.computation][folder] = card
     if computation in stored:
         return None
     found = {other: one for other, cards in stored.items() if (one := _candidate(cards, place_of(other), settings))}
@@ -88,7 +89,7 @@ def doubt_about(computation: str, settings: WeightsSettings, place_of: Callable[
 
 def _candidate(cards: Mapping[Path, ModelCard], place: Path, settings: WeightsSettings) -> Candidate | None:
     """Of the work of one hash, what these settings may have made."""
-    runs = [folder for folder in cards if folder.match("*-seed*")]
+    runs = [folder for folder in cards if folder.match(RUN_FOLDERS)]
     if imported := cards.get(place.parent):
         return Candidate([place.parent, *runs], imported.origin.get("weights", settings.name))
     if len(runs) < len(cards):  # They started from another import.

@@ -170,7 +170,7 @@ def check(
     decode: Annotated[bool, Option("--decode", help="Decode every image in full.")] = False,
     classes: Annotated[bool, Option("--classes", help="Count each class, however many there are.")] = False,
     near_duplicates: Annotated[
-        bool, Option("--near-duplicates", help="List test images that are resized or re-saved training images.")
+        bool, Option("--near-duplicates", help="List the images that are copies of one picture.")
     ] = False,
     debug: Debug = False,
 ) -> None:

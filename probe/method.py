@@ -54,8 +54,10 @@ class Examples:
     """The kind's `columns` [N, ...]."""
     labels: "np.ndarray"
     """Places in `classes` [N], each of which occurs."""
-    groups: "np.ndarray"
+    pictures: "np.ndarray"
     """Equal for copies of one image [N]."""
+    groups: "np.ndarray"
+    """Equal for those, and for pictures of one subject [N]. No hold-out may part them."""
     task: Objective
     model: Model
     views: Views | None = None
@@ -133,7 +135,7 @@ class Method(Settings):
 
     @property
     def heeds_groups(self) -> bool:
-        """Whether its head depends on which examples are copies of which."""
+        """Whether its head depends on which examples share a picture or a group."""
         return False
 
     def without_views(self) -> "Method":

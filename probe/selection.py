@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from anchorprobe_core import dividing
+from anchorprobe_core.storage.hashes import first_rows
+
 _FOLDS = 5
 _SMALL = 2500
 """Below this many images one fold is too noisy to choose by, and all five are used."""
@@ -16,7 +19,7 @@ DEFAULT_STEP = -4
 class Score(NamedTuple):
     nll: float
     hits: np.ndarray
-    """For each held-out image, its weight if it was classified correctly, and otherwise 0."""
+    """For each held-out group, the weight of its images that were classified correctly."""
 
     def trails(self, other: "Score") -> bool:
         """Whether its accuracy is lower by more than two paired standard errors."""
@@ -24,21 +27,36 @@ class Score(NamedTuple):
         return bool(gaps.sum() > 2.000001 * np.linalg.norm(gaps))
 
 
-def held_out_folds(labels: np.ndarray, seed: int, groups: np.ndarray | None = None) -> list[np.ndarray]:
-    """Flags [N] of each stratified fold to hold out. Rows with equal `groups` are one image, and stay together.
+def held_out_folds(
+    labels: np.ndarray, seed: int, pictures: np.ndarray | None = None, groups: np.ndarray | None = None
+) -> list[np.ndarray]:
+    """Flags [N] of each stratified fold to hold out. Equal `pictures` stay together, and so do equal `groups`.
 
-    A class's only image is never held out, and nor is an image whose copies differ in label.
+    No fold holds all of a class.
     """
-    groups = np.arange(len(labels)) if groups is None else groups
-    _, first, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
-    first_of_row, images = first[group_of_row], np.sort(first)
-    images = np.setdiff1d(images, first_of_row[labels != labels[first_of_row]])
+    pictures = np.arange(len(labels)) if pictures is None else first_rows(pictures)
+    groups = pictures if groups is None else first_rows(groups)
+    folds = (_of_pictures if np.array_equal(groups, pictures) else _of_subjects)(labels, groups, seed)
+    used = np.unique(folds[folds >= 0])
+    return [folds == fold for fold in used[: _FOLDS if len(np.unique(pictures)) < _SMALL else 1]]
+
+
+def _of_pictures(labels: np.ndarray, first_of_row: np.ndarray, seed: int) -> np.ndarray:
+    """The fold of each row [N]; -1 for a class's only image, and for one whose copies differ in label."""
+    images = np.setdiff1d(first_of_row, first_of_row[labels != labels[first_of_row]])
     classes = labels[images]
     order = np.lexsort((np.random.default_rng(seed).random(len(images)), classes))
     order = images[order[np.bincount(classes)[classes[order]] > 1]]
     folds = np.full(len(labels), -1)
     folds[order] = np.arange(len(order)) % _FOLDS
-    return [folds[first_of_row] == fold for fold in range(min(len(order), _FOLDS if len(first) < _SMALL else 1))]
+    return folds[first_of_row]
+
+
+def _of_subjects(labels: np.ndarray, groups: np.ndarray, seed: int) -> np.ndarray:
+    """The fold of each row [N]; -1 for one group of each class that would lie in a single fold."""
+    folds, first = dividing.folds(labels, groups, _FOLDS, seed), first_rows(labels)
+    confined = np.setdiff1d(first, first[folds != folds[first]])
+    return np.where(np.isin(groups, groups[confined]), -1, folds)
 
 
 def search(score: Callable[[int], Score], by: str) -> tuple[int, bool]:

@@ -8,6 +8,7 @@ from sklearn.preprocessing import normalize
 from sklearn.utils.class_weight import compute_sample_weight
 
 from anchorprobe_core.runtime.devices import chosen_device, tf32
+from anchorprobe_core.storage.hashes import first_rows
 from probe.basis import Basis
 from probe.heads import LinearHead
 from probe.kinds.linear import Linear
@@ -31,7 +32,8 @@ class Tuned:
 def softmax_head(examples: Examples, settings: Linear) -> LinearHead:
     X, labels = examples.features["mean"], examples.labels
     weights = compute_sample_weight(settings.class_weight, labels)
-    tuned = fit_linear(X, labels, weights, settings, chosen_device(), examples.views, examples.groups)
+    device = chosen_device()
+    tuned = fit_linear(X, labels, weights, settings, device, examples.views, examples.pictures, examples.groups)
     head = tuned.head
     fit = {"C": tuned.C, "iterations": head.iterations, "converged": head.converged, "at_edge": bool(tuned.at_edge)}
     return LinearHead(examples.classes, head.coef, head.intercept, settings.normalize == "l2", fit=fit)
@@ -44,16 +46,17 @@ def fit_linear(
     settings: Linear,
     device: torch.device,
     views: Views | None = None,
+    pictures: np.ndarray | None = None,
     groups: np.ndarray | None = None,
 ) -> Tuned:
     """Fit features `X` [N, D] with `labels` 0..C-1 and row `weights`.
 
     With `views`, those are fitted instead. Scaling and validation still use `X`, since that is what the head will be
-    given. Rows with equal `groups` [N] are copies of one image.
+    given. Rows with equal `pictures` [N] are copies of one image, and no hold-out parts equal `groups` [N].
     """
-    groups = np.arange(len(X)) if groups is None else groups
-    distinct = np.zeros(len(X), bool)
-    distinct[np.unique(groups, return_index=True)[1]] = True
+    pictures = np.arange(len(X)) if pictures is None else pictures
+    groups = first_rows(pictures if groups is None else groups)
+    distinct = first_rows(pictures) == np.arange(len(X))
     count = int(distinct.sum())
     settings = settings.for_images(count, int(labels.max()) + 1)
     targets = Targets(labels, int(labels.max()) + 1, weights, np.zeros(len(X), bool))
@@ -76,10 +79,10 @@ def fit_linear(
 
         C, start, at_edge = settings.C, None, False
         if C == "auto":
-            step, heads = DEFAULT_STEP, dict[int, Solved]()
+            step, heads, known = DEFAULT_STEP, dict[int, Solved](), (labels, weights, groups)
             folds = [
-                (path(~held, max(settings.tol, _SELECTION_TOL)), _HeldOut(basis, X, held & distinct, labels, weights))
-                for held in held_out_folds(labels, settings.seed, groups)
+                (path(~held, max(settings.tol, _SELECTION_TOL)), _HeldOut(basis, X, held & distinct, known))
+                for held in held_out_folds(labels, settings.seed, pictures, groups)
             ]
 
             def score(step: int) -> Score:
@@ -105,8 +108,9 @@ def _view_rows(views: Views, images: Targets) -> tuple[np.ndarray, Targets, np.n
 
 
 class _HeldOut:
-    def __init__(self, basis: Basis, X: np.ndarray, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
-        self.mean = basis.mean
+    def __init__(self, basis: Basis, X: np.ndarray, rows: np.ndarray, known: tuple[np.ndarray, ...]) -> None:
+        labels, weights, groups = known
+        self.mean, self.groups = basis.mean, np.unique(groups[rows], return_inverse=True)[1]
         self.X = torch.as_tensor(X[rows] - basis.mean).to(basis.device, basis.dtype)
         self.labels, self.weights = (torch.as_tensor(a[rows], device=basis.device) for a in (labels, weights))
 
@@ -115,4 +119,4 @@ class _HeldOut:
         logits = torch.addmm(intercept, self.X, coef.T)
         losses = torch.nn.functional.cross_entropy(logits, self.labels, reduction="none")
         hits = (logits.argmax(1) == self.labels) * self.weights
-        return Score(float(losses.double() @ self.weights), hits.cpu().numpy())
+        return Score(float(losses.double() @ self.weights), np.bincount(self.groups, hits.cpu().numpy()))

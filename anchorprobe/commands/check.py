@@ -1,5 +1,7 @@
 """`anchorprobe check`: what the data holds, what is wrong with it, and the plan. It does none of the plan."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from anchorprobe.report.tables import Table
@@ -44,7 +46,7 @@ def check(study: Study, *, decode: bool, by_class: bool, near_duplicates: bool) 
     for line in redone(plan):
         say(f"redone: {line}")
     if near_duplicates:
-        _list_near_duplicates(study, manifests)
+        _list_copies(study, manifests)
     if plan:
         if computes(plan):
             announce("here, it would run", plan, Team(None, debug=False).size())
@@ -89,15 +91,17 @@ def _decode_all(manifests: list[Manifest]) -> None:
         raise UserError(f"{len(broken):,} images do not decode: {listing(broken, 1000)}")
 
 
-def _list_near_duplicates(study: Study, manifests: list[Manifest]) -> None:
-    from anchorprobe.steps.near_leaks import near_leaks
-
-    leaks, count = near_leaks(study, manifests)
-    say(f"{len(leaks):,} of {count:,} scored images look like resized or re-saved training images")
-    for scored, trained, similarity in leaks:
-        say(f"near duplicate ({similarity:.3f}): {scored} is like {trained}")
-    if leaks:
-        say("Look at the pairs, and remove one of each that is a copy: the report does not mark these.")
+def _list_copies(study: Study, manifests: list[Manifest]) -> None:
+    """A line for each picture that is there more than once. Corrupted domains are copies by design."""
+    parts = [part for one in manifests for (name, _), part in one.parts.items() if name not in one.severities]
+    pictures: dict[int, dict[str, None]] = defaultdict(dict)
+    for images in map(study.data.grouping(one.name for one in manifests).applied, parts):
+        for row, picture in enumerate(images.origins.tolist()):
+            pictures[picture][images.where(row)] = None
+    copied = [files for files in pictures.values() if len(files) > 1]
+    say(f"{len(copied):,} of {len(pictures):,} pictures are there more than once")
+    for files in copied:
+        say(f"copies: {listing(files, 1000)}")
 
 
 def _work_left(study: Study, plan: Plan, previews: Previews) -> Table:

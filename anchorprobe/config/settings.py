@@ -119,8 +119,8 @@ class EvaluationSettings(Settings):
     inference_time: bool = False
     """Time each model on a batch of the first target, while no other unit of the command runs."""
     same_name_is_copy: bool | None = None
-    """Whether files of one class and name in different targets are copies of one picture, which an interval counts
-    once. If unset, a sample of their pixels decides."""
+    """Whether files of one class and name in different domains are copies of one picture, and so one group. If
+    unset, a sample of their pixels decides."""
     features: Overrides = Field(default={})
     """Overrides the shared `features`."""
     probe: Overrides = Field(default={})

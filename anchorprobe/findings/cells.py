@@ -22,14 +22,14 @@ def columns_of(metrics: list[str]) -> list[str]:
     return [
         *(*ARM, "seed", "source", "target", "setting", "n", *metrics, "drop", "spread", "severity", "n_unknown_class"),
         *("passes", "probe", "n_train", "draws", "C", "converged", "C_at_edge", "head", "predictions"),
-        *("target_seen", "n_seen", "shots", "folds"),
+        *("target_seen", "n_seen", "shots", "folds", "n_groups", "score_unseen"),
     ]
 
 
 def read_cells(cells: list[Cell]) -> pd.DataFrame:
     """A row for each cell. Besides the columns of `results.csv`, it has what is pooled over cells later.
 
-    Those are the `scores` [draws, N], the `origins` and the `overlap` of its images, and the task's further measures.
+    Those are the `scores` [draws, N], the `cell` itself, and the task's further measures.
     """
     frame = frame_of(list(map(_row, cells)))
     marks = {
@@ -41,29 +41,33 @@ def read_cells(cells: list[Cell]) -> pd.DataFrame:
 
 
 def over_seeds(cells: pd.DataFrame) -> Scored:
-    scores, origins, overlap = (cells[name].to_numpy() for name in ("scores", "origins", "overlap"))
-    return {
-        cell: PairedCell(np.stack(scores[rows]), origins[rows[0]], overlap[rows[0]])
-        for cell, rows in cells.groupby(CELL).indices.items()
-    }
+    scores, own, found = cells["scores"].to_numpy(), cells["cell"].to_numpy(), {}
+    for names, rows in cells.groupby(CELL).indices.items():
+        cell = own[rows[0]]
+        found[names] = PairedCell(
+            np.stack(scores[rows]), cell.images.groups, cell.overlap, cell.images.origins, cell.seen
+        )
+    return found
 
 
 def _row(cell: Cell) -> Row:
     """Few-shot metrics are means over the draws; `C` and `head` are those of the first, and of its first fold."""
     arrays, header = read_arrays(cell.file, "predictions")
-    fits = header["fits"]
+    fits, scores = header["fits"], cell.task.scores(arrays)
+    measures = cell.task.measures(arrays, cell.target.images)
+    unseen = None if cell.seen.all() else float(scores[:, ~cell.seen].mean())
     return {
         **cell.facts,
-        **cell.task.measures(arrays, cell.target.images),
+        **measures,
+        "score_unseen": unseen if cell.seen.any() else measures["accuracy"],
         "spread": float(arrays["spread"].mean()) if "spread" in arrays else None,
         "n_train": fits[0].get("n_train"),
         "draws": len(fits),
         "C": fits[0].get("C"),
         "converged": all(fit.get("converged", True) for fit in fits),
         "C_at_edge": any(fit.get("at_edge", False) for fit in fits),
-        "scores": cell.task.scores(arrays),
-        "origins": cell.origins,
-        "overlap": cell.overlap,
+        "scores": scores,
+        "cell": cell,
     }
 
 

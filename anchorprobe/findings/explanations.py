@@ -179,7 +179,7 @@ def _gallery(pairs: list[_Pair], kind: str, size: int, names: list[str]) -> list
         "pair": [np.full(len(kept), place) for place, kept in enumerate(rows)],
         "row": rows,
         "truth": [pair.base.truth[kept] for pair, kept in zip(pairs, rows, strict=True)],
-        "origin": [pair.own.cell.origins[kept] for pair, kept in zip(pairs, rows, strict=True)],
+        "origin": [pair.own.cell.images.origins[kept] for pair, kept in zip(pairs, rows, strict=True)],
     }
     found = pd.DataFrame({name: np.concatenate(parts) for name, parts in columns.items()})
     found = found.sort_values("score", ascending=False, kind="stable").drop_duplicates("origin")

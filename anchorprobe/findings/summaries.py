@@ -7,7 +7,7 @@ import pandas as pd
 
 from anchorprobe.findings.cells import ARM, CELL, MARKS, Scored
 from anchorprobe.findings.frames import rows_of
-from anchorprobe.findings.intervals import accuracy_half_width
+from anchorprobe.findings.intervals import PairedCell, accuracy_half_width
 from anchorprobe.findings.scopes import SCOPE, in_scopes
 from anchorprobe.study.report_inputs import Row
 
@@ -33,11 +33,30 @@ def summary(cells: pd.DataFrame, scored: Scored, metrics: list[str]) -> list[Row
     for mark, column in MARKS.items():  # New columns go last, so that the others keep their places.
         table[mark] = scopes[column].any()
     names = members[[*ARM, "own_source", "own_target"]].to_numpy()
-    table["half_width"] = [
-        accuracy_half_width([scored[cell] for cell in dict.fromkeys(map(tuple, names[rows]))])
+    own_cells = (
+        [scored[cell] for cell in dict.fromkeys(map(tuple, names[rows]))]
         for rows in members.groupby(scopes.ngroup()).indices.values()
-    ]
-    return rows_of(table.reset_index())
+    )
+    rows = zip(rows_of(table.reset_index()), own_cells, strict=True)
+    return [row | _intervals(row["accuracy"], own, [1 / len(own)] * len(own)) for row, own in rows]
+
+
+def _intervals(accuracy: float, cells: list[PairedCell], weights: list[float]) -> Row:
+    """Of a mean, and of that on its unseen images. A cell without any is left out of the second."""
+    width, groups = accuracy_half_width(cells, weights), len(np.unique(np.concatenate([one.groups for one in cells])))
+    row = {"half_width": width, "n_groups": groups, "score_unseen": accuracy, "half_width_unseen": width}
+    if not any(np.any(cell.seen) for cell in cells):
+        return row
+    left = [(rest, weight) for cell, weight in zip(cells, weights, strict=True) if (rest := cell.unseen())]
+    if not left:
+        return row | {"score_unseen": None, "half_width_unseen": None}
+    total = sum(weight for _, weight in left)
+    cells, weights = [rest for rest, _ in left], [weight / total for _, weight in left]
+    return row | {"score_unseen": _mean(cells, weights), "half_width_unseen": accuracy_half_width(cells, weights)}
+
+
+def _mean(cells: list[PairedCell], weights: list[float]) -> float:
+    return float(np.dot(weights, [cell.differences.mean() for cell in cells]))
 
 
 def main_setting(settings: Iterable[str]) -> str:
@@ -55,9 +74,9 @@ def overall(cells: pd.DataFrame, scored: Scored, datasets: list[str]) -> list[Ro
         distinct = own.drop_duplicates(CELL)
         weights = (1 / len(datasets) / distinct.groupby("evaluation")["model"].transform("size")).tolist()
         parts = [scored[cell] for cell in distinct[CELL].itertuples(index=False, name=None)]
-        accuracy = float(np.dot(weights, [part.differences.mean() for part in parts]))
+        accuracy = _mean(parts, weights)
         marks = {mark: bool(own[column].any()) for mark, column in MARKS.items()}
-        rows.append({"model": model, "accuracy": accuracy, "half_width": accuracy_half_width(parts, weights), **marks})
+        rows.append({"model": model, "accuracy": accuracy, **_intervals(accuracy, parts, weights), **marks})
     return rows
 
 

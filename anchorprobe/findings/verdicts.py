@@ -1,7 +1,11 @@
-"""Better, worse, or no detectable difference: each arm against the baseline, corrected for the number of tries."""
+"""Better, worse, or no detectable difference: each arm against the baseline, corrected for the number of tries.
+
+Only the images that neither arm has seen count.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +14,17 @@ from anchorprobe.findings.cells import CELL, MARKS, Scored
 from anchorprobe.findings.intervals import Difference, PairedCell
 from anchorprobe.findings.scopes import MEANS, SCOPE, in_scopes
 from anchorprobe.study.report_inputs import Row
+
+OUTCOME = ("difference", "half_width", "corrected_half_width", "comparisons", "seeds", "verdict", "holds_for")
+SCORES = ("score_unseen", "baseline_score_unseen")
+"""Columns of `comparisons.csv`."""
+
+
+class _Pair(NamedTuple):
+    """One cell of two arms, on the images that neither has seen."""
+
+    gaps: PairedCell
+    scores: list[float]
 
 
 def verdict(difference: Difference, comparisons: int = 1) -> str:
@@ -31,10 +46,10 @@ def compare(cells: pd.DataFrame, scored: Scored, trained: dict[str, bool]) -> li
     scopes = Counter(_family(names) for names, _, _ in found)
     return [
         names
-        | _judged(difference, len(others) * scopes[_family(names)])
-        | {"holds_for": _extent(difference, trained[baseline] or trained[names["model"]])}
+        | _judged(pairs, len(others) * scopes[_family(names)], trained[baseline] or trained[names["model"]])
         | marks
-        for names, difference, marks in found
+        | _scores(pairs)
+        for names, pairs, marks in found
     ]
 
 
@@ -49,32 +64,42 @@ def _extent(difference: Difference, is_trained: bool) -> str:
     return "new seeds" if len(difference.by_seed) > 1 else "these runs only"
 
 
-def _judged(difference: Difference, comparisons: int) -> Row:
-    return {
-        "difference": difference.mean,
-        "half_width": difference.half_width(),
-        "corrected_half_width": difference.half_width(comparisons),
-        "comparisons": comparisons,
-        "seeds": len(difference.by_seed),
-        "verdict": verdict(difference, comparisons),
-    }
+def _judged(pairs: list[_Pair], comparisons: int, is_trained: bool) -> Row:
+    """There is no verdict on fewer than two groups."""
+    difference = Difference.of([pair.gaps for pair in pairs]) if pairs else None
+    if difference is None or difference.groups < 2:
+        return dict.fromkeys(OUTCOME) | {"comparisons": comparisons}
+    widths, seeds = (difference.half_width(), difference.half_width(comparisons)), len(difference.by_seed)
+    said = verdict(difference, comparisons), _extent(difference, is_trained)
+    return dict(zip(OUTCOME, (difference.mean, *widths, comparisons, seeds, *said), strict=True))
 
 
-def _differences(cells: pd.DataFrame, scored: Scored, baseline: str) -> Iterator[tuple[Row, Difference, Row]]:
-    """With its names, and the marks that either side has."""
+def _scores(pairs: list[_Pair]) -> Row:
+    """Of both arms, on the images that the verdict is on."""
+    means = np.mean([pair.scores for pair in pairs], 0).tolist() if pairs else [None, None]
+    return dict(zip(SCORES, means, strict=True))
+
+
+def _pair(own: PairedCell, base: PairedCell) -> _Pair | None:
+    both = own.less(base)
+    if (gaps := both.unseen()) is None:
+        return None
+    return _Pair(gaps, [float(one.differences.mean(where=np.logical_not(both.seen))) for one in (own, base)])
+
+
+def _differences(cells: pd.DataFrame, scored: Scored, baseline: str) -> Iterator[tuple[Row, list[_Pair], Row]]:
+    """Each scope's names, its cells that have unseen images, and the marks that either side has."""
     marked = cells.groupby(CELL)[list(MARKS.values())].any()
     flags = dict(zip(marked.index, marked.to_numpy(), strict=True))
     others = cells[cells["model"] != baseline].drop_duplicates(CELL)
     paired, marks = [], []
     for evaluation, model, source, target in others[CELL].itertuples(index=False):
         own, base = (evaluation, model, source, target), (evaluation, baseline, source, target)
-        # Fixed weights have one seed, and a full fit one draw; either is set against each of the other's.
-        gaps = scored[own].differences - scored[base].differences
-        paired.append(PairedCell(gaps, scored[own].origins, np.maximum(scored[own].overlap, scored[base].overlap)))
+        paired.append(_pair(scored[own], scored[base]))
         marks.append(flags[own] | flags[base])
     members = in_scopes(others.assign(pair=range(len(paired))))
     for (evaluation, model, scope, source, target), pairs in members.groupby(SCOPE, sort=False, dropna=False)["pair"]:
         names = {"evaluation": evaluation, "model": model, "baseline": baseline, "scope": scope}
         place = {"source": source, "target": target} if scope == "cell" else {"source": None, "target": None}
         any_marks = dict(zip(MARKS, np.any([marks[pair] for pair in pairs], 0).tolist(), strict=True))
-        yield names | place, Difference.of([paired[pair] for pair in pairs]), any_marks
+        yield names | place, list(filter(None, (paired[pair] for pair in pairs))), any_marks

@@ -1,6 +1,7 @@
 """What each evaluation has found, in a plain sentence."""
 
-from anchorprobe.report.tables import MARKS, Row, by_evaluation, interval, main_means, percent, score, select, with_and
+from anchorprobe.report.tables import MARKS, Row, by_evaluation, interval, main_means, percent, select, with_and
+from anchorprobe_core.errors import listing
 
 _PLACES = {"OOD": "Out of distribution", "ID": "In distribution"}
 _PREDICATES = {
@@ -21,11 +22,11 @@ def _answer(part: Row) -> str:
     means = {row["model"]: row for row in main_means(part)}
     first = next(iter(means.values()))
     compared = select(part["comparisons"], scope=first["scope"])
-    if not compared:
-        best = max(means.values(), key=lambda row: row["accuracy"])
-        finding = f"{best['model']} scores {score(best)}%" + (", the highest of the rest" if len(means) > 1 else "")
+    judged = [row for row in compared if row["verdict"]]
+    if not judged:
+        finding = _of_best(list(means.values()), bool(compared))
     elif len(compared) == 1:
-        finding = _of_one(compared[0], means)
+        finding = _of_one(compared[0])
     else:
         finding = _of_several(compared, means)
     caveats = [note for column, (_, note) in MARKS.items() if any(row[column] for row in means.values())]
@@ -34,9 +35,20 @@ def _answer(part: Row) -> str:
     return " ".join([f"{_PLACES[first['setting']]}, {finding}.", *caveats])
 
 
-def _of_one(row: Row, means: dict[str, Row]) -> str:
+def _of_best(means: list[Row], is_compared: bool) -> str:
+    fair = [row for row in means if row["score_unseen"] is not None]
+    if not fair:
+        return "every scored image was seen, so there is no verdict"
+    if is_compared:
+        return "there is no verdict, since fewer than two groups of images are unseen by both arms"
+    best = max(fair, key=lambda row: row["score_unseen"])
+    finding = f"{best['model']} scores {percent(best['score_unseen'])} ± {percent(best['half_width_unseen'])}%"
+    return finding + " on unseen images" * best["images_seen"] + ", the highest of the rest" * (len(means) > 1)
+
+
+def _of_one(row: Row) -> str:
     model, baseline = row["model"], row["baseline"]
-    both = f"{percent(means[model]['accuracy'])}% against {percent(means[baseline]['accuracy'])}%"
+    both = f"{percent(row['score_unseen'])}% against {percent(row['baseline_score_unseen'])}%"
     if row["verdict"] in ("better", "worse"):
         return f"{model} is {row['verdict']} than {baseline} by {interval(row)[1:]} points ({both})"
     return f"no difference is detectable between {model} and {baseline}: {interval(row)} points ({both})"
@@ -48,10 +60,12 @@ def _of_several(compared: list[Row], means: dict[str, Row]) -> str:
     for verdict, (one, many, link) in _PREDICATES.items():
         rows = sorted(select(compared, verdict=verdict), key=lambda row: -abs(row["difference"]))
         named = [f"{row['model']} ({interval(row)} points)" for row in rows]
-        against = "" if clauses else f" {link} {baseline}, which scores {percent(means[baseline]['accuracy'])}%"
+        against = "" if clauses else f" {link} {baseline}, which scores {percent(means[baseline]['score_unseen'])}%"
         if len(rows) > _NAMED:
             furthest = f", most of all {named[0]}" if verdict in ("better", "worse") else ""
             clauses.append(f"{len(rows)} arms {many}{against}{furthest}")
         elif rows:
             clauses.append(f"{with_and(named)} {many if len(rows) > 1 else one}{against}")
+    if unjudged := [row["model"] for row in compared if not row["verdict"]]:
+        clauses.append(f"too few images are unseen for a verdict on {listing(unjudged, _NAMED)}")
     return "; ".join(clauses)

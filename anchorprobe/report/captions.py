@@ -53,7 +53,7 @@ def remarks(parts: list[Row]) -> list[str]:
 def intervals(models: dict[str, Row], cells: list[Row]) -> list[str]:
     seeds, draws = len(distinct(cells, "seed")), max(row["draws"] for row in cells)
     covered = [
-        "images",
+        "groups of images" if any(row.get("n_groups", row["n"]) < row["n"] for row in cells) else "images",
         *([f"{seeds} pretraining seeds"] if seeds > 1 else []),
         *([f"{draws} draws of the shots"] if draws > 1 else []),
     ]

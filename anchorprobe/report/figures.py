@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from anchorprobe.report.canvas import add_legend, label, look, panels
-from anchorprobe.report.tables import Row, distinct, grids, marks, select, source_label
+from anchorprobe.report.tables import Row, distinct, grids, marks, select, source_label, unseen
 from anchorprobe_core.errors import listing
 
 _VERDICTS = {"better": "#0b7a53", "worse": "#c2410c", "no detectable difference": "#6b7280"}
@@ -58,9 +58,8 @@ def heat_maps(part: Row) -> Figure:
             y, x = rows.index(side), targets.index(target)
             value = values[y, x] = 100 * row["accuracy"]
             colour = "w" if value > 60 else "k"
-            panel.text(
-                x, y, f"{value:.1f}{marks(row)}", ha="center", va="center", size=8, color=colour, in_layout=False
-            )
+            text = f"{value:.1f}{marks(row)}" + unseen(row).replace(" ", "\n")
+            panel.text(x, y, text, ha="center", va="center", size=8, color=colour, in_layout=False)
         panel.imshow(values, cmap="Blues", vmin=0, vmax=100, aspect="auto", interpolation="none")
         panel.set_xticks(range(len(targets)), map(label, targets), rotation=40, ha="right", rotation_mode="anchor")
         panel.set_yticks(range(len(rows)), map(label, rows))
@@ -73,7 +72,7 @@ def _one_heat_map(part: Row) -> Figure:
     models = {model: column for column, model in enumerate(distinct(cells, "model"))}
     places = {place: row for row, place in enumerate(dict.fromkeys((c["source"], c["target"]) for c in cells))}
     maps = {"accuracy, %": (cells, "accuracy")}
-    if compared:
+    if compared := [row for row in compared if row["verdict"]]:
         maps[f"points against {compared[0]['baseline']}"] = compared, "difference"
     figure, made = panels(list(maps), 9.5 / len(maps), 3 + 0.095 * min(len(places), _MAX_LABELS), 2)
     for panel, (rows, column) in zip(made, maps.values(), strict=True):

@@ -8,7 +8,18 @@ from matplotlib.figure import Figure
 
 from anchorprobe.findings.landscapes import optimum
 from anchorprobe.report.canvas import panels
-from anchorprobe.report.tables import Row, Table, distinct, main_means, mark_notes, marks, percent, score, select
+from anchorprobe.report.tables import (
+    Row,
+    Table,
+    distinct,
+    main_means,
+    mark_notes,
+    marks,
+    percent,
+    score,
+    select,
+    unseen,
+)
 
 _ACROSS = 4
 
@@ -92,7 +103,7 @@ def inference_table(part: Row) -> Table:
     rows = [
         [
             *(str(row[key]) for key in (*names, "passes", "batch")),
-            *(f"{row['milliseconds']:.3g}", row["range"], score(row) + marks(row)),
+            *(f"{row['milliseconds']:.3g}", row["range"], score(row) + marks(row) + unseen(row)),
         ]
         for row in found
     ]

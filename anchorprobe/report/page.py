@@ -20,6 +20,7 @@ from anchorprobe.report.tables import (
     mark_notes,
     marks,
     percent,
+    unseen,
 )
 
 _HARDEST = 15
@@ -55,6 +56,7 @@ def _environment() -> jinja2.Environment:
         "percent": percent,
         "interval": interval,
         "marks": marks,
+        "unseen": unseen,
         "mark_notes": mark_notes,
         "distinct": distinct,
         "grids": grids,

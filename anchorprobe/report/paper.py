@@ -10,6 +10,7 @@ from anchorprobe.report.tables import (
     Row,
     Table,
     distinct,
+    fair_score,
     main_means,
     mark_notes,
     marks,
@@ -17,6 +18,7 @@ from anchorprobe.report.tables import (
     score,
     select,
     source_label,
+    unseen,
     with_and,
 )
 
@@ -82,9 +84,12 @@ def _columns(part: Row, places: dict[tuple[str, str], list[Row]]) -> tuple[list[
 
 
 def _scores(rivals: list[Row]) -> list[str]:
-    """Those that are the highest, as they are printed, are bold."""
-    best = percent(max(row["accuracy"] for row in rivals)) if len(rivals) > 1 else None
-    return [(Best if percent(row["accuracy"]) == best else str)(score(row) + marks(row)) for row in rivals]
+    """Those that are the highest on unseen images, as they are printed, are bold."""
+    fair = [found for found in map(fair_score, rivals) if found is not None]
+    best = percent(max(fair)) if len(fair) > 1 else None
+    return [
+        (Best if percent(fair_score(row)) == best else str)(score(row) + marks(row) + unseen(row)) for row in rivals
+    ]
 
 
 def _table(name: str, title: str, columns: list[_Column], caption: Iterable[str]) -> Table:

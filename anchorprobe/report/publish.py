@@ -100,7 +100,8 @@ def _drawn(drawing: Drawing, files: Files, *names: str) -> bytes:
 
 def _figures(part: Row, files: Files) -> Row:
     """One evaluation's `figures` by their kind, and its `sweeps` by their key."""
-    stem, means = _slug(part["name"]), [row for row in part["comparisons"] if row["scope"].startswith("mean")]
+    stem = _slug(part["name"])
+    means = [row for row in part["comparisons"] if row["scope"].startswith("mean") and row["verdict"]]
     has_both = len(part["models"]) > 1 and len(distinct(part["summary"], "setting")) > 1
     drawings = {
         "differences": partial(figures.differences, means) if means else None,

@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from anchorprobe.findings.cells import MARKS
 from anchorprobe.findings.frames import with_any_names
+from anchorprobe.findings.verdicts import OUTCOME, SCORES
 from anchorprobe.report.replacing import EARLIER
 from anchorprobe.study.report_files import RESULTS_FILE
 from anchorprobe.study.report_inputs import Row
@@ -15,11 +17,7 @@ from anchorprobe_core.errors import UserError, require_path, run_first, unknown
 from anchorprobe_core.storage.formats import read_arrays, read_document
 
 _NAMES = ("evaluation", "model", "seed", "source", "target")
-_COMPARISONS = [
-    *("evaluation", "model", "baseline", "scope", "source", "target", "difference", "half_width"),
-    *("corrected_half_width", "comparisons", "seeds", "verdict", "holds_for"),
-    *("target_seen", "images_seen", "classes_unmatched"),
-]
+_COMPARISONS = ["evaluation", "model", "baseline", "scope", "source", "target", *OUTCOME, *MARKS, *SCORES]
 """The columns of a study that has none."""
 
 
@@ -75,10 +73,12 @@ class Results:
         return "\n".join([f"Results in {self.output}", *self._document["answers"]])
 
     def _repr_html_(self) -> str | None:
-        """For Jupyter, which falls back on `repr` for a report without answers."""
+        """For Jupyter, which falls back on `repr` for a report that lacks answers or its unseen scores."""
         from anchorprobe.report.page import render_for_notebook
 
-        return render_for_notebook(self._document, self.warnings) if self._document["answers"] else None
+        summary = self._document["summary"] if self._document["answers"] else []
+        is_whole = summary and all("score_unseen" in row or not row["images_seen"] for row in summary)
+        return render_for_notebook(self._document, self.warnings) if is_whole else None
 
 
 @with_any_names

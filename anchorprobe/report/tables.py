@@ -15,7 +15,11 @@ from anchorprobe.study.report_inputs import Row
 
 MARKS = {
     "target_seen": ("†", "An OOD domain here fed the model's pretraining or its bank."),
-    "images_seen": ("‡", "Some scored images here were in the pretraining, the bank or the head's source."),
+    "images_seen": (
+        "‡",
+        "Some scored images here, or their copies or subjects, were in the pretraining, the bank or the head's source. "
+        "Verdicts, and scores in brackets, are on the unseen images.",
+    ),
     "classes_unmatched": ("§", "Some classes here match none of the head's, and count as wrong."),
 }
 """By column, the sign and its note."""
@@ -98,6 +102,8 @@ def number(value: float | None) -> str:
 
 def interval(row: Row) -> str:
     """The one that decides the verdict, with more digits where rounding would make it touch zero."""
+    if row["verdict"] is None:
+        return "n/a"
     gap, width = 100 * row["difference"], 100 * row["corrected_half_width"]
     digits = next((n for n in range(1, 5) if abs(gap) <= width or round(abs(gap), n) > round(width, n)), 5)
     return f"{gap:+.{digits}f} ± {width:.{digits}f}"
@@ -105,6 +111,19 @@ def interval(row: Row) -> str:
 
 def score(row: Row) -> str:
     return f"{percent(row['accuracy'])} ± {percent(row['half_width'])}"
+
+
+def fair_score(row: Row) -> float | None:
+    """That on its unseen images."""
+    return row["score_unseen"] if row["images_seen"] else row["accuracy"]
+
+
+def unseen(*rows: Row) -> str:
+    """What follows the marks of the rows' mean score."""
+    if not any(row["images_seen"] for row in rows):
+        return ""
+    scores = [found for found in map(fair_score, rows) if found is not None]
+    return f" ({percent(fmean(scores)) if scores else 'none'})"
 
 
 def marks(*rows: Row) -> str:
@@ -170,7 +189,7 @@ def verdict_table(part: Row) -> Table:
     for row in sorted(means, key=lambda row: row["scope"] != "mean OOD"):
         against = compared.get((row["model"], row["scope"]))
         used += [against] if against else []
-        accuracy = [percent(row["accuracy"]), percent(row["accuracy_sd"])]
+        accuracy = [percent(row["accuracy"]) + unseen(row), percent(row["accuracy_sd"])]
         outcome = _outcome(against) if against else ["", "baseline" if compared else "", ""]
         rows.append([row["scope"] + marks(against or row), row["model"], *accuracy, *outcome])
     header = ["scope", "model", "accuracy", "sd over seeds", *_OUTCOME]
@@ -178,7 +197,7 @@ def verdict_table(part: Row) -> Table:
 
 
 def _outcome(compared: Row) -> list[str]:
-    return [interval(compared), compared["verdict"], compared["holds_for"]]
+    return [interval(compared), compared["verdict"] or "no verdict", compared["holds_for"] or ""]
 
 
 def accuracy_table(part: Row) -> Table:
@@ -202,22 +221,27 @@ def accuracy_table(part: Row) -> Table:
 
 def _marked_mean(rows: list[Row]) -> str:
     mean = percent(fmean(row["accuracy"] for row in rows))
-    return mean + ("*" if rows[0]["setting"] == "ID" else "") + marks(*rows)
+    return mean + ("*" if rows[0]["setting"] == "ID" else "") + marks(*rows) + unseen(*rows)
 
 
 def metrics_table(part: Row) -> Table:
-    shares = {"accuracy": "top-1", "top5": "top-5", "balanced_accuracy": "balanced", "drop": "drop"}
+    shares = {"top5": "top-5", "balanced_accuracy": "balanced", "drop": "drop"}
     shares |= {"ece": "ECE", "smoothed_ece": "smECE"}
     plain = {"nll": "NLL", "brier": "Brier", "spread": "spread"}
     rows = [
-        [row["scope"] + marks(row), row["model"], *(percent(row[k]) for k in shares), *(number(row[k]) for k in plain)]
+        [
+            *(row["scope"] + marks(row), row["model"], percent(row["accuracy"]) + unseen(row)),
+            *(percent(row[key]) for key in shares),
+            *(number(row[key]) for key in plain),
+        ]
         for scope in distinct(part["summary"], "scope")
         if scope != "cell"
         for row in select(part["summary"], scope=scope)
     ]
     caption = "Means over cells and seeds; accuracies and calibration errors in %. The drop is from ID to OOD."
     caption = " ".join([caption, *mark_notes(part["summary"])])
-    return Table("metrics", "All metrics", ["scope", "model", *shares.values(), *plain.values()], rows, 2, caption)
+    header = ["scope", "model", "top-1", *shares.values(), *plain.values()]
+    return Table("metrics", "All metrics", header, rows, 2, caption)
 
 
 def differences_table(part: Row) -> Table:

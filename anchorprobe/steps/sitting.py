@@ -72,10 +72,11 @@ class Sitting:
     def _made(self, probe: Probe, draw: int, fold: int | None) -> Head:
         method, task, model = probe.settings, probe.evaluation.task, _Model(probe)
         if not method.is_fitted:
-            return method.fit(Examples(probe.output_names, {}, np.empty(0, int), np.empty(0, int), task, model))
-        images, origins = probe.fitted_on(draw, fold)
+            no_rows = np.empty(0, int)
+            return method.fit(Examples(probe.output_names, {}, no_rows, no_rows, no_rows, task, model))
+        images = probe.fitted_on(draw, fold)
         features, (outputs, labels) = self._read(images, *method.columns), task.encoded(images, probe.classes)
-        head = method.fit(Examples(outputs, features, labels, origins, task, model))
+        head = method.fit(Examples(outputs, features, labels, images.origins, images.groups, task, model))
         return replace(head, fit={"n_train": len(images)} | head.fit)
 
     def _score_targets(self, heads: dict[Probe, Heads]) -> None:

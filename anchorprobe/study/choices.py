@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+import numpy as np
+
 from anchorprobe.config.experiment import dataset_mentions
 from anchorprobe.study.data.evaluations import Evaluation
 from anchorprobe.study.data.folds import overlap_factor
@@ -11,13 +13,14 @@ from anchorprobe.study.models.run import Run
 from anchorprobe.study.probes import classifier_classes
 from anchorprobe.study.study import Study
 from anchorprobe_core.backbones.checkpoint import ModelCard
-from anchorprobe_core.data.manifest import Manifest
+from anchorprobe_core.data.manifest import Images, Manifest
 from anchorprobe_core.data.names import as_matches, respellings
-from anchorprobe_core.errors import listing
+from anchorprobe_core.errors import counted, listing
 
 _MADE_SPLITS = {
-    "order": "adding files draws it afresh, which split_by: content would not",
+    "class": "the pictures alone decide it, and keep the classes even",
     "content": "each image's content decides its side",
+    "order": "adding files draws it afresh, which split_by: class would not",
 }
 
 
@@ -45,7 +48,8 @@ def _named(study: Study, arms: list[str]) -> str:
 
 def _of_dataset(study: Study, manifest: Manifest) -> Iterator[str]:
     yield from manifest.choices
-    settings = study.experiment.datasets[manifest.name]
+    yield from _of_groups(manifest)
+    settings = manifest.settings
     if variants := _respelt_domains(study, manifest):
         yield f"the config's domains are matched by spelling: {as_matches(variants)}"
     if made := [domain for domain in manifest.domains() if domain in manifest.made_splits]:
@@ -59,6 +63,19 @@ def _of_dataset(study: Study, manifest: Manifest) -> Iterator[str]:
             yield f"a test split is made for {listing(made)}, of {share}; {_MADE_SPLITS[settings.split_by]}"
         if outside := sorted(uses & {"target_datasets", "anomalies"}):
             yield f"{listing(made)} came without a test split, so under {listing(outside)} every image is scored"
+
+
+def _of_groups(manifest: Manifest) -> Iterator[str]:
+    """Corrupted domains are copies by design."""
+    parts = [images for (domain, _), images in manifest.parts.items() if domain not in manifest.severities]
+    if not parts:
+        return
+    images = Images.join(parts)
+    files, pictures, groups = len(images.pictures), len(np.unique(images.origins)), len(images.distinct_groups)
+    if pictures < files:
+        yield f"{files - pictures:,} images are altered copies of others; `check --near-duplicates` lists them"
+    if groups < files:
+        yield f"its {len(images):,} images are in {counted(groups, 'group')}, which no made split or fold parts"
 
 
 def _respelt_domains(study: Study, manifest: Manifest) -> dict[str, str]:
@@ -104,14 +121,13 @@ def _of_evaluation(evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
     fitted = [name for name, probe in probes.items() if not probe.is_classifier]
     if fitted and evaluation.settings.landscape:
         yield f"there is no landscape of {listing(fitted)}, since a fitted head is no part of a model's weights"
-    copies = evaluation.copies
-    if copies.copied:
-        yield f"intervals count each picture once, and these hold copies of others: {listing(copies.copied)}"
-    if copies.namesakes:
-        yield (
-            f"files of {listing(copies.namesakes)} are named as an earlier target's are, but look like other pictures "
-            "and count as such; same_name_is_copy overrides this"
-        )
+
+    def groups(name: str) -> np.ndarray:
+        return evaluation.grouping.group(Images.join(evaluation.data.manifest(name).grouped).groups)
+
+    for name in evaluation.settings.target_datasets:
+        if shared := len(np.intersect1d(groups(name), groups(evaluation.settings.dataset))):
+            yield f'"{name}" holds copies of {shared:,} images of "{evaluation.settings.dataset}", which share groups'
 
 
 def _of_scored_images(evaluation: Evaluation, is_fitted: bool) -> Iterator[str]:
@@ -120,7 +136,7 @@ def _of_scored_images(evaluation: Evaluation, is_fitted: bool) -> Iterator[str]:
     if folds and is_fitted:
         yield (
             f"every image is scored once, by one of {folds} heads that each leave out a fold, drawn with seed "
-            f"{manifest.seed}; for the folds' overlap, intervals on a source's own images are "
+            f"{manifest.settings.seed}; for the folds' overlap, intervals on a source's own images are "
             f"{overlap_factor(folds) ** 0.5:.2f} times as wide"
         )
         fitted_on = dict.fromkeys(domain for source in evaluation.sources for domain in source.domains)

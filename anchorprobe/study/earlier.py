@@ -1,9 +1,13 @@
 """Finding the work of earlier releases, where today's rules alone would give it another key."""
 
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from anchorprobe.config.experiment import Experiment, dataset_mentions
+from anchorprobe.study.report_files import stored_report
 from anchorprobe_core.backbones.checkpoint import REFERENCES_FILE, SEEN_FILE, cards_in
+from anchorprobe_core.data.manifest import Images, Manifest
 from anchorprobe_core.settings import earlier_defaults
 from pretrain.settings import PretrainSettings
 from pretrain.training import RUN_FOLDERS
@@ -29,3 +33,16 @@ def files_beside(weights: Path) -> list[Path]:
     """Those that are in an import's key. The record of seen pictures came later, so it is left out while absent."""
     always = [weights.with_name(name) for name in (REFERENCES_FILE, "config.json", "preprocessor_config.json")]
     return [*always, *filter(Path.exists, [weights.with_name(SEEN_FILE)])]
+
+
+def regrouped(experiment: Experiment, defaults: Mapping[str, Any], manifests: Iterable[Manifest]) -> Iterator[str]:
+    """Why work may be done again in a study that began, with those `defaults`, before images had groups."""
+    if "datasets.find_copies" in defaults:
+        return
+    if not any("n_groups" in cell for cell in stored_report(experiment.output).get("cells", ())):
+        yield from (
+            f'any work that had a subject or a copy of "{manifest.name}" on two sides of a made split, a fold or a '
+            "hold-out, since its scores were wrong; the old files are left as they are"
+            for manifest in manifests
+            if len((images := Images.join(manifest.grouped)).distinct_groups) < len(images.pictures)
+        )

@@ -1,6 +1,7 @@
 """Leaks: scored images and OOD domains that pretraining, a bank or a head has already seen.
 
-They are found by content, so it does not matter under which name, or in which experiment, the pictures came in.
+An image is seen if any of its group is. Groups go by content, so it does not matter under which name, or in which
+experiment, the pictures came in.
 """
 
 from collections import defaultdict
@@ -16,9 +17,10 @@ from anchorprobe.study.models.run import Run
 from anchorprobe.study.study import Study
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.backbones.seen import Feed, Seen
+from anchorprobe_core.data.groups.linking import Grouping
 from anchorprobe_core.data.manifest import Images, Manifest
 from anchorprobe_core.errors import UserError, listing
-from anchorprobe_core.storage.hashes import among, short_hashes
+from anchorprobe_core.storage.hashes import among
 
 Cards = Mapping[Arm, ModelCard | None]
 """What each arm's model is; None while that needs a download, and for precomputed features."""
@@ -34,6 +36,7 @@ class Leaks:
         self.seen = cache(self._seen)
         self._shared = cache(self._count_shared)
         self._fed = cache(self._images_in_feed)
+        self._groups_fed = cache(self._groups_in_feed)
         self._fitted = cache(self._images_in_source)
 
     def _seen(self, arm: Arm, evaluation: Evaluation) -> Seen:
@@ -63,32 +66,31 @@ class Leaks:
 
     # Images
 
-    def images_seen(self, arm: Arm, evaluation: Evaluation, source: Source, target: Target) -> int:
-        """How many of the target's images, or the pictures behind them, the arm or its head has been given."""
+    def images_seen(self, arm: Arm, evaluation: Evaluation, source: Source, target: Target) -> np.ndarray:
+        """Flags [N] of the target's images whose group the arm or its head has been given any of."""
         flags = self._in_feeds(self.seen(arm, evaluation), evaluation, target.images)
         if arm.probes[evaluation.name].is_fitted:
             flags |= self._fitted(evaluation, source, target)
-        return int(flags.sum())
+        return flags
 
     def _in_feeds(self, seen: Seen, evaluation: Evaluation, images: Images) -> np.ndarray:
         return np.any([np.zeros(len(images), bool), *(self._fed(feed, evaluation, images) for feed in seen.feeds)], 0)
 
     def _images_in_feed(self, feed: Feed, evaluation: Evaluation, images: Images) -> np.ndarray:
-        origins = evaluation.copies.origins
-        flags = among(feed.pictures, short_hashes(images.hashes)) | among(feed.pictures, short_hashes(images.origins))
-        if images in origins:
-            fed = [traced[among(feed.pictures, short_hashes(other.hashes))] for other, traced in origins.items()]
-            flags |= np.isin(origins[images], np.concatenate(fed))
-        return flags
+        names = (manifest.name for manifest in self.data.manifests)
+        grouping = self.data.grouping(names, evaluation.settings.same_name_is_copy)
+        return among(self._groups_fed(feed, grouping), grouping.group(images.groups))
+
+    def _groups_in_feed(self, feed: Feed, grouping: Grouping) -> np.ndarray:
+        return np.unique(grouping.group(feed.pictures))
 
     def _images_in_source(self, evaluation: Evaluation, source: Source, target: Target) -> np.ndarray:
-        origins, trained = evaluation.copies.origins[target.images], evaluation.traced(source)
-        if not source.folds:
-            return source.trains_on(target.images) | np.isin(origins, trained)
-        own, scored = source.division.of_rows, evaluation.folds_of(source, target.images)
-        flags = np.zeros(len(origins), bool)
-        for fold in range(source.folds):
-            flags[scored == fold] = np.isin(origins[scored == fold], trained[own != fold])
+        groups, trained = evaluation.grouped(target.images).groups, evaluation.grouped(source.train)
+        flags = among(trained.distinct_groups, groups)
+        if source.folds and flags.any():
+            own, scored = source.division.of_rows, evaluation.folds_of(source, target.images)
+            for fold in range(source.folds):
+                flags[scored == fold] = np.isin(groups[scored == fold], trained.groups[own != fold])
         return flags
 
     # A classifier that is scored as it is
@@ -115,7 +117,7 @@ class Leaks:
     def of_arm(self, arm: Arm) -> Iterator[str]:
         for recipe in arm.origin.recipes:
             if dropped := len(self.data.train_split(recipe)) - len(self.data.training_images(recipe)):
-                yield f'pretraining on "{recipe.dataset}" leaves out {dropped:,} copies of test images'
+                yield f'pretraining on "{recipe.dataset}" leaves out {dropped:,} images in the groups of test images'
         for dataset, _ in self.run_of(arm).seen().unrecorded:
             yield (
                 f'{arm.name} comes from a pretraining on "{dataset}" with no record of its pictures, so leaks are '
@@ -148,10 +150,16 @@ class Leaks:
 
     def _of_source(self, evaluation: Evaluation, source: Source) -> Iterator[str]:
         for target in filter(self._is_own_data, evaluation.targets_for[source]):
-            fitted = self._fitted(evaluation, source, target)
+            if not (fitted := self._fitted(evaluation, source, target)).any():
+                continue
             identical = np.zeros_like(fitted) if source.folds else source.trains_on(target.images)
-            altered = fitted & ~identical
-            for leaked, relation in ((identical, "byte-identical to"), (altered, "altered copies of")):
+            copied = np.isin(evaluation.grouped(target.images).origins, evaluation.grouped(source.train).origins)
+            relations = {
+                "byte-identical to": identical,
+                "altered copies of": fitted & copied & ~identical,
+                "of the same subjects as": fitted & ~copied,
+            }
+            for relation, leaked in relations.items():
                 if leaked.any():
                     yield (
                         f"leak: {leaked.sum():,} test images of {target.name} are {relation} training images "

@@ -16,7 +16,7 @@ from anchorprobe_core.errors import UserError
 from anchorprobe_core.spec import Correction, Spec
 from anchorprobe_core.storage.damage import is_sound
 from anchorprobe_core.storage.formats import read_arrays
-from anchorprobe_core.storage.hashes import hash_array, hash_json
+from anchorprobe_core.storage.hashes import first_rows, hash_array, hash_json
 from feature_cache.missing import Wanted, families
 from feature_cache.request import Features, Request
 from probe.method import Method
@@ -54,11 +54,10 @@ class Probe:
         """A head that is not fitted scores every fold."""
         return self.source.folds if self.settings.is_fitted else None
 
-    def fitted_on(self, draw: int, fold: int | None = None) -> tuple[Images, np.ndarray]:
-        """A head's training images, and which picture each of them is [N]."""
+    def fitted_on(self, draw: int, fold: int | None = None) -> Images:
+        """A head's training images."""
         rest = None if fold is None else np.flatnonzero(self.source.division.of_rows != fold)
-        rows = self.source.drawn(self.settings, draw, rest)
-        return self.source.train.take(rows), self.source.origins[rows]
+        return self.source.train.take(self.source.drawn(self.settings, draw, rest))
 
     def folds_of(self, scored: Images) -> np.ndarray:
         """The fold whose head scores each image [N]."""
@@ -91,14 +90,23 @@ class Probe:
             "images": self.source.train.fingerprint if self.settings.is_fitted else None,
             "outputs": self.output_names,
             **({"folds": hash_array(self.source.division.of_rows)} if self.folds else {}),
+            **({"draws": self._draws()} if self.settings.shots and self.source.draws_by_group else {}),
         }
         return Spec(parts, list(self._corrections()))
+
+    def _draws(self) -> list[str]:
+        """What they go by besides the images."""
+        return [hash_array(first_rows(values)) for values in (self.source.train.origins, self.source.train.groups)]
 
     def _corrections(self) -> Iterator[Correction]:
         if len(self.classes) < len(self.output_names):
             yield Correction(["outputs of one name are added"], "it did not add up outputs of one name")
-        if self.settings.heeds_groups and (groupings := self.source.groupings(self.settings)):
-            yield Correction(groupings, "it took copies of a training image for different images")
+        if self.settings.heeds_groups:
+            copies, groups = (self.source.partitions(column, self.settings) for column in ("origins", "groups"))
+            if copies:
+                yield Correction(copies, "it took copies of a training image for different images")
+            if groups != copies:
+                yield Correction(["subjects", *groups], "its hold-out for C shared subjects with the rest")
 
     @cached_property
     def folder(self) -> Path:
@@ -134,7 +142,7 @@ class Probe:
     @cached_property
     def outputs(self) -> dict[Path, list[Images]]:
         """Each file that it writes, with the images whose features go into it."""
-        fitted_on = [self.source.train] if self.settings.is_fitted else []
+        fitted_on = list(self.source.parts("train").values()) if self.settings.is_fitted else []
         outputs = dict.fromkeys(self.head_files, fitted_on)
         for target in self.targets:
             outputs[self.predictions_file(target)] = [target.images]

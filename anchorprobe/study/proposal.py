@@ -69,7 +69,9 @@ def proposal(question: Question) -> tuple[Keys, list[str]]:
 
 def _split(manifest: Manifest, keys: Keys) -> Keys:
     """For the domains that lack one."""
-    by_content = {"split_by": keys.get("split_by", "content")}
+    # Where `order` is only the default that a study began with, `compare` gave that study `content`.
+    is_kept = manifest.settings.split_by == "order" and "split_by" not in keys
+    by_content = {"split_by": "content"} if is_kept else {}
     if not manifest.domains("test"):
         return by_content | {"test_fraction": 0.2}
     return by_content if manifest.made_splits else {}

@@ -28,7 +28,7 @@ from anchorprobe.study.warnings import data_warnings
 from anchorprobe.task.classes import Task
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.storage.formats import read_metadata
-from anchorprobe_core.storage.hashes import hash_array, hash_bytes
+from anchorprobe_core.storage.hashes import among, hash_array, hash_bytes
 from anchorprobe_core.versions import versions
 from pretrain.log import damaged_lines
 from probe.heads import made_from
@@ -46,8 +46,10 @@ class Cell:
     """Its columns of `results.csv` that are not computed from those results."""
     task: Task
     target: Target
-    origins: np.ndarray
-    """Which picture each of its images is [N]."""
+    images: Images
+    """The target's, with the pictures and groups that they have in the evaluation."""
+    seen: np.ndarray
+    """Flags [N] of those whose group the model or its head was given any of."""
     overlap: np.ndarray
     """The factor on each image's variance [N or 1]: above 1 if it has trained the heads of other folds."""
     file: Path
@@ -80,10 +82,12 @@ class ReportInputs:
     def key(self) -> str:
         scored: list[Cell | Rejection] = [*self.cells, *self.rejections]
         stored = [[one.facts, read_metadata(one.file, "predictions")] for one in scored]
-        origins = list(map(hash_array, {cell.target: cell.origins for cell in self.cells}.values()))
-        origins += [hash_array(cell.overlap) for cell in self.cells if len(cell.overlap) > 1]
+        grouped = dict.fromkeys(cell.images for cell in self.cells)
+        arrays = [hash_array(column) for images in grouped for column in (images.origins, images.groups)]
+        arrays += [hash_array(cell.overlap) for cell in self.cells if len(cell.overlap) > 1]
+        arrays += [hash_array(cell.seen) for cell in self.cells if cell.facts["n_seen"]]
         context = self.context | {"provenance": self.context["provenance"] | {"versions": None}}
-        inputs = json.dumps([stored, origins, self.landscapes, self.trained, context])
+        inputs = json.dumps([stored, arrays, self.landscapes, self.trained, context])
         return hash_bytes(inputs.encode(), *_reporting_code())
 
 
@@ -143,7 +147,8 @@ def _cells(study: Study, probes: list[Probe], leaks: Leaks) -> Iterator[Cell]:
     for probe in probes:
         arm, evaluation = probe.run.arm, probe.evaluation
         for target in probe.targets:
-            file = probe.predictions_file(target)
+            file, images = probe.predictions_file(target), evaluation.grouped(target.images)
+            seen = leaks.images_seen(arm, evaluation, probe.source, target)
             facts = _names(probe) | {
                 "target": target.name,
                 "setting": target.setting(probe.source),
@@ -154,16 +159,16 @@ def _cells(study: Study, probes: list[Probe], leaks: Leaks) -> Iterator[Cell]:
                 "head": probe.head_files[0].relative_to(output).as_posix(),
                 "predictions": file.relative_to(output).as_posix(),
                 "target_seen": leaks.has_seen_domain(leaks.seen(arm, evaluation), target),
-                "n_seen": leaks.images_seen(arm, evaluation, probe.source, target),
+                "n_seen": int(seen.sum()),
                 "shots": probe.settings.shots,
                 "folds": probe.folds,
+                "n_groups": len(images.distinct_groups),
             }
-            origins = evaluation.copies.origins[target.images]
             overlap = np.ones(1)
             if probe.folds:
-                is_source = np.isin(origins, evaluation.traced(probe.source))
+                is_source = among(evaluation.grouped(probe.source.train).distinct_groups, images.groups)
                 overlap = np.where(is_source, overlap_factor(probe.folds), 1.0)
-            yield Cell(facts, evaluation.task, target, origins, overlap, file)
+            yield Cell(facts, evaluation.task, target, images, seen, overlap, file)
 
 
 def _log_warnings(runs: list[Run]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """What a reader should know about the data, and how the models see it, before trusting a number."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,6 +15,7 @@ from pretrain.settings import MaskingSettings
 
 _FEW_IMAGES = 100
 """Below this, two models disagree on too few test images for the normal approximation."""
+_FEW_GROUPS = 20
 
 
 def data_warnings(study: Study, leaks: Leaks) -> list[str]:
@@ -54,9 +56,7 @@ def _of_manifest(manifest: Manifest) -> Iterator[str]:
 
 
 def _of_evaluation(evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
-    sizes = {target: len(np.unique(evaluation.copies.origins[target.images])) for target in evaluation.targets}
-    if few := [f"{target.name} ({size})" for target, size in sizes.items() if size < _FEW_IMAGES]:
-        yield f"intervals are unreliable on fewer than {_FEW_IMAGES} test images: {listing(few)}"
+    yield from _of_sample_sizes(evaluation)
     asked = evaluation.settings.probe
     own = {arm.name: arm.probes[evaluation.name].shots for arm in leaks.cards}
     if others := [f"{name} ({shots or 'all'})" for name, shots in own.items() if shots != asked.get("shots", shots)]:
@@ -72,6 +72,18 @@ def _of_evaluation(evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
             classes = classifier_classes(leaks.run_of(arm), card)
             yield from task.classifier_warnings(f"the classifier of {arm.model}", classes, evaluation.targets)
     yield from leaks.of_evaluation(evaluation)
+
+
+def _of_sample_sizes(evaluation: Evaluation) -> Iterator[str]:
+    few: dict[str, list[str]] = defaultdict(list)
+    for target in evaluation.targets:
+        images = evaluation.grouped(target.images)
+        pictures, groups = len(np.unique(images.origins)), len(images.distinct_groups)
+        if groups < min(pictures, _FEW_GROUPS):
+            few[f"{_FEW_GROUPS} subjects"].append(f"{target.name} ({groups})")
+        elif pictures < _FEW_IMAGES:
+            few[f"{_FEW_IMAGES} test images"].append(f"{target.name} ({pictures})")
+    yield from (f"intervals are unreliable on fewer than {least}: {listing(names)}" for least, names in few.items())
 
 
 def _of_sizes(cards: Cards) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """From a data set's settings to its finished manifest."""
 
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -8,10 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from anchorprobe_core.data import settings
+from anchorprobe_core.data.groups.linking import group_within
 from anchorprobe_core.data.label_names import name_labels
+from anchorprobe_core.data.made_splits import make_splits
 from anchorprobe_core.data.manifest import SYNTHETIC, UNSPLIT, ChangedError, Images, Manifest
 from anchorprobe_core.data.pixels.corruptions import corrupted
-from anchorprobe_core.data.sampling import held_out, held_out_by_content, per_class
+from anchorprobe_core.data.sampling import per_class
 from anchorprobe_core.data.sources import cifar_c, domainnet, folders, idx, lists, of_torchvision, shards
 from anchorprobe_core.data.spelling import settle_classes, settle_domains
 from anchorprobe_core.errors import UserError, listing, located
@@ -20,11 +23,15 @@ from anchorprobe_core.storage.hashes import read_memory, short_hashes, write_mem
 
 
 def load_manifest(
-    name: str, source: settings.DatasetSettings, memory: Path, sibling: Callable[[str], Manifest]
+    name: str,
+    source: settings.DatasetSettings,
+    memory: Path,
+    sibling: Callable[[str], Manifest],
+    same_name_is_copy: bool | None = None,
 ) -> Manifest:
-    """Read, check, split, limit and corrupt. Hashes are kept in `memory`; `sibling` opens another data set."""
+    """Read, check, group, split, limit and corrupt. Hashes are kept in `memory`; `sibling` opens another data set."""
     manifest = _read(name, source, memory, sibling)
-    manifest.seed, manifest.choices = source.seed, list(dict.fromkeys(manifest.choices))
+    manifest.settings, manifest.choices = source, list(dict.fromkeys(manifest.choices))
     if source.label_names:
         with located("label_names"):
             name_labels(manifest, source.label_names)
@@ -37,13 +44,20 @@ def load_manifest(
         raise UserError("; ".join(["it holds no usable images", *manifest.notes, *manifest.choices]))
     settle_domains(manifest)
     settle_classes(manifest)
-    _complete_splits(manifest, source)
     manifest.pictures = {domain: _pictures(manifest, domain) for domain in manifest.domains()}
-    tests = [images.hashes for (_, split), images in manifest.parts.items() if split == "test"]
-    manifest.test_hashes = np.concatenate([manifest.test_hashes, *tests])
+    _promote_val(manifest)
+    unsplit = _unsplit(manifest)
+    _finish(manifest, [key for key in manifest.parts if key not in unsplit])  # So that a trial searches few images.
+    group_within(manifest, same_name_is_copy, memory)
+    if unsplit:
+        make_splits(manifest, unsplit)
+        _finish(manifest, [key for key in manifest.parts if key[0] in manifest.made_splits])
+    tested = manifest.domains("test")
+    if tested and (untested := [domain for domain in manifest.domains() if domain not in tested]):
+        manifest.notes.append(
+            f"there is no test split of {listing(untested)}, so only `whole_targets` and `folds` score it"
+        )
     if limit := source.limit_per_class:
-        parts = manifest.parts.items()
-        manifest.parts = {key: images.take(per_class(images, limit, source.seed, 1)) for key, images in parts}
         manifest.notes.append(f"limit_per_class keeps at most {limit} images of a class in each split")
     if source.corruptions:
         _add_corruptions(manifest, source.corruptions, source.seed)
@@ -112,31 +126,28 @@ def _drop_unreadable(manifest: Manifest, memory: Path) -> None:
             raise UserError(f'none of the {len(images):,} images of "{" ".join(key).strip()}" is readable')
 
 
-def _complete_splits(manifest: Manifest, source: settings.DatasetSettings) -> None:
-    sides: dict[bytes, bool] = {}
-    parts, fraction, promoted = manifest.parts, source.held_out_share, []
-    for domain in manifest.domains():
-        splits = [split for name, split in parts if name == domain]
-        if "val" in splits and "test" not in splits:
-            parts[domain, "test"] = parts.pop((domain, "val"))
-            promoted.append(domain)
-        elif splits == [UNSPLIT] or (splits == ["train"] and source.test_fraction):
-            images = parts.pop((domain, splits[0]))
-            if source.split_by == "content":
-                test = held_out_by_content(images, fraction, source.seed)
-            else:
-                test = held_out(images, fraction, source.seed, sides)
-            for split, rows in (("train", ~test), ("test", test)):
-                if rows.any():
-                    parts[domain, split] = images.take(rows)
-            manifest.made_splits.add(domain)
-    if promoted:
+def _promote_val(manifest: Manifest) -> None:
+    if promoted := [domain for domain in manifest.domains("val") if (domain, "test") not in manifest.parts]:
+        manifest.parts |= {(domain, "test"): manifest.parts.pop((domain, "val")) for domain in promoted}
         manifest.choices.append(f"the val split serves as the test split of {listing(promoted)}")
-    tested = manifest.domains("test")
-    if tested and (untested := [domain for domain in manifest.domains() if domain not in tested]):
-        manifest.notes.append(
-            f"there is no test split of {listing(untested)}, so only `whole_targets` and `folds` score it"
-        )
+
+
+def _unsplit(manifest: Manifest) -> list[tuple[str, str]]:
+    """The parts that need a test split made."""
+    splits = (UNSPLIT, "train") if manifest.settings.test_fraction else (UNSPLIT,)
+    counts = Counter(domain for domain, _ in manifest.parts)
+    return [(domain, split) for domain, split in manifest.parts if split in splits and counts[domain] == 1]
+
+
+def _finish(manifest: Manifest, keys: list[tuple[str, str]]) -> None:
+    """Record the test images of these parts, and then apply `limit_per_class`."""
+    tests = [manifest.parts[key].hashes for key in keys if key[1] == "test"]
+    manifest.test_hashes, source = np.concatenate([manifest.test_hashes, *tests]), manifest.settings
+    for key in keys if source.limit_per_class else ():
+        images = manifest.parts[key]
+        order = images.content_order() if source.draw_by == "content" else np.arange(len(images))
+        kept = per_class(images.take(order), source.limit_per_class or 0, source.seed, 1)
+        manifest.parts[key] = images.take(np.sort(order[kept]))
 
 
 def _pictures(manifest: Manifest, domain: str) -> np.ndarray:

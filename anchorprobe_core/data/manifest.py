@@ -13,6 +13,7 @@ from PIL import Image
 
 from anchorprobe_core.data.names import canonical, is_number, main_spellings, respellings, respelt, same_domains
 from anchorprobe_core.data.pixels.decoding import decode
+from anchorprobe_core.data.settings import DatasetSettings
 from anchorprobe_core.errors import UserError, first_line, located, unknown
 from anchorprobe_core.storage.hashes import HASH, hash_bytes, hash_json, remembered_hashes, short_hashes
 
@@ -65,7 +66,9 @@ class Images:
     hashes: np.ndarray
     classes: np.ndarray
     origins: np.ndarray
-    """Equal for corrupted copies of one picture, which are not independent samples."""
+    """Short hashes that are equal for copies of one picture."""
+    groups: np.ndarray
+    """Equal for all that are not independent samples: copies, and pictures of one subject."""
     readers: np.ndarray
     locations: np.ndarray
 
@@ -79,8 +82,8 @@ class Images:
         locations: Iterable[Any],
     ) -> "Images":
         hashes = np.asarray(hashes, HASH)
-        readers = _objects([reader] * len(hashes))
-        return cls(_objects(ids), hashes, _objects(classes), hashes, readers, _objects(locations))
+        readers, alone = _objects([reader] * len(hashes)), short_hashes(hashes)
+        return cls(_objects(ids), hashes, _objects(classes), alone, alone, readers, _objects(locations))
 
     @classmethod
     def of_files(cls, root: Path, names: Sequence[str] | np.ndarray, classes: Iterable[str], memory: Path) -> "Images":
@@ -114,6 +117,10 @@ class Images:
         first = np.zeros(len(self), bool)
         first[np.unique(self.hashes, return_index=True)[1]] = True
         return self.take(first)
+
+    def content_order(self) -> np.ndarray:
+        """The rows, in an order that neither their names nor the order of a list has a say in."""
+        return np.lexsort((self.labels(sorted(self.class_names)), short_hashes(self.hashes)))
 
     def once_by_id(self) -> "Images":
         """In the order of the ids. A file that is listed twice, as by two splits, comes once."""
@@ -171,6 +178,11 @@ class Images:
         return np.unique(short_hashes(self.hashes))
 
     @cached_property
+    def distinct_groups(self) -> np.ndarray:
+        """Sorted."""
+        return np.unique(self.groups)
+
+    @cached_property
     def fingerprint(self) -> str:
         """Changes with the pictures, their order or their classes, but not with where they are kept."""
         return hash_bytes(self.hashes.tobytes(), "\0".join(self.classes).encode(errors="surrogatepass"))
@@ -188,9 +200,19 @@ class Manifest:
     """The severity of each corrupted domain."""
     synthetic: dict[str, tuple[str, Callable[[Images], Images]]] = field(default_factory=dict)
     """For each domain that `corruptions` has made, the clean one and what is done to its images."""
-    seed: int = 0
+    settings: DatasetSettings = field(default_factory=lambda: DatasetSettings(kind=""))
     made_splits: set[str] = field(default_factory=set)
     """Domains that came without a split."""
+    made_tests: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
+    """The groups in their test splits, including those that `limit_per_class` left out."""
+    too_few_groups: str = ""
+    """Why they have no test split, which is a fault only where one is needed."""
+    subjects: str | None = None
+    """The column, or the part of a pattern, that names them."""
+    grouped: list[Images] = field(default_factory=list)
+    """All images that were given groups together."""
+    searched: dict[tuple[str, str], Images] = field(default_factory=dict)
+    """Those among which copies were looked for, by domain and split."""
     spellings: dict[str, str] = field(default_factory=dict)
     """From each variant of a class's name to the main one."""
     test_hashes: np.ndarray = field(default_factory=lambda: np.empty(0, HASH))
@@ -207,6 +229,10 @@ class Manifest:
     def add(self, domain: str, split: str, images: Images) -> None:
         earlier = self.parts.get((domain, split))
         self.parts[domain, split] = images if earlier is None else Images.join([earlier, images])
+
+    def for_drawing(self, images: Images) -> Images:
+        """In the order from which batches, banks, shots and hold-outs are drawn."""
+        return images.take(images.content_order()) if self.settings.draw_by == "content" else images
 
     def domains(self, split: str | None = None) -> list[str]:
         return list(dict.fromkeys(domain for domain, has in self.parts if split in (None, has)))
@@ -245,6 +271,8 @@ class Manifest:
     def require(self, domain: str, split: str) -> None:
         domain = self.domain(domain)
         if (domain, split) not in self.parts:
+            if self.too_few_groups and domain in self.made_splits:
+                raise UserError(self.too_few_groups)
             splits = [has for name, has in self.parts if name == domain]
             hints = {
                 ("test", "train"): "; make one, as with `test_fraction: 0.2` on the data set",

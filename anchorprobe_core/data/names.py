@@ -18,6 +18,12 @@ def canonical(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
+def stem_of(path: str) -> str:
+    """A file's name, less its folders and its suffix."""
+    name = path.rpartition("/")[2]
+    return name.rpartition(".")[0] or name
+
+
 def is_number(name: str) -> bool:
     return name.isascii() and name.isdigit()
 

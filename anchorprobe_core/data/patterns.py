@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from anchorprobe_core.errors import unknown
 
-NAMES = ("domain", "split", "class", "corruption", "severity")
+NAMES = ("domain", "split", "class", "group", "corruption", "severity")
 MAX_STARS = 3
 """In one level. More would take long to match."""
 _PIECES = re.compile(r"(\{[^{}]*\}|\*+)")
@@ -14,7 +14,10 @@ _FILE_NAME = re.compile(r"\*|.*\.(\*|jpe?g|jfif|png|webp|bmp|tiff?|gif|ppm|pgm|a
 
 @dataclass(frozen=True)
 class Pattern:
-    """Matches the first levels of a path. A name takes as much of its level as it can, and `*` as little."""
+    """Matches the first levels of a path. A name takes as much of its level as it can, and `*` as little.
+
+    `{group}` takes as little as holds a digit, or else as little as it can: too large a group leaks nothing.
+    """
 
     levels: tuple[re.Pattern[str], ...]
     names: tuple[str, ...]
@@ -37,7 +40,11 @@ class Pattern:
             raise ValueError("names and * each stand for part of one level, so some text must come between them")
         if any(level.count("*") > MAX_STARS for level in levels):
             raise ValueError(f"a level may have {MAX_STARS} stars at most")
-        if ("corruption" in names) != ("severity" in names) or {"corruption"} < {*names} - {"severity", "class"}:
+        if ("corruption" in names) != ("severity" in names) or {"corruption"} < {*names} - {
+            "severity",
+            "class",
+            "group",
+        }:
             raise ValueError("{corruption} and {severity} go together, in place of {domain} and {split}")
         if "severity" in names and re.search(
             r"\{class\}.*\{(corruption|severity)\}|\{(corruption|severity)\}[^/]*$", text
@@ -65,6 +72,8 @@ def _compiled(level: str, short_class: bool) -> re.Pattern[str]:
     def translated(piece: str) -> str:
         if not piece.startswith("{"):
             return ".*?" if piece == "*" else re.escape(piece)
+        if piece == "{group}":
+            return r"(?P<group>\D*\d.*?|.+?)"
         return "(?P<class>.+?)" if short_class and piece == "{class}" else f"(?P<{piece[1:-1]}>.+)"
 
     return re.compile("".join(map(translated, _PIECES.split(level))), re.IGNORECASE | re.DOTALL)

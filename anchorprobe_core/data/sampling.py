@@ -5,41 +5,37 @@ import zlib
 import numpy as np
 
 from anchorprobe_core.data.manifest import Images
-from anchorprobe_core.storage.hashes import hash_bytes
 
 
-def _shuffled_classes(images: Images, *seed: int) -> list[np.ndarray]:
+def shuffled_classes(images: Images, *seed: int) -> list[np.ndarray]:
     return [
         np.random.default_rng([*seed, zlib.crc32(ascii(name).encode())]).permutation(rows)
         for name, rows in sorted(images.rows_by_class().items())
     ]
 
 
-def per_class(images: Images, count: int, *seed: int) -> np.ndarray:
-    """Up to `count` rows of each class, sorted. A larger count includes a smaller one."""
-    return np.sort(np.concatenate([rows[:count] for rows in _shuffled_classes(images, *seed)]))
+def per_class(images: Images, count: int, *seed: int, by_group: bool = False) -> np.ndarray:
+    """Up to `count` rows of each class, sorted. A larger count includes a smaller one.
+
+    With `by_group`, no group gives a second picture before each has given one, and copies come last.
+    """
+    classes = shuffled_classes(images, *seed)
+    if by_group:
+        classes = [rows[np.argsort(_turns(images.groups[rows]), kind="stable")] for rows in classes]
+        classes = [rows[np.argsort(_turns(images.origins[rows]), kind="stable")] for rows in classes]
+    return np.sort(np.concatenate([rows[:count] for rows in classes]))
+
+
+def _turns(values: np.ndarray) -> np.ndarray:
+    """How many earlier rows have each row's value [N]."""
+    order, turns = np.argsort(values, kind="stable"), np.empty(len(values), np.int64)
+    turns[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
+    return turns
 
 
 def stratified(images: Images, count: int, *seed: int) -> np.ndarray:
     """Up to `count` rows, sorted, spread as evenly over the classes as their sizes allow."""
-    classes = _shuffled_classes(images, *seed)
+    classes = shuffled_classes(images, *seed)
     turn = np.random.default_rng(seed).random(len(classes))
     places = np.concatenate([np.arange(len(rows)) + first for rows, first in zip(classes, turn, strict=True)])
     return np.sort(np.concatenate(classes)[np.argsort(places)[:count]])
-
-
-def held_out(images: Images, fraction: float, seed: int, sides: dict[bytes, bool]) -> np.ndarray:
-    """Flags [N] of the test rows. `sides` keeps byte-identical files together, across calls too."""
-    test = np.zeros(len(images), bool)
-    for rows in _shuffled_classes(images, seed):
-        wanted = min(len(rows) - 1, max(1, round(fraction * len(rows))))
-        for row in rows:
-            test[row] = sides.setdefault(images.hashes[row], wanted > 0)
-            wanted -= int(test[row])
-    return test
-
-
-def held_out_by_content(images: Images, fraction: float, seed: int) -> np.ndarray:
-    """Flags [N] of the test rows. No other image has a say, and a larger `fraction` includes a smaller one."""
-    salt = f" split {seed}".encode()
-    return np.array([int(hash_bytes(content, salt)[:12], 16) < fraction * 16**12 for content in images.hashes])

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from anchorprobe_core.data.patterns import Pattern
-from anchorprobe_core.settings import Seed, Settings, UserPath
+from anchorprobe_core.settings import Seed, Settings, UserPath, WasWrong
 
 CorruptionName = Literal["noise", "blur", "contrast", "brightness", "fog", "jpeg"]
 Severity = Annotated[int, Field(ge=1, le=5)]
@@ -21,6 +21,8 @@ Layout = Literal[
 TorchvisionName = Literal[
     "CIFAR10", "CIFAR100", "DTD", "FGVCAircraft", "Flowers102", "Food101", "OxfordIIITPet", "StanfordCars"
 ]
+AUTO = "auto"
+GroupColumn = Annotated[str | None, WasWrong(None, "it took the images of one subject for independent")]
 
 
 def _with_text_keys(given: Any) -> Any:
@@ -64,9 +66,15 @@ class DatasetSettings(Settings):
     """Names for classes that are numbers: `imagenet` for its WordNet ids, or a file with a name on each line."""
     test_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Share held out where the data has no split (0.2 if unset). If set, also splits train-only data."""
-    split_by: Literal["order", "content"] = "order"
-    """How that share is drawn. `order` is stratified, but drawn afresh when files are added. With `content` each
-    image's own bytes decide its side for good, and each class has the share only on average."""
+    split_by: Literal["class", "content", "order"] = "class"
+    """How that share is drawn; none parts a group. `class` keeps the classes even, and new files move next to no
+    others. With `content` they move none, and each class has the share only on average. `order` goes by the order of
+    the list, and is drawn afresh when that changes."""
+    draw_by: Literal["content", "order"] = "content"
+    """What batches, banks, shots and subsets are drawn from: the pictures alone, with shots from as many groups as
+    there are, or the list in its order."""
+    find_copies: Annotated[bool, WasWrong(False, "it took copies of a picture for independent images")] = True
+    """Put re-saved, resized, mirrored, turned and augmented copies in one group. Identical files always are."""
     limit_per_class: PositiveInt | None = None
     """Keep a seeded subset of each class in each split, for a trial."""
     seed: Seed = 0
@@ -117,7 +125,7 @@ class FoldersSettings(DatasetSettings):
     pattern: Annotated[str | None, BeforeValidator(_checked_pattern)] = Field(
         default=None, min_length=1, max_length=300
     )
-    """In place of `layout`, for any tree, as in `"{domain}/images/{class}"` or `"{split}/{class}_*.jpg"`."""
+    """In place of `layout`, for any tree, as in `"{domain}/images/{class}"` or `"{class}/{group}_*.jpg"`."""
     labels: UserPath | None = None
     """A file with the labels of one folder that is not sorted into classes, as ImageNet's `val` is not."""
     class_ids: Literal["auto", "sorted"] = "auto"
@@ -146,6 +154,8 @@ class TableSettings(DatasetSettings):
     """`domain` if unset and there is such a column."""
     split_column: str | None = None
     """If unset, `split`, or else one that holds only names of splits."""
+    group_column: GroupColumn = AUTO
+    """The subject of each image, such as its patient. `auto` takes a column that plainly names one; `null` none."""
 
 
 class TorchvisionSettings(DatasetSettings):
@@ -174,6 +184,8 @@ class HubSettings(DatasetSettings):
     """`domain` if unset and there is such a column."""
     id_column: str | None = None
     """`image_path` if unset and there is such a column; otherwise ids are `<split>/<row>`, or in shards the names."""
+    group_column: GroupColumn = AUTO
+    """As for `table`."""
     class_ids: Literal["auto", "sorted"] = "auto"
     """As for `folders`, where a class-label column has the names 0, 1, 10, 2."""
 

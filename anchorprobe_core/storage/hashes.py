@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -48,13 +48,23 @@ def find_rows(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 
 def short_hashes(hashes: np.ndarray) -> np.ndarray:
-    """The first 64 bits of each, as integers, which sort and compare far faster."""
-    return np.frombuffer(bytes.fromhex(hashes.tobytes().decode()), ">u8")[::2].astype(np.uint64)
+    """The first 64 bits of each, as integers, which sort and compare far faster. A missing hash gives 0."""
+    return np.frombuffer(bytes.fromhex(hashes.tobytes().replace(b"\0", b"0").decode()), ">u8")[::2].astype(np.uint64)
+
+
+def short_hashes_of_texts(texts: Iterable[str]) -> np.ndarray:
+    return np.fromiter((xxhash.xxh3_64_intdigest(text.encode(errors="surrogatepass")) for text in texts), np.uint64)
 
 
 def among(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Flags [N] of the `wanted` that are in `known`, which is sorted."""
     return np.searchsorted(known, wanted, "right") > np.searchsorted(known, wanted)
+
+
+def first_rows(values: np.ndarray) -> np.ndarray:
+    """For each row [N], the first one with its value."""
+    _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
+    return first[inverse]
 
 
 def read_kept(path: Path) -> bytes:

@@ -33,6 +33,8 @@ class RowIndex:
         """Each shard that holds some of `hashes`, with their places in `hashes` and their rows in the shard."""
         places = np.flatnonzero(self.has(hashes))
         rows = self._order[np.searchsorted(self._sorted, hashes[places], "right") - 1]
+        order = np.argsort(rows, kind="stable")  # Neighbours are read together.
+        places, rows = places[order], rows[order]
         owners = np.searchsorted(self._starts, rows, "right") - 1
         for owner in np.unique(owners):
             own = owners == owner

@@ -11,6 +11,7 @@ from anchorprobe.config.experiment import Experiment, dataset_mentions
 from anchorprobe.study.data.evaluations import Evaluation
 from anchorprobe.study.data.resolving import resolve_evaluation
 from anchorprobe_core.backbones.seen import Feed
+from anchorprobe_core.data.groups.linking import Grouping, group_across
 from anchorprobe_core.data.load import load_manifest
 from anchorprobe_core.data.manifest import Images, Manifest
 from anchorprobe_core.errors import UserError, located, unknown
@@ -23,6 +24,7 @@ class Data:
     def __init__(self, experiment: Experiment, memory: Path, guarded: Iterable[str]) -> None:
         self._experiment, self.memory, self._guarded = experiment, memory, list(guarded)
         self.manifest = cache(self._manifest)
+        self._grouping = cache(self._group_across)
         self._training_set = cache(self._without_tests)
 
     def open(self) -> tuple[list[Manifest], dict[str, Evaluation]]:
@@ -34,7 +36,20 @@ class Data:
         if name not in datasets:
             raise UserError(unknown("dataset", name, datasets))
         with located(f"datasets.{name}"):
-            return load_manifest(name, datasets[name], self.memory, self.manifest)
+            return load_manifest(name, datasets[name], self.memory, self.manifest, self._same_name_is_copy(name))
+
+    def _same_name_is_copy(self, dataset: str) -> bool | None:
+        """A data set has one grouping, so `true` in any of its evaluations wins."""
+        every = self._experiment.settings.evaluations.values()
+        told = {one.same_name_is_copy for one in every if dataset in (one.dataset, *one.target_datasets)}
+        return any(told) if told - {None} else None
+
+    def grouping(self, datasets: Iterable[str], same_name_is_copy: bool | None = None) -> Grouping:
+        """Of the images of several data sets together."""
+        return self._grouping(tuple(sorted(set(datasets))), same_name_is_copy)
+
+    def _group_across(self, datasets: tuple[str, ...], same_name_is_copy: bool | None) -> Grouping:
+        return group_across(list(map(self.manifest, datasets)), same_name_is_copy, self.memory)
 
     @cached_property
     def manifests(self) -> list[Manifest]:
@@ -59,7 +74,7 @@ class Data:
         return Images.pool(list(self._train_parts(feeder.dataset, feeder.domains).values()))
 
     def training_images(self, feeder: Feeder) -> Images:
-        """Its `train_split`, without copies of test images, or of any others that are scored."""
+        """Its `train_split`, without scored files, and without the groups that a made split scores."""
         return self._training_set(feeder.dataset, tuple(feeder.domains or ()))[0]
 
     def feeds(self, feeder: Feeder) -> tuple[Feed, ...]:
@@ -82,8 +97,19 @@ class Data:
         tests = [self.manifest(name).test_hashes for name in {dataset, *self._guarded}]
         scored = [part.hashes for evaluation in self.evaluations.values() for part in evaluation.held_out]
         images = Images.pool(list(parts.values()))
-        images = images.take(find_rows(np.concatenate([*tests, *scored]), images.hashes) < 0)
+        is_scored = find_rows(np.concatenate([*tests, *scored]), images.hashes) >= 0
+        images = self.manifest(dataset).for_drawing(images.take(~is_scored & ~self._in_made_tests(dataset, images)))
         if not len(images):
             raise UserError(f'every training image of "{dataset}" is also a test image of this experiment')
         given = {name: part.pictures[among(images.pictures, part.pictures)] for name, part in parts.items()}
         return images, tuple(Feed(f'{name} of "{dataset}"', pictures) for name, pictures in given.items())
+
+    def _in_made_tests(self, dataset: str, images: Images) -> np.ndarray:
+        """Flags [N] of the `images` of `dataset` whose group a made split scores."""
+        evaluated = {dataset, *(one.dataset for one in self._experiment.settings.evaluations.values())}
+        flags = np.zeros(len(images), bool)
+        for manifest in map(self.manifest, sorted(evaluated)):
+            if len(manifest.made_tests):
+                group = self.grouping([dataset, manifest.name]).group
+                flags |= np.isin(group(images.groups), group(manifest.made_tests))
+        return flags

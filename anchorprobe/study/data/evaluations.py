@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from anchorprobe.config.settings import EvaluationSettings
-from anchorprobe.study.data.copies import Copies
 from anchorprobe.study.data.sources import Source
 from anchorprobe.task.classes import Task
+from anchorprobe_core.data.groups.linking import Grouping
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.names import respellings
-from anchorprobe_core.storage.hashes import hash_json, short_hashes
+from anchorprobe_core.storage.hashes import hash_json
 
 if TYPE_CHECKING:
     from anchorprobe.study.data.data import Data
@@ -60,6 +60,7 @@ class Evaluation:
     held_out: list[Images]
     """What is kept out of pretraining and banks: what would be scored without `whole_targets` and `folds`."""
     _folds: dict[tuple[Source, Images], np.ndarray] = field(default_factory=dict)
+    _grouped: dict[Images, Images] = field(default_factory=dict)
 
     @cached_property
     def targets(self) -> list[Target]:
@@ -75,26 +76,20 @@ class Evaluation:
                 found[source][name] = others
         return found
 
-    @cached_property
-    def copies(self) -> Copies:
-        """Among the targets, and between them and anything that may have been trained on."""
-        data = self.data
-        trains = [part for one in data.manifests for (_, split), part in one.parts.items() if split == "train"]
-        widest = {target.name: target for target in sorted(self.targets, key=lambda target: target.is_whole)}
-        wholes = (target for target in widest.values() if target.is_whole)
-        pooled = {target.images: data.manifest(target.dataset).splits_of(target.domain) for target in wholes}
-        pooled |= {whole: splits for source in self.sources for whole, splits in source.pooled().items()}
-        targets = {target.name: widest[target.name].images for target in self.targets}
-        return Copies(targets, trains, self.settings.same_name_is_copy, data.memory, pooled)
+    @property
+    def grouping(self) -> Grouping:
+        """Of its sources and its targets."""
+        settings = self.settings
+        return self.data.grouping([settings.dataset, *settings.target_datasets], settings.same_name_is_copy)
 
-    def traced(self, source: Source) -> np.ndarray:
-        """Which picture each of its training images is [N], in the terms of `copies`."""
-        return np.concatenate([self.copies.origins[part] for part in source.parts("train").values()])
+    def grouped(self, images: Images) -> Images:
+        """With the pictures and groups that they have in `grouping`."""
+        if images not in self._grouped:
+            self._grouped[images] = self.grouping.applied(images)
+        return self._grouped[images]
 
     def folds_of(self, source: Source, scored: Images) -> np.ndarray:
         """The fold whose head scores each image [N]."""
         if (source, scored) not in self._folds:
-            origins = self.copies.origins.get(scored)
-            origins = short_hashes(scored.origins) if origins is None else origins
-            self._folds[source, scored] = source.division.of(scored, origins, self.traced(source))
+            self._folds[source, scored] = source.division.of(self.grouped(scored), self.grouped(source.train))
         return self._folds[source, scored]

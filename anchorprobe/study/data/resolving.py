@@ -33,7 +33,7 @@ def resolve_evaluation(
     takes_all = settings.whole_targets or settings.folds is not None
     with located(f"{place}.sources"):
         pools = _pools(manifest, settings, methods)
-    sources = [Source(manifest, pool, settings.folds, settings.same_name_is_copy, data.memory) for pool in pools]
+    sources = [Source(manifest, pool, settings.folds) for pool in pools]
     with located(f"{place}.targets"):
         domains = manifest.domains_meant(settings.targets or (manifest.domains() if takes_all else ()), "test")
         options = {domain: _options(domain, manifest, domain, takes_all) for domain in domains}

@@ -4,17 +4,15 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import ceil
-from pathlib import Path
 
 import numpy as np
 
-from anchorprobe.study.data.copies import Copies
-from anchorprobe.study.data.folds import Folds, dealt
+from anchorprobe.study.data.folds import Folds
 from anchorprobe_core.backbones.seen import Feed
 from anchorprobe_core.data.manifest import Images, Manifest
 from anchorprobe_core.data.sampling import per_class
-from anchorprobe_core.errors import UserError
-from anchorprobe_core.storage.hashes import among, hash_array, short_hashes
+from anchorprobe_core.errors import UserError, counted
+from anchorprobe_core.storage.hashes import among, first_rows, hash_array, short_hashes
 from probe.method import Method
 
 
@@ -26,9 +24,7 @@ class Source:
     domains: tuple[str, ...]
     folds: int | None
     """With folds, `train` and `test` are both all of its images."""
-    same_name_is_copy: bool | None
-    memory: Path
-    _groupings: dict[tuple[int | None, int, int], list[str]] = field(default_factory=dict)
+    _partitions: dict[tuple[str, int | None, int, int], list[str]] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -39,13 +35,9 @@ class Source:
         manifest = self.manifest
         return {name: manifest.whole(name) if self.folds else manifest.part(name, split) for name in self.domains}
 
-    def pooled(self) -> dict[Images, dict[str, Images]]:
-        """The splits of each of its domains that it takes whole."""
-        return {self.manifest.whole(name): self.manifest.splits_of(name) for name in self.domains if self.folds}
-
     @cached_property
     def train(self) -> Images:
-        return Images.pool(list(self.parts("train").values()))
+        return self.manifest.for_drawing(Images.pool(list(self.parts("train").values())))
 
     @cached_property
     def test(self) -> Images:
@@ -69,10 +61,17 @@ class Source:
         """The rows of `train` that a head is fitted on, if it may have `rows` or else all."""
         if not settings.shots:
             return slice(None) if rows is None else rows
-        chosen = per_class(
-            self.train if rows is None else self.train.take(rows), settings.shots, settings.seed, draw, 4
-        )
+        images = self.train if rows is None else self.train.take(rows)
+        chosen = per_class(images, settings.shots, settings.seed, draw, 4, by_group=self.draws_by_group)
         return chosen if rows is None else rows[chosen]
+
+    @cached_property
+    def draws_by_group(self) -> bool:
+        return self.manifest.settings.draw_by == "content" and self.group_count < len(self.train)
+
+    @property
+    def group_count(self) -> int:
+        return len(self.train.distinct_groups)
 
     def size(self, shots: int | None) -> int:
         """How many distinct images a head is fitted on, at most."""
@@ -97,33 +96,29 @@ class Source:
             own |= among(self.manifest.pictures[domain], hashes)
         return own
 
-    @cached_property
-    def origins(self) -> np.ndarray:
-        """Which picture each of `train` is [N]. No target has a say, since a head's key covers this."""
-        parts = self.parts("train")
-        copies = Copies(parts, (), self.same_name_is_copy, self.memory, self.pooled())
-        return np.concatenate([copies.origins[part] for part in parts.values()])
-
-    def groupings(self, settings: Method) -> list[str]:
-        """A hash of which rows are copies of which, for each draw that has any."""
-        if (draws := (settings.shots, settings.seed, settings.repeats)) not in self._groupings:
-            origins, found = self.origins, []
-            for draw in range(settings.repeats) if len(np.unique(origins)) < len(origins) else ():
+    def partitions(self, column: str, settings: Method) -> list[str]:
+        """A hash of which rows are equal in `origins` or in `groups`, for each draw in which any are."""
+        if (draws := (column, settings.shots, settings.seed, settings.repeats)) not in self._partitions:
+            values, found = getattr(self.train, column), []
+            for draw in range(settings.repeats) if self.group_count < len(self.train) else ():
                 rows = slice(None) if self.folds else self.drawn(settings, draw)  # Each fold has a draw of its own.
-                _, first, inverse = np.unique(origins[rows], return_index=True, return_inverse=True)
-                if len(first) < len(inverse):
-                    found.append(hash_array(first[inverse].astype("<i8")))
-            self._groupings[draws] = found
-        return self._groupings[draws]
+                first = first_rows(values[rows])
+                if (first != np.arange(len(first))).any():
+                    found.append(hash_array(first.astype("<i8")))
+            self._partitions[draws] = found
+        return self._partitions[draws]
 
     @cached_property
     def division(self) -> Folds:
         """Of `train` into its `folds`."""
-        count, seed = self.folds, self.manifest.seed
+        count, is_grouped = self.folds, self.group_count < len(self.train.pictures)
         assert count
-        if (pictures := len(np.unique(self.origins))) < count:
-            raise UserError(f'folds: "{self.name}" has {pictures} distinct images, too few for {count} folds')
-        folds = dealt(self.train, self.origins, count, seed)
-        if any(len(set(self.train.classes[folds != fold])) < 2 <= len(self.classes) for fold in range(count)):
-            raise UserError(f'folds: without one of its folds, "{self.name}" is left with a single class')
-        return Folds(self.train, folds, count, seed)
+        if self.group_count < count:
+            units = counted(self.group_count, "group" if is_grouped else "distinct image")
+            units += " of subjects and copies" * is_grouped
+            raise UserError(f'folds: "{self.name}" has {units}, too few for {count} folds')
+        folds = Folds.drawn(self.train, count, self.manifest.settings)
+        if any(len(set(self.train.classes[folds.of_rows != fold])) < 2 <= len(self.classes) for fold in range(count)):
+            why = f", since its {self.group_count:,} groups of subjects and copies stay whole" * is_grouped
+            raise UserError(f'folds: without one of its folds, "{self.name}" is left with a single class{why}')
+        return folds

@@ -3,14 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from anchorprobe_core.data.manifest import Manifest, chosen_domains
 from anchorprobe_core.data.settings import CifarCSettings
 from anchorprobe_core.data.sources.array_files import ArrayFile
 from anchorprobe_core.data.splits import meant_splits
 from anchorprobe_core.errors import UserError, listing, require_path
-from anchorprobe_core.storage.hashes import HASH, hash_json
+from anchorprobe_core.storage.hashes import short_hashes_of_texts
 
 
 def read_cifar_c(name: str, settings: CifarCSettings, memory: Path, clean: Manifest) -> Manifest:
@@ -20,7 +18,7 @@ def read_cifar_c(name: str, settings: CifarCSettings, memory: Path, clean: Manif
     if not set(labels) <= names.keys() or len(labels) % 5:
         raise UserError(f'labels.npy is not five severities of the classes of "{settings.classes_from}"')
     size, classes = len(labels) // 5, [names[label] for label in labels]
-    origins = np.array([hash_json([name, row]) for row in range(size)], HASH)
+    origins = short_hashes_of_texts(f"{name} {row}" for row in range(size))
     files = [file for file in sorted(settings.root.glob("[!.]*.npy")) if file.name != "labels.npy"]
     blocks = {f"{file.stem}_{severity}": (file, severity) for file in files for severity in range(1, 6)}
     chosen = chosen_domains([(domain, "test") for domain in blocks], settings.domains, name)

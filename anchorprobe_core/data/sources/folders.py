@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from anchorprobe_core.data.manifest import UNLABELLED, UNSPLIT, Images, Manifest, chosen_domains
 from anchorprobe_core.data.names import SPLIT_NAMES, canonical
 from anchorprobe_core.data.patterns import Pattern
@@ -23,10 +21,11 @@ from anchorprobe_core.data.sources.layouts import (
     layout_advice,
     without_fillers,
 )
+from anchorprobe_core.data.sources.subjects import subject_numbers, with_subjects
 from anchorprobe_core.data.sources.table_files import has_tables, kind_advice, metadata_files
 from anchorprobe_core.data.splits import as_yaml, meant_splits
 from anchorprobe_core.errors import UserError, listing, require_path
-from anchorprobe_core.storage.hashes import HASH, hash_json
+from anchorprobe_core.storage.hashes import short_hashes_of_texts
 
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini"}
 _SIDECARS = {"txt", "md", "csv", "tsv", "json", "jsonl", "xml", "yaml", "yml"}
@@ -40,6 +39,7 @@ def read_folders(name: str, settings: FoldersSettings, memory: Path) -> Manifest
     given = (level["split"] for level, _ in matches if "split" in level)
     splits = meant_splits(given, settings.splits, manifest.choices)
     rows: dict[tuple[str, str], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    subjects: dict[tuple[str, str], list[str]] = defaultdict(list)
     for level, files in matches:
         domain, split = level.get("domain", name), splits[level.get("split", UNSPLIT)]
         if "severity" in level:
@@ -48,14 +48,21 @@ def read_folders(name: str, settings: FoldersSettings, memory: Path) -> Manifest
             domain, split = f"{level['corruption']}_{level['severity']}", "test"
             manifest.severities[domain] = int(level["severity"])
         if split is not None:
-            names, classes = rows[domain, split or (UNSPLIT if "class" in level else "test")]
+            names, classes = rows[key := (domain, split or (UNSPLIT if "class" in level else "test"))]
             names += files
             classes += [level.get("class", UNLABELLED)] * len(files)
+            subjects[key] += [level["group"]] * len(files) if "group" in level else []
     domains = chosen_domains(rows, settings.domains, name)
     manifest.parts = {key: Images.of_files(settings.root, *rows[key], memory) for key in rows if key[0] in domains}
+    level, (file, *_) = matches[0]
+    if "group" in level:
+        manifest.subjects = "{group}"
+        manifest.choices.append(f'the subject of "{file}" is "{level["group"]}", by the pattern')
+        parts = manifest.parts.items()
+        manifest.parts = {key: with_subjects(images, subject_numbers(subjects[key])) for key, images in parts}
     if manifest.severities:
         depth = Pattern.parse(settings.pattern).depth_of("corruption", "severity") if settings.pattern else 2
-        manifest.parts = {key: _with_shared_origins(images, depth) for key, images in manifest.parts.items()}
+        manifest.parts = {key: _with_shared_origins(images, name, depth) for key, images in manifest.parts.items()}
     manifest.number_classes((classes for _, classes in rows.values()), always_sorted=settings.class_ids == "sorted")
     return manifest
 
@@ -179,7 +186,7 @@ def _walk(path: Path, folder: Folder, above: frozenset[Path], others: list[str])
         yield from _walk(path / child, (*folder, child), above | {real}, others)
 
 
-def _with_shared_origins(images: Images, depth: int) -> Images:
+def _with_shared_origins(images: Images, dataset: str, depth: int) -> Images:
     """In ImageNet-C, files of the same class and name are copies of one picture. The first `depth` levels differ."""
-    origins = np.array([hash_json(id_.split("/", depth)[-1]) for id_ in images.ids], HASH)
+    origins = short_hashes_of_texts(f"{dataset}/{id_.split('/', depth)[-1]}" for id_ in images.ids)
     return replace(images, origins=origins)

@@ -1,10 +1,10 @@
 """`kind: hub`: what the `datasets` library reads, from a hub name, a `save_to_disk` folder or parquet files."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import datasets
 import numpy as np
@@ -20,9 +20,10 @@ from anchorprobe_core.data.manifest import (
     decode_unchanged,
 )
 from anchorprobe_core.data.names import SPLIT_NAMES, canonical, is_number, split_meant
-from anchorprobe_core.data.settings import HubSettings
+from anchorprobe_core.data.settings import AUTO, HubSettings
 from anchorprobe_core.data.sources.parquet import open_parquet
-from anchorprobe_core.data.sources.rows import column_advice
+from anchorprobe_core.data.sources.rows import Column, candidates, column_advice
+from anchorprobe_core.data.sources.subjects import Candidates, subject_columns, subjects_in, with_subjects
 from anchorprobe_core.data.splits import splits_advice, told_splits
 from anchorprobe_core.errors import UserError, first_line, listing, require_path, unknown
 from anchorprobe_core.runtime.terminal import bars_if_wanted
@@ -69,35 +70,27 @@ class _Reader:
         return hashes
 
 
+class _Used(NamedTuple):
+    """A table, by its `given` name."""
+
+    given: str
+    split: str
+    is_told: bool
+    columns: dict[str, Any]
+    classes: list[str]
+
+
 def read_hub(name: str, settings: HubSettings, memory: Path) -> Manifest:
     manifest = Manifest(name, {}, {})
     with bars_if_wanted(datasets.utils):
         tables = _open(settings, memory)
     named: dict[str, int] = {}
     taken: dict[tuple[str, str], str] = {}
-    told = told_splits(tables, settings.splits, manifest.choices)
-    untold = [given for given in tables if given not in told]
-    for given, table in tables.items():
-        split = told[given] if given in told else _split(given, tables)
-        if split is None:
-            if given not in told:
-                manifest.notes.append(f'the split "{given}" was ignored; {splits_advice([given], settings.splits)}')
-            continue
-        columns = _columns(table.features, settings)
-        classes = _texts(table, columns["label"]) if columns["label"] else [UNLABELLED] * len(table)
-        if columns["label"] and UNLABELLED in classes:
-            if set(classes) != {UNLABELLED}:
-                raise UserError(f'row {classes.index(UNLABELLED)} of the split "{given}" has no label')
-            manifest.notes.append(f'the split "{given}" has no labels and was ignored')
-            continue
-        if split not in (given, UNSPLIT) and given in untold:
-            manifest.choices.append(f'"{given}" is the {split} split')
-        if not columns["label"] and (rest := [name for name in table.features if name not in columns.values()]):
-            advice = column_advice("label", rest[0])
-            manifest.notes += [f"it has no labels, unless one of {listing(rest)} is: {advice}"]
-        found = {role: column for role, column in columns.items() if column and not getattr(settings, f"{role}_column")}
-        if found:
-            manifest.choices.append(", ".join(f'{role}_column is "{column}"' for role, column in found.items()))
+    used = list(_used(tables, settings, manifest))
+    offered = [_candidates(tables[one.given], one, settings.group_column) for one in used]
+    subjects = subjects_in(offered, settings.group_column, manifest)
+    for (given, split, is_told, columns, classes), own_subjects in zip(used, subjects, strict=True):
+        table = tables[given]
         for label in getattr(table.features.get(columns["label"]), "names", ()):
             named.setdefault(canonical(label), len(named))
         pictures = table.select_columns(columns["image"])
@@ -107,10 +100,10 @@ def read_hub(name: str, settings: HubSettings, memory: Path) -> Manifest:
         )
         rows = range(len(table))
         ids = _texts(table, columns["id"]) if columns["id"] else (f"{given}/{row}" for row in rows)
-        images = Images.of(ids, reader.hashes(memory), classes, reader, rows)
+        images = with_subjects(Images.of(ids, reader.hashes(memory), classes, reader, rows), own_subjects)
         domains = np.array(_texts(table, columns["domain"]) if columns["domain"] else [name] * len(table))
         for domain in np.unique(domains).tolist():
-            if given in untold and taken.setdefault((domain, split), given) != given:
+            if not is_told and taken.setdefault((domain, split), given) != given:
                 advice = splits_advice([given], settings.splits)
                 raise UserError(f'more than one of its splits is a "{split}" split; {advice}')
             manifest.add(domain, split, images.take(domains == domain))
@@ -124,6 +117,39 @@ def read_hub(name: str, settings: HubSettings, memory: Path) -> Manifest:
         manifest.number_classes(images.class_names for images in manifest.parts.values())
     manifest.parts = {key: images for key, images in manifest.parts.items() if key[0] in kept}
     return manifest
+
+
+def _used(tables: dict[str, Any], settings: HubSettings, manifest: Manifest) -> Iterator[_Used]:
+    told = told_splits(tables, settings.splits, manifest.choices)
+    for given, table in tables.items():
+        split = told[given] if given in told else _split(given, tables)
+        if split is None:
+            if given not in told:
+                manifest.notes.append(f'the split "{given}" was ignored; {splits_advice([given], settings.splits)}')
+            continue
+        columns = _columns(table.features, settings)
+        classes = _texts(table, columns["label"]) if columns["label"] else [UNLABELLED] * len(table)
+        if columns["label"] and UNLABELLED in classes:
+            if set(classes) != {UNLABELLED}:
+                raise UserError(f'row {classes.index(UNLABELLED)} of the split "{given}" has no label')
+            manifest.notes.append(f'the split "{given}" has no labels and was ignored')
+            continue
+        if split not in (given, UNSPLIT) and given not in told:
+            manifest.choices.append(f'"{given}" is the {split} split')
+        if not columns["label"] and (rest := [name for name in table.features if name not in columns.values()]):
+            advice = column_advice("label", rest[0])
+            manifest.notes += [f"it has no labels, unless one of {listing(rest)} is: {advice}"]
+        found = {role: column for role, column in columns.items() if column and not settings.column(role)}
+        if found:
+            manifest.choices.append(", ".join(f'{role}_column is "{column}"' for role, column in found.items()))
+        yield _Used(given, split, given in told, columns, classes)
+
+
+def _candidates(table: Any, used: _Used, group_column: str | None) -> Candidates:
+    plain = [name for name, kind in table.features.items() if isinstance(kind, datasets.Value | datasets.ClassLabel)]
+    unused = [name for name in plain if name not in used.columns.values()]
+    names = [used.columns["group"]] if used.columns["group"] else subject_columns(group_column, unused)
+    return candidates({name: Column.of(_texts(table, name)) for name in names}, Column.of(used.classes))
 
 
 def _split(given: str, every: Collection[str]) -> str | None:
@@ -173,6 +199,7 @@ def _columns(features: Any, settings: HubSettings) -> dict[str, Any]:
         "image": choose("image", "image", pictures),
         "domain": choose("domain", "domain", []),
         "id": choose("id", "image_path", []),
+        "group": None if settings.group_column in (AUTO, None) else choose("group", "", []),
     }
     if columns["image"] is None:
         raw = [column for column, kind in features.items() if "binary" in getattr(kind, "dtype", "")]

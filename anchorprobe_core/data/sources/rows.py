@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -11,8 +11,10 @@ import numpy as np
 from anchorprobe_core.data.manifest import UNLABELLED, UNSPLIT, Images, Manifest, chosen_domains
 from anchorprobe_core.data.names import canonical, is_number, loose, quoted
 from anchorprobe_core.data.settings import DatasetSettings
+from anchorprobe_core.data.sources.subjects import Candidates, subject_numbers, subjects_in, with_subjects
 from anchorprobe_core.data.splits import as_yaml, is_split, meant_splits
 from anchorprobe_core.errors import UserError, listing, located, unknown
+from anchorprobe_core.storage.hashes import short_hashes_of_texts
 
 USUAL_COLUMNS = {
     "path": ("path", "file_name", "file_path", "image_path", "image", "file", "img_path", "img"),
@@ -53,28 +55,36 @@ class Column:
         return map(self.values.__getitem__, memoryview(self.codes[rows]))
 
 
-@dataclass(frozen=True)
+def candidates(columns: Mapping[str, Column], labels: Column) -> Candidates:
+    """From the columns that may name the subject."""
+    numbers = {name: subject_numbers(column.values)[column.codes] for name, column in columns.items()}
+    return Candidates(numbers, short_hashes_of_texts(labels.values)[labels.codes])
+
+
+@dataclass(frozen=True, eq=False)
 class Rows:
     """Of one file. An empty text is a value that is not given."""
 
     labels: Column
     domains: Column
     splits: Column
+    subjects: Mapping[str, Column]
+    """The columns that may name them."""
     where: Callable[[int], str]
     """Names a row as its user would look for it."""
     images: Callable[[np.ndarray, Iterable[str]], Images]
     """From some rows and their classes."""
 
-    def groups(self) -> dict[tuple[str, str], np.ndarray]:
+    def parts(self) -> dict[tuple[str, str], np.ndarray]:
         """The rows of each domain and split, as they are spelt here."""
         count = len(self.domains.values) * len(self.splits.values)
         pairs = self.domains.codes.astype(np.min_scalar_type(count)) * len(self.splits.values) + self.splits.codes
         order = np.argsort(pairs, kind="stable").astype(np.int32)
-        groups: dict[tuple[str, str], np.ndarray] = {}
+        parts: dict[tuple[str, str], np.ndarray] = {}
         for rows in np.split(order, np.flatnonzero(np.diff(pairs[order])) + 1):
             key = self.domains[rows[0]], self.splits[rows[0]]
-            groups[key] = np.sort(np.append(groups[key], rows)) if key in groups else rows
-        return groups
+            parts[key] = np.sort(np.append(parts[key], rows)) if key in parts else rows
+        return parts
 
 
 def as_text(value: object) -> str:
@@ -105,30 +115,28 @@ def column_advice(role: str, column: str) -> str:
 
 def fill(manifest: Manifest, files: Sequence[Rows], settings: DatasetSettings) -> None:
     """Give `manifest` its parts and its classes."""
-    groups = [(file, domain, split, rows) for file in files for (domain, split), rows in file.groups().items()]
-    splits = _splits(groups, settings, manifest)
-    groups = [
-        (file, domain, split, rows) for file, domain, given, rows in groups if (split := splits[given]) is not None
-    ]
-    has_domains = any(domain for _, domain, _, _ in groups)
-    with_splits = {domain for _, domain, split, _ in groups if split != UNSPLIT}
-    for file, domain, split, rows in groups:
+    parts = [(file, domain, split, rows) for file in files for (domain, split), rows in file.parts().items()]
+    splits = _splits(parts, settings, manifest)
+    parts = [(file, domain, split, rows) for file, domain, given, rows in parts if (split := splits[given]) is not None]
+    has_domains = any(domain for _, domain, _, _ in parts)
+    with_splits = {domain for _, domain, split, _ in parts if split != UNSPLIT}
+    for file, domain, split, rows in parts:
         if (has_domains and not domain) or (split == UNSPLIT and domain in with_splits):
             raise UserError(f"{file.where(rows[0])} has no {'domain' if has_domains and not domain else 'split'}")
     has_labels = any(any(file.labels.values) for file in files)
-    keys = [(domain or manifest.name, split) for _, domain, split, _ in groups]
+    keys = [(domain or manifest.name, split) for _, domain, split, _ in parts]
     kept, names = chosen_domains(keys, settings.domains, manifest.name), []
-    pieces = defaultdict(list)
-    for (file, _, _, rows), (domain, split) in zip(groups, keys, strict=True):
+    pieces, offered = defaultdict(list), [candidates(file.subjects, file.labels) for file in files]
+    subjects = dict(zip(files, subjects_in(offered, settings.column("group"), manifest), strict=True))
+    for (file, _, _, rows), (domain, split) in zip(parts, keys, strict=True):
         names.append(set(file.labels.take(rows)))
         if has_labels and names[-1] == {UNLABELLED} and split != UNSPLIT:
             manifest.notes.append(f"{len(rows):,} images of {domain} {split} have no labels and were ignored")
         elif has_labels and UNLABELLED in names[-1]:
             raise UserError(f"{file.where(next(row for row in rows if file.labels[row] == UNLABELLED))} has no label")
         elif domain in kept:
-            pieces[domain, split or (UNSPLIT if has_labels else "test")].append(
-                file.images(rows, file.labels.take(rows))
-            )
+            images = with_subjects(file.images(rows, file.labels.take(rows)), subjects[file][rows])
+            pieces[domain, split or (UNSPLIT if has_labels else "test")].append(images)
     manifest.parts = {key: Images.join(own) for key, own in pieces.items()}
     labels = set().union(*names) - {UNLABELLED}
     manifest.notes += _doubtful(labels)
@@ -148,8 +156,8 @@ def _doubtful(labels: set[str]) -> Iterator[str]:
 
 
 def _splits(
-    groups: list[tuple[Rows, str, str, np.ndarray]], settings: DatasetSettings, manifest: Manifest
+    parts: list[tuple[Rows, str, str, np.ndarray]], settings: DatasetSettings, manifest: Manifest
 ) -> dict[str, str | None]:
-    strange = [(file, rows) for file, _, split, rows in groups if split and not is_split(split, settings.splits)]
+    strange = [(file, rows) for file, _, split, rows in parts if split and not is_split(split, settings.splits)]
     with located(strange[0][0].where(strange[0][1][0])) if strange else nullcontext():
-        return meant_splits((split for _, _, split, _ in groups), settings.splits, manifest.choices)
+        return meant_splits((split for _, _, split, _ in parts), settings.splits, manifest.choices)

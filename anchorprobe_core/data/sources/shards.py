@@ -18,8 +18,9 @@ from PIL import Image
 from anchorprobe_core.data.manifest import Images, Manifest, decode_unchanged
 from anchorprobe_core.data.names import canonical, mentions_split
 from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES
-from anchorprobe_core.data.settings import HubSettings
+from anchorprobe_core.data.settings import AUTO, HubSettings
 from anchorprobe_core.data.sources.rows import Column, Rows, as_text, column_advice, column_for, fill
+from anchorprobe_core.data.sources.subjects import subject_columns
 from anchorprobe_core.data.sources.unpacked import unpacked
 from anchorprobe_core.data.splits import Told, as_yaml, is_split, places
 from anchorprobe_core.errors import UserError, first_line, listing, located
@@ -95,12 +96,16 @@ def read_shards(name: str, files: dict[Path, str], settings: HubSettings, memory
     ]:
         manifest.choices.append(", ".join(chosen))
     roles["id"] = settings.id_column and column_for("id", _field(settings.id_column), fields)
+    subjects = subject_columns(settings.group_column, [field for field in fields if field not in roles.values()])
+    if settings.group_column not in (AUTO, None):
+        subjects = [column_for("group", _field(settings.group_column), fields) or ""]
     stems = _telling(list(files.values()), settings.splits)
     found = places(stems, settings.splits, name)
     if roles["domain"] is None and (domains := sorted({domain for domain, _ in found.values()} - {""})):
         manifest.choices.append(f"the shards' names give the domains {listing(domains)}")
     manifest.notes += _gaps(files)
-    fill(manifest, [_rows(shard, roles, found[stem]) for shard, stem in zip(shards, stems, strict=True)], settings)
+    rows = [_rows(shard, roles, subjects, found[stem]) for shard, stem in zip(shards, stems, strict=True)]
+    fill(manifest, rows, settings)
     return manifest
 
 
@@ -134,7 +139,7 @@ def _field(name: str | None) -> str | None:
     return name and re.sub(r"^json\.|\.(txt|text|cls)$", "", name)
 
 
-def _rows(shard: _Shard, roles: dict[str, str | None], place: tuple[str, str]) -> Rows:
+def _rows(shard: _Shard, roles: dict[str, str | None], subjects: list[str], place: tuple[str, str]) -> Rows:
     count = len(shard.pictures)
 
     def texts(role: str, otherwise: str) -> list[str]:
@@ -151,7 +156,8 @@ def _rows(shard: _Shard, roles: dict[str, str | None], place: tuple[str, str]) -
 
     labels, domains, splits = texts("label", ""), texts("domain", place[0]), texts("split", place[1])
     labels = ["" if label == "-1" else label for label in labels]  # As the `datasets` library has it.
-    return Rows(Column.of(labels), Column.of(domains), Column.of(splits), where, images)
+    named = {field: Column.of(shard.fields[field]) for field in subjects if field in shard.fields}
+    return Rows(Column.of(labels), Column.of(domains), Column.of(splits), named, where, images)
 
 
 def _indexed(file: Path, image_field: str | None, memory: Path) -> _Shard:

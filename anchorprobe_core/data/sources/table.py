@@ -12,9 +12,10 @@ import numpy as np
 
 from anchorprobe_core.data.manifest import Images, Manifest
 from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES
-from anchorprobe_core.data.settings import TableSettings
+from anchorprobe_core.data.settings import AUTO, TableSettings
 from anchorprobe_core.data.sources.rows import USUAL_COLUMNS, Column, Rows, column_advice, column_for, fill
 from anchorprobe_core.data.sources.sheets import Sheet, open_sheet
+from anchorprobe_core.data.sources.subjects import subject_columns
 from anchorprobe_core.data.sources.table_files import find_tables, kind_advice
 from anchorprobe_core.data.sources.text_files import folder_of_images, plain_path, sample_of, spelling_on_disk
 from anchorprobe_core.data.splits import as_yaml, is_split
@@ -37,11 +38,18 @@ def read_table(name: str, settings: TableSettings, memory: Path) -> Manifest:
     roles = _roles(sheets, settings, manifest, any(split for _, split in files.values()))
     tables = [_rows(*pair, files[pair[0].file], settings, manifest, memory) for pair in zip(sheets, roles, strict=True)]
     fill(manifest, tables, settings)
+    for sheet, own in zip(sheets, roles, strict=True):
+        if rest := [column for column in _unused(sheet, own) if column != manifest.subjects]:
+            manifest.choices.append(f"these columns are not used: {listing(rest)}")
     return manifest
 
 
 def _is_image_path(cell: str) -> bool:
     return bool(_IMAGE_PATH.search(cell))
+
+
+def _unused(sheet: Sheet, roles: dict[str, str]) -> list[str]:
+    return [column for column in sheet.columns if column and column not in roles.values()]
 
 
 def _roles(sheets: list[Sheet], settings: TableSettings, manifest: Manifest, has_splits: bool) -> list[dict[str, str]]:
@@ -51,23 +59,21 @@ def _roles(sheets: list[Sheet], settings: TableSettings, manifest: Manifest, has
         with located(sheet.file):
             found.append(_columns_of(sheet, settings, has_splits))
     for sheet, roles in zip(sheets, found, strict=True):
-        rest = [column for column in sheet.columns if column and column not in roles.values()]
+        rest = _unused(sheet, roles)
         if rest and not any("label" in other for other in found):
             fewest = min(rest, key=lambda column: len(set(sheet.values(column))) or sys.maxsize)
             raise UserError(f"{sheet.file}: the label is one of {listing(rest)}; {column_advice('label', fewest)}")
         chosen = [f'{role}_column is "{name}"' for role, name in roles.items() if settings.column(role) is None]
         manifest.choices += [", ".join(chosen)] if chosen else []
-        manifest.choices += [f"these columns are not used: {listing(rest)}"] if rest else []
     return found
 
 
 def _columns_of(sheet: Sheet, settings: TableSettings, has_splits: bool) -> dict[str, str]:
     """A path is also known by its values, and so is a split, unless the files' own names give them."""
     given = {role: settings.column(role) for role in USUAL_COLUMNS}
+    given["group"] = None if settings.group_column == AUTO else settings.group_column
     found = {role: column for role, name in given.items() if name and (column := column_for(role, name, sheet.columns))}
-
-    def rest() -> list[str]:
-        return [column for column in sheet.columns if column and column not in found.values()]
+    rest = partial(_unused, sheet, found)
 
     def take(role: str, usual: str | None, alike: list[str]) -> None:
         if usual is None and len(alike) > 1:
@@ -103,7 +109,9 @@ def _rows(
     memory: Path,
 ) -> Rows:
     """`place` is the domain and the split that the file's own path gives, for want of a column."""
-    numbers, paths, columns = _read(sheet, roles)
+    named = [roles["group"]] if "group" in roles else subject_columns(settings.group_column, _unused(sheet, roles))
+    numbers, paths, columns = _read(sheet, roles | {f"subject {name}": name for name in named})
+    subjects = {name: columns.pop(f"subject {name}") for name in dict.fromkeys(named)}
     for role, value in zip(("domain", "split", "label"), (*place, ""), strict=True):
         columns.setdefault(role, Column.filled(value, len(paths)))
 
@@ -131,7 +139,7 @@ def _rows(
             raise UserError(f"{sheet.file}: {len(absent):,} images are missing, empty or closed to you{hint}: {named}")
         return found
 
-    return Rows(columns["label"], columns["domain"], columns["split"], where, images)
+    return Rows(columns["label"], columns["domain"], columns["split"], subjects, where, images)
 
 
 def _read(sheet: Sheet, roles: dict[str, str]) -> tuple[np.ndarray, np.ndarray, dict[str, Column]]:

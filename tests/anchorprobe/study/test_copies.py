@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from anchorprobe_core.data.pixels.likeness import are_copies, traits
 from PIL import Image, ImageOps
 
 from anchorprobe.study.probes import probes_of
 from anchorprobe_core.data.pixels.corruptions import corrupt
-from anchorprobe_core.data.pixels.likeness import are_copies, traits
 from tests.making import (
     FIXED,
     column,

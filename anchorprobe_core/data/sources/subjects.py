@@ -1,0 +1,118 @@
+"""The column that says whose picture each row is: a patient's, a slide's, a video's."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from anchorprobe_core.data.manifest import Images, Manifest
+from anchorprobe_core.data.settings import AUTO
+from anchorprobe_core.data.splits import as_yaml
+from anchorprobe_core.errors import UserError, counted, listing
+from anchorprobe_core.storage.hashes import find_rows, first_rows, short_hashes_of_texts
+
+_SURE = "patient|slide|wsi|video|participant|donor|specimen|biopsy"
+_UNSURE = (
+    "lesion|subject|case|person|individual|animal|mouse|house|study|series|exam|scan|session|visit|sequence|seq|clip"
+)
+"""These may also name a kind of thing, as `lesion` may hold a diagnosis and `sequence` T1 or T2."""
+_NAME = re.compile(
+    rf"(?:anon(?:ymi[sz]ed)?)?(?P<before>id)?(?:(?P<sure>{_SURE})|{_UNSURE})"
+    r"(?P<after>(?:instance)?(?:id|uid|uuid|no|nr|num|number|idx|index|code|barcode|identifier)|name|)"
+)
+_UNKNOWN = {"", "na", "n/a", "#n/a", "nan", "none", "null", "unknown", "-", "-1", "?"}
+_MANY = 10
+
+
+class Candidates(NamedTuple):
+    """Of one file."""
+
+    columns: Mapping[str, np.ndarray]
+    """The `subject_numbers` [N] of the column that the config names, or else of the `subject_columns`."""
+    labels: np.ndarray
+    """Short hashes [N]."""
+
+
+def subject_numbers(texts: Sequence[str]) -> np.ndarray:
+    """uint64 [N], equal for one subject however it is typed, and 0 where that is not known."""
+    plain = {text: re.sub(r"^(-?\d+)\.0+$", r"\1", text.strip().casefold()) for text in set(texts)}
+    known = [text for text in plain if plain[text] not in _UNKNOWN]
+    numbers = dict(zip(known, short_hashes_of_texts(f"subject {plain[text]}" for text in known).tolist(), strict=True))
+    return np.fromiter((numbers.get(text, 0) for text in texts), np.uint64, len(texts))
+
+
+def with_subjects(images: Images, subjects: np.ndarray) -> Images:
+    return replace(images, groups=np.where(subjects > 0, subjects, images.groups)) if subjects.any() else images
+
+
+def subject_columns(given: str | None, unused: Sequence[str]) -> list[str]:
+    """Those of the `unused` columns that are worth reading, if `group_column` leaves the choice to us."""
+    return [name for name in unused if _match(name)] if given == AUTO else []
+
+
+def subjects_in(files: Sequence[Candidates], given: str | None, manifest: Manifest) -> list[np.ndarray]:
+    """The `subject_numbers` of each file's rows. `given` is `group_column`, and one column serves all files."""
+    blanks = [np.zeros(len(file.labels), np.uint64) for file in files]
+    columns = {
+        name: np.concatenate([file.columns.get(name, blank) for file, blank in zip(files, blanks, strict=True)])
+        for name in dict.fromkeys(name for file in files for name in file.columns)
+    }
+    if not columns:
+        return blanks
+    if given == AUTO:
+        subjects = _chosen(columns, np.concatenate([file.labels for file in files]), manifest)
+    else:
+        manifest.subjects, subjects = next(iter(columns.items()))
+    if manifest.subjects and (gaps := np.count_nonzero(subjects == 0)):
+        manifest.notes.append(f'{gaps:,} images have no "{manifest.subjects}", and each counts as a subject of its own')
+    return np.split(subjects, np.cumsum(list(map(len, blanks)))[:-1])
+
+
+def _chosen(columns: Mapping[str, np.ndarray], labels: np.ndarray, manifest: Manifest) -> np.ndarray:
+    """Where the outer column has a gap, an inner one stands in for it."""
+    found = {name: values for name, values in columns.items() if _names_subjects(name, values, labels)}
+    if not found:
+        return np.zeros(len(labels), np.uint64)
+    outer = [name for name, values in found.items() if all(_holds(values, inner) for inner in found.values())]
+    if not outer:
+        raise UserError(
+            f"the subject could be any of {listing(found)}, and none of them holds the others; name the column whose "
+            f"images must stay on one side of a split, as in `group_column: {as_yaml(next(iter(found)))}`, or set it "
+            "to null if there is none"
+        )
+    name = max(outer, key=lambda name: (np.count_nonzero(found[name]), -len(np.unique(found[name]))))
+    manifest.subjects, subjects = name, found.pop(name)
+    count = counted(len(np.unique(subjects[subjects > 0])), "subject")
+    manifest.choices.append(
+        f'group_column is "{name}", since it names {count} whose images are not independent; null turns this off'
+    )
+    for salt, inner in enumerate(found.values(), 1):
+        known = np.flatnonzero(subjects)
+        rows = find_rows(inner[known], inner)
+        stand_ins = np.where(rows >= 0, subjects[known][rows], inner + np.uint64(salt))
+        subjects = np.where((subjects == 0) & (inner > 0), stand_ins, subjects)
+    return subjects
+
+
+def _match(column: str) -> re.Match[str] | None:
+    return _NAME.fullmatch(re.sub(r"[\W_]+", "", column.casefold()))
+
+
+def _names_subjects(column: str, values: np.ndarray, labels: np.ndarray) -> bool:
+    match, known = _match(column), values > 0
+    assert match
+    count, is_id = len(np.unique(values[known])), bool(match["before"] or match["after"] not in ("", "name"))
+    if not 1 < count < known.sum():
+        return False
+    if match["sure"]:
+        return is_id or count > 2
+    restates_label = _holds(values, labels)
+    return (is_id or count >= _MANY) and not restates_label
+
+
+def _holds(outer: np.ndarray, inner: np.ndarray) -> bool:
+    """Whether rows with one value of `inner` have one of `outer`, where both are known."""
+    known = (outer > 0) & (inner > 0)
+    return bool(np.array_equal(outer[known], outer[known][first_rows(inner[known])]))

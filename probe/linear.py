@@ -100,7 +100,7 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
         weights = compute_sample_weight(self.class_weight, truth).astype(np.float64)
         check_consistent_length(labels, groups)
         copies = None if groups is None else column_or_1d(groups)
-        tuned = fit_linear(features, labels, weights, settings, chosen_device(self.device), groups=copies)
+        tuned = fit_linear(features, labels, weights, settings, chosen_device(self.device), pictures=copies)
         self.coef_, self.intercept_ = _as_sklearn(tuned.head, tuned.C)
         self.C_, self.n_iter_, self.converged_ = tuned.C, tuned.head.iterations, tuned.head.converged
         return self

@@ -54,6 +54,12 @@ def picture(rng, label=0, brightness=0, side=16):
     return Image.fromarray(pixels.astype(np.uint8))
 
 
+def scene(rng, like=None):
+    """Smooth, as photographs are. With `like`, half of it is that picture, as within a class."""
+    image = Image.fromarray(rng.integers(0, 256, (4, 4, 3), np.uint8)).resize((32, 32), Image.Resampling.BICUBIC)
+    return Image.blend(image, like, 0.5) if like else image
+
+
 def write_shapes(root, domains=("day", "night"), train=12, test=6, classes=CLASSES):
     rng = np.random.default_rng(0)
     for index, domain in enumerate(domains):

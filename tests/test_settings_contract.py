@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image, ImageOps
 from safetensors.torch import save_file
 
 from anchorprobe import UserError
@@ -122,6 +123,8 @@ CASES = {
     **of_evaluation(OWN, landscape="{points: 3}"),
     **under("evaluations.landscape", LANDSCAPE, "evaluations.e.landscape", points=5, seed=1),
     **of_data(FIXED, domains=["day"], splits="{train: test, test: train}", limit_per_class=3, corruptions="{}"),
+    **of_data([*FIXED, "evaluations.e.probe.shots=2"], draw_by="order"),
+    **of_data([*UNSPLIT, "datasets.shapes.root=mirrored"], find_copies="false"),
     **of_data(UNSPLIT, test_fraction=0.5, split_by="content", seed=1),
     **of_data([*FIXED, *OWN, "models.m.classes_from=shapes"], label_names="reversed.txt"),
     **of_data([*FIXED, "datasets.shapes.root=broken"], on_unreadable="skip"),
@@ -179,6 +182,8 @@ def outcome(tmp_path_factory):
         for file in sorted(Path("uneven/day/train/bee").iterdir())[15:]:
             file.unlink()
         Path("broken/day/test/ant/0.png").write_bytes(b"not a picture")
+        for file in sorted(shutil.copytree("data/day/train", Path("mirrored")).glob("*/*")):
+            ImageOps.mirror(Image.open(file)).save(file.with_stem(f"x{file.stem}"))
         Path("reversed.txt").write_text("cow\nbee\nant\n")
         Path("mynet.py").write_text(MYNET), Path("two.py").write_text(TWO_STEMS)
         write_checkpoint("anchored"), write_checkpoint("plain", anchored=False, seed=1)

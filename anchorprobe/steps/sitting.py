@@ -15,6 +15,7 @@ from anchorprobe_core.errors import located
 from anchorprobe_core.runtime.terminal import say_remade
 from anchorprobe_core.storage.atomic import write_file
 from anchorprobe_core.storage.formats import pack_arrays
+from anchorprobe_core.storage.hashes import first_rows
 from anchorprobe_core.versions import versions
 from probe.heads import Head, load_head, save_head
 from probe.method import Examples
@@ -76,7 +77,8 @@ class Sitting:
             return method.fit(Examples(probe.output_names, {}, no_rows, no_rows, no_rows, task, model))
         images = probe.fitted_on(draw, fold)
         features, (outputs, labels) = self._read(images, *method.columns), task.encoded(images, probe.classes)
-        head = method.fit(Examples(outputs, features, labels, images.origins, images.groups, task, model))
+        pictures, groups = map(first_rows, (images.origins, images.groups))  # Their values are in no key.
+        head = method.fit(Examples(outputs, features, labels, pictures, groups, task, model))
         return replace(head, fit={"n_train": len(images)} | head.fit)
 
     def _score_targets(self, heads: dict[Probe, Heads]) -> None:

@@ -73,7 +73,10 @@ def _of_groups(manifest: Manifest) -> Iterator[str]:
     images = Images.join(parts)
     files, pictures, groups = len(images.pictures), len(np.unique(images.origins)), len(images.distinct_groups)
     if pictures < files:
-        yield f"{files - pictures:,} images are altered copies of others; `check --near-duplicates` lists them"
+        yield (
+            f"{files - pictures:,} images are taken for altered copies of others; `check --near-duplicates` lists "
+            "them, and find_copies: false turns this off"
+        )
     if groups < files:
         yield f"its {len(images):,} images are in {counted(groups, 'group')}, which no made split or fold parts"
 

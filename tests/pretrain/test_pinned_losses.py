@@ -23,7 +23,8 @@ CURVES = {
 @pytest.mark.parametrize(("recipe", "losses"), CURVES.values(), ids=CURVES)
 def test_a_seeded_run_has_the_released_losses(shapes, recipe, losses):
     """Ten steps span three epochs. The tolerance is for other processors' rounding."""
-    train(training := training_of(shapes, steps=10, log_every=1, learning_rate=0.01, validate_every=0, **recipe), "m")
+    recipe = {"steps": 10, "log_every": 1, "learning_rate": 0.01, "validate_every": 0, **recipe}
+    train(training := training_of(shapes, draw_by="order", **recipe), "m")
     summed = [
         sum(record.get(f"loss_{kind}", 0) * record.get(f"samples_{kind}", 0) for kind in ("masked", "unmasked"))
         for record in read_log(training.folder)

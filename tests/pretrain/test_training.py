@@ -25,8 +25,9 @@ FULL = {
 }
 
 
-def training_of(root, *, output="out", **recipe):
-    study = study_of(write_config(root, output=output, models={"m": {"pretrain": recipe}}))
+def training_of(root, *, output="out", draw_by="content", **recipe):
+    datasets = {"shapes": {"draw_by": draw_by}}
+    study = study_of(write_config(root, output=output, datasets=datasets, models={"m": {"pretrain": recipe}}))
     return study.run("m", 0).training
 
 
@@ -95,7 +96,7 @@ def test_an_epoch_visits_each_image_once_and_no_image_is_its_own_reference(shape
 
 def test_a_reference_subset_is_stratified_and_is_what_the_bank_holds(shapes):
     training = training_of(shapes, anchoring={"reference_set_size": 6})
-    assert training.reference_set.classes.tolist() == ["blob", "blob", "ring", "ring", "train", "train"]
+    assert sorted(training.reference_set.classes) == ["blob", "blob", "ring", "ring", "train", "train"]
     train(training, "m")
     bank = References.read(training.folder / "references.safetensors")
     assert bank.hashes.tolist() == training.reference_set.hashes.tolist()

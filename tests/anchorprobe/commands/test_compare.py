@@ -98,10 +98,12 @@ def test_what_is_scored_follows_the_splits_and_the_size(monkeypatch):
     assert proposed(split) == {"whole_targets": True}
     assert proposed(split / "day") == {}
     assert proposed(plain) == proposed(train_only) == proposed(test_only) == {"folds": 5}
-    assert proposed({"root": plain / "day", "test_fraction": 0.5}) == {"test_fraction": 0.5, "split_by": "content"}
+    assert proposed({"root": plain / "day", "test_fraction": 0.5}) == {"test_fraction": 0.5}
     monkeypatch.setattr(proposal, "SMALL", 11)
+    assert proposed(plain) == {"whole_targets": True}
+    assert proposed(train_only) == {"test_fraction": 0.2}
+    Path("runs/plain/probes").mkdir(parents=True)  # A study of 0.1 keeps the split that it was given.
     assert proposed(plain) == {"split_by": "content", "whole_targets": True}
-    assert proposed(train_only) == {"split_by": "content", "test_fraction": 0.2}
     assert proposed(test_only) == {"folds": 5}
 
 

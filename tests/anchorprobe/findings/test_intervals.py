@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from anchorprobe.findings.intervals import Difference, PairedCell
+from anchorprobe.findings.intervals import Difference, PairedCell, accuracy_half_width
 from anchorprobe.findings.verdicts import verdict
 
 
@@ -34,7 +34,7 @@ def test_the_half_width_follows_its_formula_and_widens_when_corrected():
     for comparisons in (1, 10):
         level = 1 - 0.025 / comparisons
         seeds, images = stats.t.ppf(level, 2) * stats.sem(values.mean((1, 2))), stats.sem(values.mean((0, 1)))
-        assert found.half_width(comparisons) == pytest.approx(np.hypot(seeds, stats.norm.ppf(level) * images))
+        assert found.half_width(comparisons) == pytest.approx(np.hypot(seeds, stats.t.ppf(level, 399) * images))
 
 
 def test_cells_that_share_images_are_not_counted_as_new_evidence():
@@ -42,3 +42,31 @@ def test_cells_that_share_images_are_not_counted_as_new_evidence():
     cell, elsewhere = PairedCell(values, np.arange(400)), PairedCell(values, np.arange(400, 800))
     assert Difference.of([cell, cell]).test_error == pytest.approx(Difference.of([cell]).test_error)
     assert Difference.of([cell, elsewhere]).test_error == pytest.approx(Difference.of([cell]).test_error / 2**0.5)
+
+
+def test_the_error_over_groups_is_that_of_leaving_each_out():
+    rng = np.random.default_rng(0)
+    groups = rng.integers(0, 25, 400) ** 2 // 20
+    values = (rng.random(400) < rng.random(30)[groups]).astype(float)
+    without = np.array([values[groups != group].mean() for group in np.unique(groups)])
+    error = np.sqrt((1 - 1 / len(without)) * np.square(without - values.mean()).sum())
+    freedom = 400**2 / np.square(np.bincount(groups)).sum() - 1
+    found = Difference.of([PairedCell(values[None, None], groups)])
+    assert found.half_width() == pytest.approx(stats.t.ppf(0.975, freedom) * error)
+
+
+def test_patients_get_a_valid_interval_and_their_images_alone_would_not():
+    rng, groups, covered = np.random.default_rng(0), np.arange(1000) // 20, []
+    for _ in range(500):
+        gaps = np.sign(rng.standard_normal(50)[groups] + rng.standard_normal(1000))[None, None]
+        found = (Difference.of([PairedCell(gaps, by)]) for by in (groups, np.arange(1000)))
+        covered.append([abs(one.mean) <= one.half_width() for one in found])
+    by_patient, by_image = np.mean(covered, 0)
+    assert by_image < 0.7 and 0.93 <= by_patient <= 0.975
+
+
+def test_one_group_says_nothing_and_a_mean_of_such_cells_is_judged_by_their_spread():
+    cells = [PairedCell((np.arange(50) < right)[None, None], np.full(50, right)) for right in (20, 30, 35, 45)]
+    assert accuracy_half_width(cells[:1]) == 1
+    spread = stats.t.ppf(0.975, 3) * stats.sem([0.4, 0.6, 0.7, 0.9])
+    assert spread <= Difference.of(cells).half_width() <= 1.2 * spread

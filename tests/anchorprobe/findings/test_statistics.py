@@ -76,10 +76,11 @@ def half_width(gaps, comparisons):
     by_picture = defaultdict(float)
     for target, values in gaps.items():
         by_picture[target.partition("+")[0]] += values.mean((0, 1)) / len(gaps)
+    shares = np.unique([target.partition("+")[0] for target in gaps], return_counts=True)[1] / len(gaps)
     terms = [
         stats.t.ppf(level, len(SEEDS) - 1) * stats.sem(stacked.mean((0, 2, 3))),
         stats.t.ppf(level, DRAWS - 1) * stats.sem(stacked.mean((0, 1, 3))),
-        *(stats.norm.ppf(level) * stats.sem(values) for values in by_picture.values()),
+        *(stats.t.ppf(level, IMAGES / (shares @ shares) - 1) * stats.sem(values) for values in by_picture.values()),
     ]
     return np.linalg.norm(terms)
 

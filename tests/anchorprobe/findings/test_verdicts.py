@@ -18,7 +18,9 @@ def test_the_printed_interval_excludes_zero_exactly_when_the_verdict_says_so():
     rng = np.random.default_rng(0)
     for gap, excess in zip(rng.normal(0, 0.05, 2000), rng.normal(0, 5e-4, 2000), strict=True):
         width = abs(abs(gap) + excess)
-        printed = interval({"difference": gap, "half_width": width / 2, "corrected_half_width": width})
+        printed = interval(
+            {"difference": gap, "half_width": width / 2, "corrected_half_width": width, "verdict": "any"}
+        )
         shown_gap, shown_width = map(float, printed.split(" ± "))
         assert (abs(shown_gap) > shown_width) == (abs(gap) > width)
         assert shown_width == pytest.approx(100 * width, abs=0.05)

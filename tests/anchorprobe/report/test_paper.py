@@ -48,7 +48,8 @@ def test_leave_one_out_has_a_row_for_each_model_and_a_column_for_each_held_out_d
 
 def test_the_highest_of_each_column_is_bold_in_every_format(study):
     _, rows, _ = markdown(study.output, "held.paper")
-    values = np.array(list(means(rows).values()))
+    unseen = {name: [re.sub(r".*\(", "", cell) for cell in cells] for name, cells in rows.items()}
+    values = np.array(list(means(unseen).values()))
     best = values == values.max(0)
     assert 0 < best.mean() < 0.6
     assert [[cell.startswith("**") for cell in cells] for cells in rows.values()] == best.tolist()
@@ -114,7 +115,8 @@ def test_the_mean_over_data_sets_weighs_them_equally(blank_figures):
     weights = {"x": 0.5, "dusk": 0.25, "night": 0.25}
     parts = [(weight, scored.query("target == @target")["correct"]) for target, weight in weights.items()]
     mean = sum(weight * correct.mean() for weight, correct in parts)
-    width = stats.norm.ppf(0.975) * np.linalg.norm([weight * correct.sem() for weight, correct in parts])
+    freedom = 1 / sum(weight**2 / len(correct) for weight, correct in parts) - 1
+    width = stats.t.ppf(0.975, freedom) * np.linalg.norm([weight * correct.sem() for weight, correct in parts])
     assert rows["b"][-1].strip("*") == f"{100 * mean:.1f} ± {100 * width:.1f}"
     assert json.loads(Path("out/results.json").read_text())["overall"][1]["half_width"] == pytest.approx(width)
 

@@ -101,8 +101,10 @@ def answer_to(*gaps, holds_for="these weights", is_seen=False, failures=()):
     shared = {"evaluation": "e", "scope": "mean OOD", "setting": "OOD", "half_width": 0.01, "target_seen": is_seen}
     shared |= {"images_seen": False, "classes_unmatched": False}
     summary = [shared | {"model": "ABCDEFG"[n], "accuracy": 0.5 + gap / 100} for n, gap in enumerate([0, *gaps])]
+    summary = [row | {"score_unseen": row["accuracy"], "half_width_unseen": 0.01} for row in summary]
     compared = [
         row
+        | {"baseline_score_unseen": 0.5}
         | {"baseline": "A", "difference": gap / 100, "corrected_half_width": 0.02, "holds_for": holds_for}
         | {"verdict": "better" if gap > 2 else "worse" if gap < -2 else "no detectable difference"}
         for row, gap in zip(summary[1:], gaps, strict=True)

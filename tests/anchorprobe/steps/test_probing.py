@@ -52,7 +52,7 @@ def test_three_classes_and_two_shots_fit_on_six_rows_that_all_models_share(shape
     X, y = (array[list(drawn[0][0])] for array in (train.values.astype(float), train.labels))
     scaler = StandardScaler().fit(X)
     oracle = LogisticRegression(C=float(row["C"]), tol=1e-12).fit(scaler.transform(X), y)
-    assert (row["n_train"], y.tolist()) == ("6", [0, 0, 1, 1, 2, 2])
+    assert (row["n_train"], sorted(y)) == ("6", [0, 0, 1, 1, 2, 2])
     np.testing.assert_allclose(stored(row, "head")["coef"] * scaler.scale_, oracle.coef_, atol=1e-3)
 
 

@@ -1,19 +1,21 @@
 """Copies of one picture are not independent."""
 
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from anchorprobe_core.data.pixels.likeness import are_copies, traits
-from PIL import Image, ImageOps
+from PIL import Image
 
 from anchorprobe.study.probes import probes_of
+from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.pixels.corruptions import corrupt
 from tests.making import (
     FIXED,
     column,
     findings_on,
+    floor,
     imported_study,
     mentions,
     study_of,
@@ -23,38 +25,6 @@ from tests.making import (
 )
 
 FOLDERS = {"shapes": {"kind": "folders"}}
-
-
-def scene(rng, like=None):
-    """Smooth, as photographs are. With `like`, half of it is that picture, as within a class."""
-    image = Image.fromarray(rng.integers(0, 256, (4, 4, 3), np.uint8)).resize((32, 32), Image.Resampling.BICUBIC)
-    return Image.blend(image, like, 0.5) if like else image
-
-
-def decided(alter, seed=0):
-    rng = np.random.default_rng(seed)
-    classes = [(look, [scene(rng, look) for _ in range(8)]) for look in (scene(rng) for _ in range(8))]
-    return are_copies(
-        [
-            (np.stack(list(map(traits, own))), np.stack([traits(alter(image, look)) for image in own]))
-            for look, own in classes
-        ]
-    )
-
-
-@pytest.mark.parametrize("name", ["noise", "blur", "contrast", "brightness", "fog", "jpeg"])
-def test_the_strongest_corruptions_are_known_for_copies(name):
-    assert decided(lambda image, _: corrupt(image, name, 5, 0))
-
-
-@pytest.mark.parametrize("alter", [ImageOps.invert, ImageOps.mirror, lambda image: image.rotate(90).resize((50, 40))])
-def test_negatives_and_turned_pictures_are_known_for_copies(alter):
-    assert decided(lambda image, _: alter(image))
-
-
-def test_other_pictures_of_the_same_classes_are_not():
-    rng = np.random.default_rng(99)
-    assert not any(decided(lambda _, look: scene(rng, look), seed) for seed in range(10))
 
 
 def write_fogged(source, folder, name="{stem}.jpg", severity=1):
@@ -78,43 +48,58 @@ def test_copies_as_domains_give_the_interval_of_the_same_files_laid_out_as_sever
     write_checkpoint("other", anchored=False, seed=1)
 
     def found(folder, **more):
-        evaluation = {"targets": ["day"], "target_datasets": ["x"], **more}
-        datasets = {"x": {"kind": "folders", "root": folder, "layout": "class" if folder == "nested" else None}}
+        evaluation = {"targets": ["day"], "target_datasets": ["x"]}
+        datasets = {"x": {"kind": "folders", "root": folder, "layout": "class" if folder == "nested" else None, **more}}
         return findings_on(root, evaluation, datasets=datasets, models={m: {"weights": m} for m in ("model", "other")})
 
     expected = mean_ood(found("levels"))["half_width"]
-    assert mean_ood(found("domains", same_name_is_copy=False))["half_width"] < 0.9 * expected
+    assert mean_ood(found("domains", find_copies=False))["half_width"] < 0.9 * expected
     for folder in ("domains", "suffixes"):
         assert mean_ood(document := found(folder))["half_width"] == pytest.approx(expected)
-        assert mentions(document["choices"], "count each picture once", "x/fog_2, x/fog_3")
+        assert mentions(document["choices"], '"x": 72 images are taken for altered copies')
     assert mean_ood(found("nested"))["half_width"] == pytest.approx(expected, rel=0.02)
     Path("suffixes/fog_2/blob/test_03_2.jpg").unlink()
-    assert mentions(found("suffixes")["choices"], "x/fog_2, x/fog_3")
+    assert mentions(found("suffixes")["choices"], '"x": 71 images are taken for altered copies')
 
 
 @pytest.mark.parametrize(("told", "pictures"), [(None, 36), (True, 18)])
 def test_other_pictures_with_the_same_names_count_apart_unless_told(shapes, told, pictures):
     study = study_of(write_config(shapes, evaluations={"e": {"dataset": "shapes", "same_name_is_copy": told}}))
-    copies = study.data.evaluations["e"].copies
-    assert len(np.unique(np.concatenate(list(copies.origins.values())))) == pictures + 72
-    assert (copies.copied, copies.namesakes) == ((["night"], []) if told else ([], ["night"]))
+    parts = study.data.manifest("shapes").parts
+    for split, factor in (("test", 1), ("train", 2)):  # The splits use the same names, and stay apart.
+        assert len(np.unique([parts[domain, split].origins for domain in ("day", "night")])) == factor * pictures
+    assert len(Images.join(list(parts.values())).distinct_groups) == 3 * pictures
 
 
-def test_a_made_split_that_parts_a_picture_from_its_copy_is_a_leak():
+@pytest.mark.parametrize("split_by", ["class", "content", "order"])
+def test_a_made_split_keeps_a_picture_with_its_copy_in_another_domain(split_by):
     write_shapes(Path("source"), domains=["day"], train=40, test=0)
     shutil.copytree("source/day/train", "data/day")
     write_fogged(Path("data/day"), "data/fog")
-    found = findings_on("data", datasets={"shapes": {"kind": "folders", "split_by": "content"}})
+    models = {"m": {"pretrain": {"domains": ["fog"], "steps": 1}}}
+    found = findings_on("data", datasets={"shapes": {"kind": "folders", "split_by": split_by}}, models=models)
     parts = study_of("study.yaml").data.manifest("shapes").parts
-    train, test = ({name[4:-4] for name in parts[key].ids} for key in (("day", "train"), ("fog", "test")))
-    assert column(found["cells"], "n_seen") == [0, len(train & test)]
-    assert mentions(found["warnings"], f"leak: {len(train & test)} test images of fog are altered copies")
-    fed_fog = {"models": {"m": {"pretrain": {"domains": ["fog"], "steps": 1}}}}
-    found = findings_on(
-        "data", {"targets": ["day"]}, datasets={"shapes": {"kind": "folders", "split_by": "content"}}, **fed_fog
-    )
-    train, test = ({name[4:-4] for name in parts[key].ids} for key in (("fog", "train"), ("day", "test")))
-    assert column(found["cells"], "n_seen") == [len(train & test)]
+    day, fog = ({name[4:-4] for name in parts[domain, "test"].ids} for domain in ("day", "fog"))
+    assert day == fog and 15 < len(day) < 35
+    assert column(found["cells"], "n_seen") == [0, 0]
+    assert not mentions(found["warnings"], "leak")
+    assert mentions(found["choices"], "alone would part") == (split_by != "class")
+
+
+def test_check_lists_the_copies_of_each_picture(cli):
+    root = write_shapes(Path("data"), train=2, test=2)
+    Image.open(root / "day/train/blob/test_00.png").resize((64, 64)).save(root / "night/test/ring/x.jpg")
+    shutil.copy(root / "day/train/ring/test_01.png", root / "day/test/ring/y.png")
+    datasets = {"shapes": {"kind": "folders", "corruptions": {"names": ["jpeg"]}}}
+    shown = cli("check", write_config(root, datasets=datasets, models={"m": floor(4)}), "--near-duplicates").out
+    listed = [
+        sorted(re.findall(r"/data/([^,\s]+)", line)) for line in shown.splitlines() if line.startswith("copies: ")
+    ]
+    assert sorted(listed) == [
+        ["day/test/ring/y.png", "day/train/ring/test_01.png"],
+        ["day/train/blob/test_00.png", "night/test/ring/x.jpg"],
+    ]
+    assert "2 of 24 pictures are there more than once" in shown
 
 
 def test_altered_copies_in_a_pooled_source_are_held_out_together(shapes):
@@ -124,7 +109,7 @@ def test_altered_copies_in_a_pooled_source_are_held_out_together(shapes):
     evaluations = {"e": {"dataset": "shapes", "sources": [["day", "fog"]]}}
     study = imported_study(write_config("data", datasets=FOLDERS, models=FIXED, evaluations=evaluations))
     (probe,) = probes_of(study.runs()[0])
-    origins = probe.fitted_on(0)[1].tolist()
+    origins = probe.fitted_on(0).once_by_id().origins.tolist()
     assert origins[:36] == origins[36:]
     assert len(set(origins)) == 36
 

@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import stats
 from sklearn.linear_model import LogisticRegression
 
-from anchorprobe.study.data.folds import dealt
+from anchorprobe.study.data.folds import Folds, dealt
 from anchorprobe.study.probes import probes_of
+from anchorprobe_core.data.settings import DatasetSettings
 from anchorprobe_core.errors import UserError
 from benchmarks.fold_coverage import CASES, coverage
 from tests.layouts import advised
@@ -168,14 +170,14 @@ def test_with_folds_each_image_is_scored_once_by_the_head_that_has_not_seen_it()
         known, found = all_features(cell["target"]), per_image(cell)
         assert sorted(found["ids"]) == sorted(known)
         assert (cell["n"], cell["n_seen"], cell["folds"], cell["draws"]) == (30, 0, 4, 1)
-        assert sorted(np.bincount(found["fold"])) == [7, 7, 8, 8]
+        assert np.ptp(np.bincount(found["fold"])) <= 2
         for fold in range(4):
             train = [day[name] for name, own in zip(inside["ids"], inside["fold"], strict=True) if own != fold]
             scored = [known[name] for name in np.array(found["ids"])[found["fold"] == fold]]
             assert found["confidence"][0, found["fold"] == fold] == pytest.approx(confidence(train, scored), abs=1e-3)
     assert mentions(findings["choices"], "every image is scored once", "1.53 times as wide")
     assert not mentions(findings["choices"], "a test split is made")
-    other_split = {"shapes": {"kind": "folders", "test_fraction": 0.5, "split_by": "content"}}
+    other_split = {"shapes": {"kind": "folders", "test_fraction": 0.5}}
     again = findings_on("data", {"folds": 4, "probe": PLAIN}, datasets=other_split)
     assert column(again["cells"], "predictions") == column(findings["cells"], "predictions")
 
@@ -198,6 +200,8 @@ def test_the_folds_of_known_pictures_never_change():
 
     images = Images.of("abcdefgh", [f"{n:032x}" for n in range(8)], "xxxxxyyy", None, range(8))
     assert dealt(images, np.arange(8), 3, 0).tolist() == [0, 1, 0, 2, 1, 1, 0, 2]
+    images = Images.of("abcdefgh", [f"{n:016x}{0:016x}" for n in range(8)], "xxxxxyyy", None, range(8))
+    assert Folds.drawn(images, 3, DatasetSettings(kind="")).of_rows.tolist() == PINNED
 
 
 def test_a_class_of_one_image_is_wrong_in_its_fold_and_shifts_no_other():
@@ -224,7 +228,7 @@ def test_the_interval_under_folds_is_widened_on_the_sources_own_images_alone():
     for row, base, own, factor in zip(compared, findings["cells"][:2], findings["cells"][2:], (1.5, 1), strict=True):
         gaps = 1.0 * per_image(own)["correct"] - per_image(base)["correct"]
         assert gaps.any()
-        assert row["half_width"] == pytest.approx(1.959964 * factor * gaps.std(ddof=1) / 30**0.5)
+        assert row["half_width"] == pytest.approx(stats.t.ppf(0.975, 29) * factor * gaps.std(ddof=1) / 30**0.5)
 
 
 def test_the_widened_interval_covers_where_the_plain_one_does_not():

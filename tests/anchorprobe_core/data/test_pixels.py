@@ -119,7 +119,7 @@ def test_a_messy_copy_gives_the_same_results(shapes, cli):
             Path(folder, litter).write_bytes(b"litter")
     found = []
     for root in (shapes, "messy"):
-        source = {"kind": "folders", "corruptions": {"names": ["noise"]}}
+        source = {"kind": "folders", "corruptions": {"names": ["noise"]}, "draw_by": "order"}  # The bytes differ.
         cli("run", write_config(root, datasets={"shapes": source}))
         found.append([{key: row[key] for key in row if key not in ("head", "predictions")} for row in results()])
     assert found[0] == found[1]

@@ -119,8 +119,8 @@ def test_arms_of_one_geometry_decode_once_and_score_as_without_the_store(shapes,
     for seed in range(3):
         write_checkpoint(f"m{seed}", anchored=False, seed=seed)
     models = {f"m{seed}": {"weights": f"m{seed}"} for seed in range(3)}
-    evaluations = {"e": {"dataset": "shapes", "probe": {"C": 1.0}, "same_name_is_copy": False}}
-    config = write_config(shapes, models=models, evaluations=evaluations)
+    evaluations = {"e": {"dataset": "shapes", "probe": {"C": 1.0}}}
+    config = write_config(shapes, models=models, evaluations=evaluations, datasets={"shapes": {"find_copies": False}})
     shared = findings_of(config)["cells"]
     assert len(decoded) == 108
     assert findings_of(config, "output=alone", "pixel_cache_gb=0")["cells"] == shared
@@ -131,7 +131,7 @@ def test_arms_of_one_geometry_decode_once_and_score_as_without_the_store(shapes,
 def test_seeds_share_the_pixels_that_they_train_and_validate_on(shapes, cli, decoded):
     recipe = {"steps": 12, "augmentation": {"crop": "pad"}}
     cli("pretrain", write_config(shapes, seeds=[0, 1, 2], models={"m": {"pretrain": recipe}}))
-    assert len(decoded) == 36 + 18
+    assert len(decoded) == 108 + 36 + 18  # The search for copies, and then each once.
 
 
 def test_pixels_that_no_other_arm_can_use_are_not_stored(shapes):

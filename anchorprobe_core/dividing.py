@@ -17,6 +17,7 @@ def held_out(classes: np.ndarray, groups: np.ndarray, share: float, seed: int) -
     """Flags [N] of about `share` of each class. A class keeps a group on the other side. Both columns are integers."""
     line = _Line(classes, groups, seed)
     is_test = ((line.places < share) | line.is_first) & ~line.is_last
+    is_test[line.needed_outside(is_test)] = False
     return line.evened(is_test.astype(np.int64), [1 - share, share])[line.group_of] == 1
 
 
@@ -55,6 +56,11 @@ class _Line:
         ends -= (np.cumsum(totals) - totals)[lines]
         self.rarest, self.places = names[lines], (ends - weights / 2) / totals[lines]
         self.is_first, self.is_last = ends == weights, ends == totals[lines]
+
+    def needed_outside(self, flags: np.ndarray) -> np.ndarray:
+        """A group of each class that only flagged groups [G] hold, as when all of them stand in other classes' lines."""
+        first = np.unique(self._classes, return_index=True)[1]
+        return self._groups[first[np.bincount(self._classes, ~flags[self._groups]) == 0]]
 
     def evened(self, sides: np.ndarray, shares: Sequence[float]) -> np.ndarray:
         """`sides` [G], after the moves and swaps that help the classes that mixed or large groups have left uneven."""

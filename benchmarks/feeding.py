@@ -43,7 +43,7 @@ def batches(data: Path, folder: Path) -> str:
 
 def pixels(folder: Path) -> str:
     write_jpegs(folder / "data", count := 512)
-    images = study_in(folder, models={"m": {"weights": "pixels"}}).manifest("data").part("data", "train")
+    images = study_in(folder, models={"m": {"weights": "pixels"}}).data.manifest("data").part("data", "train")
     preprocessing, cuts = Preprocessing(image_size=224), np.arange(count).reshape(-1, 64)
     stored = shared_pixels(PixelCache(folder, 10**9), images, preprocessing, 0)
     shared, decoded = side_by_side(

@@ -17,9 +17,9 @@ MODELS["m"]["pretrain"] |= {
 
 def reopen(folder: Path, kind: str) -> str:
     place = {"path": str(folder / "data/labels.csv")} if kind == "table" else {"root": str(folder / "data")}
-    source = {"data": {"kind": kind, **place}}
+    source = {"data": {"kind": kind, "find_copies": False, **place}}
     with peak_memory() as memory:
-        took = seconds(lambda: study_in(folder, models=MODELS, datasets=source).manifest("data"))
+        took = seconds(lambda: study_in(folder, models=MODELS, datasets=source).data.manifest("data"))
     return f"{took:.1f} s, {(max(memory) - memory[0]) / 1e6:.0f} MB more, peak {max(memory) / 1e6:.0f} MB"
 
 

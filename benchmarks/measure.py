@@ -71,7 +71,8 @@ def write_jpegs(root: Path, count: int, size: tuple[int, int] = (500, 375)) -> N
 
 
 def study_in(folder: Path, **config: Any) -> Study:
-    """A study of the JPEGs in `<folder>/data`."""
-    data = {"output": str(folder / "out"), "datasets": {"data": {"kind": "lists", "root": str(folder / "data")}}}
+    """A study of the JPEGs in `<folder>/data`. They repeat a few crops, which are not to be taken for copies."""
+    jpegs = {"kind": "lists", "root": str(folder / "data"), "find_copies": False}
+    data = {"output": str(folder / "out"), "datasets": {"data": jpegs}}
     (folder / "study.yaml").write_text(json.dumps(data | config))
     return Study(load_experiment(folder / "study.yaml"))

@@ -71,4 +71,4 @@ def test_lone_images_are_split_to_the_image_and_new_ones_move_next_to_none():
 def test_the_split_of_known_groups_never_changes():
     """Stored models and heads are named by it."""
     classes, groups = np.arange(20) % 3, np.arange(20) // 2
-    assert np.flatnonzero(dividing.held_out(classes, groups, 0.3, 0)).tolist() == PINNED
+    assert np.flatnonzero(dividing.held_out(classes, groups, 0.3, 0)).tolist() == [6, 7, 10, 11, 14, 15]

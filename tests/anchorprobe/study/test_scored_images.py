@@ -201,7 +201,7 @@ def test_the_folds_of_known_pictures_never_change():
     images = Images.of("abcdefgh", [f"{n:032x}" for n in range(8)], "xxxxxyyy", None, range(8))
     assert dealt(images, np.arange(8), 3, 0).tolist() == [0, 1, 0, 2, 1, 1, 0, 2]
     images = Images.of("abcdefgh", [f"{n:016x}{0:016x}" for n in range(8)], "xxxxxyyy", None, range(8))
-    assert Folds.drawn(images, 3, DatasetSettings(kind="")).of_rows.tolist() == PINNED
+    assert Folds.drawn(images, 3, DatasetSettings(kind="")).of_rows.tolist() == [1, 0, 1, 2, 2, 2, 1, 0]
 
 
 def test_a_class_of_one_image_is_wrong_in_its_fold_and_shifts_no_other():

@@ -72,7 +72,7 @@ def test_frames_of_a_fixed_camera_stay_apart():
     rng, frames = np.random.default_rng(0), []
     for x, y in rng.permutation(np.indices((8, 8)).reshape(2, -1).T).tolist():
         frames.append(Image.fromarray(load_sample_images().images[0][:320, :320]))
-        ImageDraw.Draw(frames[-1]).ellipse((40 * x, 40 * y, 40 * x + 25, 40 * y + 25), "red")
+        ImageDraw.Draw(frames[-1]).ellipse((40 * x, 40 * y, 40 * x + 25, 40 * y + 25), "white")
     assert pairs_in([*frames, resaved(frames[0], (300, 300))]) == {(0, 64)}
 
 

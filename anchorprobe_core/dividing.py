@@ -58,7 +58,7 @@ class _Line:
         self.is_first, self.is_last = ends == weights, ends == totals[lines]
 
     def needed_outside(self, flags: np.ndarray) -> np.ndarray:
-        """A group of each class that only flagged groups [G] hold, as when all of them stand in other classes' lines."""
+        """A group of each class that only flagged groups [G] hold, as when they all stand in other classes' lines."""
         first = np.unique(self._classes, return_index=True)[1]
         return self._groups[first[np.bincount(self._classes, ~flags[self._groups]) == 0]]
 

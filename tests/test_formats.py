@@ -82,9 +82,9 @@ def test_a_stored_study_has_the_same_numbers_and_nothing_is_redone(cli, forward_
     for row, now in zip(expected["comparisons"], findings()["comparisons"], strict=True):
         # The first release corrected all evaluations together.
         assert row.pop("comparisons") > now["comparisons"] or evaluations == 1
+        assert row.pop("corrected_half_width") >= now["corrected_half_width"]
         # It also took the normal quantile for the images, where there is now Student's.
-        assert row.pop("corrected_half_width") >= 0.5 * now["corrected_half_width"]
-        assert 0.5 * now["half_width"] <= row.pop("half_width") <= now["half_width"] + 1e-12
+        assert 0.94 * now["half_width"] <= row.pop("half_width") <= now["half_width"] + 1e-12
         assert row.pop("verdict") in (now["verdict"], "no detectable difference")
     assert_same(findings(), expected)
     assert list(results()[0])[: len(columns)] == columns

@@ -1,7 +1,7 @@
 """Whether two sets of images are, row for row, altered copies of the same pictures, however heavy the change."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -15,10 +15,12 @@ _DEVIATIONS = 4.5
 """How far that must be above a random pairing. Unrelated images get there a few times in a million."""
 
 
-def traits(signatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rows [N, D] of the coarse shape, which outlasts noise and blur, and of the colours, which outlast any turn."""
+def traits(signatures: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Rows [N, D] of the coarse shape, which outlasts noise and blur; the colours, any turn; and the patches, fog."""
     shapes = signatures["edges"][:, :_COARSE, :_COARSE] / FREQUENCIES[:_COARSE, :_COARSE].clip(1)
-    return _unit_rows(shapes.reshape(-1, _COARSE**2)), signatures["colours"].astype(float)
+    return _unit_rows(shapes.reshape(-1, _COARSE**2)), *(
+        signatures[name].astype(float) for name in ("colours", "patches")
+    )
 
 
 def sample(classes: np.ndarray) -> Iterator[list[int]]:
@@ -38,11 +40,11 @@ def are_copies(classes: list[tuple[np.ndarray, np.ndarray]]) -> bool:
 
     Partners are set against the other pairings within their class, since any two images of one class look alike.
     """
-    both = [(traits(first), traits(second)) for first, second in classes]
-    return any(_are_alike([(first[kind], second[kind]) for first, second in both]) for kind in range(2))
+    by_class = (zip(traits(first), traits(second), strict=True) for first, second in classes)
+    return any(map(_are_alike, zip(*by_class, strict=True)))
 
 
-def _are_alike(classes: list[tuple[np.ndarray, np.ndarray]]) -> bool:
+def _are_alike(classes: Iterable[tuple[np.ndarray, np.ndarray]]) -> bool:
     total = variance = count = 0.0
     for first, second in classes:
         cosines = _unit_rows(first - first.mean(0)) @ _unit_rows(second - second.mean(0)).T

@@ -17,8 +17,11 @@ VERSION = "1"
 """Raise this with any change to a signature, to decoding, or to how copies are found: all of it is remembered."""
 WAVES = 12
 """Along each side. Finer ones tell look-alikes apart no better, and JPEG and resizing spoil them."""
-SIGNATURE = np.dtype([("picture", "<u8"), ("edges", "<f2", (WAVES, WAVES)), ("colours", "u1", 24)])
-"""The short hash; the grey thumbnail's cosine transform, times the frequency, at unit length; the colours' octiles."""
+SIGNATURE = np.dtype(
+    [("picture", "<u8"), ("edges", "<f2", (WAVES, WAVES)), ("colours", "u1", 24), ("patches", "u1", 48)]
+)
+"""The short hash; the grey thumbnail's cosine transform, times the frequency, at unit length; the colours' octiles; and
+a colour thumbnail of 4 x 4."""
 FREQUENCIES = np.hypot(*np.indices((WAVES, WAVES)))
 _SIDE, _SHARD, _CHUNK = 32, 4096, 64
 _COSINES = np.cos(np.pi * np.outer(np.arange(WAVES), np.arange(_SIDE) + 0.5) / _SIDE) * np.sqrt(2 / _SIDE)
@@ -62,6 +65,8 @@ def _fill(found: np.ndarray, images: Images, rows: np.ndarray) -> int:
     found["edges"][rows] = edges / np.where(lengths < _FAINTEST, np.inf, lengths)
     channels = np.stack(samples).reshape(len(rows), -1, 3).transpose(0, 2, 1)
     found["colours"][rows] = np.sort(channels, kind="stable").reshape(len(rows), 24, -1).mean(2).round()
+    patches = channels.reshape(len(rows), 3, 4, _SIDE // 4, 4, _SIDE // 4)
+    found["patches"][rows] = patches.mean((3, 5)).reshape(len(rows), -1).round()
     return len(rows)
 
 

@@ -83,7 +83,7 @@ def test_a_made_split_keeps_a_picture_with_its_copy_in_another_domain(split_by):
     assert day == fog and 15 < len(day) < 35
     assert column(found["cells"], "n_seen") == [0, 0]
     assert not mentions(found["warnings"], "leak")
-    assert mentions(found["choices"], "alone would part") == (split_by != "class")
+    assert mentions(found["choices"], "alone would part") == (split_by == "content")  # Both are in one order.
 
 
 def test_check_lists_the_copies_of_each_picture(cli):

@@ -67,7 +67,7 @@ def test_a_column_that_names_something_else_is_not(columns):
 
 def test_of_several_the_one_that_holds_the_others_is_taken_or_else_the_user_is_asked():
     assert groups_of(table(lesion_id=ROWS // 2, patient_id=ROWS // 4)) == every(4)
-    with pytest.raises(UserError, match="any of slide, patient.*`group_column: slide`"):
+    with pytest.raises(UserError, match=r"any of slide, patient.*`group_column: slide`"):
         table(slide=ROWS // 3, patient=ROWS // 4)
     assert groups_of(table({"group_column": "Slide"}, slide=ROWS // 3, patient=ROWS // 4)) == every(3)
 
@@ -83,7 +83,7 @@ def test_a_subject_is_one_however_it_is_typed_and_a_gap_is_no_subject():
 def test_any_column_may_be_named_and_a_slip_is_refused():
     assert groups_of(table({"group_column": "farm"}, farm=ROWS // 6)) == every(6)
     assert groups_of(table({"group_column": "farm", "domain_column": "farm"}, farm=ROWS // 8)) == every(8)
-    with pytest.raises(UserError, match='group_column: no column "fram".*farm'):
+    with pytest.raises(UserError, match=r'group_column: no column "fram".*farm'):
         table({"group_column": "fram"}, farm=ROWS // 6)
 
 
@@ -118,6 +118,6 @@ def test_a_pattern_names_the_subject(pattern, size):
 
 def test_too_few_subjects_for_a_split_are_an_error_where_it_is_needed():
     manifest = table({"group_column": "site"}, site=ROWS // 24)
-    with pytest.raises(UserError, match="48 images .* are in 2 groups .* too few to hold out 20%"):
+    with pytest.raises(UserError, match=r"48 images .* are in 2 groups .* too few to hold out 20%"):
         manifest.part("data", "test")
     assert len(manifest.whole("data")) == 48

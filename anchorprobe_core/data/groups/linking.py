@@ -13,6 +13,20 @@ from anchorprobe_core.storage.hashes import among, short_hashes
 _NO_PAIRS = np.empty((0, 2), np.uint64)
 
 
+def components(pairs: np.ndarray, count: int) -> np.ndarray:
+    """For each of `count` nodes, the least one that `pairs` [M, 2] connect it to.
+
+    Importing SciPy's would add a quarter to the time of a rerun.
+    """
+    roots = np.arange(count)
+    while len(pairs := pairs[pairs[:, 0] != pairs[:, 1]]):
+        np.minimum.at(roots, pairs.max(1), pairs.min(1))
+        while (roots != roots[roots]).any():
+            roots = roots[roots]
+        pairs = roots[pairs]
+    return roots
+
+
 @dataclass(frozen=True)
 class _Chains:
     """Gives each number the least content hash that a chain of pairs joins it to, so that no name has a say."""
@@ -25,12 +39,8 @@ class _Chains:
         members, ends = np.unique(pairs[pairs[:, 0] != pairs[:, 1]].ravel(), return_inverse=True)
         if not len(members):
             return cls(members, members)
-        from scipy.sparse import coo_array
-        from scipy.sparse.csgraph import connected_components
-
-        graph = coo_array((np.ones(len(ends) // 2, bool), (ends[::2], ends[1::2])), (len(members),) * 2)
-        count, chain = connected_components(graph, directed=False)
-        leaders, is_content = np.full(count, members[-1]), among(np.sort(contents), members)
+        chain = components(ends.reshape(-1, 2), len(members))
+        leaders, is_content = np.full(len(members), members[-1]), among(np.sort(contents), members)
         np.minimum.at(leaders, chain[is_content], members[is_content])
         return cls(members, leaders[chain])
 

@@ -7,11 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageOps
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from sklearn.datasets import load_digits, load_sample_images
 
 from anchorprobe_core.data.groups import lookalikes as search
 from anchorprobe_core.data.groups.augmented import augmented_copies
 from anchorprobe_core.data.groups.likeness import are_copies
+from anchorprobe_core.data.groups.linking import components
 from anchorprobe_core.data.groups.signatures import signatures_of
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.pixels.corruptions import corrupt
@@ -134,3 +137,10 @@ def test_negatives_and_turned_pictures_are_known_for_copies(alter):
 def test_other_pictures_of_the_same_classes_are_not():
     rng = np.random.default_rng(99)
     assert not any(decided(lambda _, look: scene(rng, look), seed) for seed in range(10))
+
+
+@pytest.mark.parametrize("count", [0, 200, 500, 1000, 5000])
+def test_chains_of_pairs_are_joined_as_scipy_joins_them(count):
+    pairs = np.random.default_rng(count).integers(1000, size=(count, 2))
+    labels = connected_components(coo_array((np.ones(count), tuple(pairs.T)), (1000, 1000)), directed=False)[1]
+    assert components(pairs, 1000).tolist() == np.unique(labels, return_index=True)[1][labels].tolist()

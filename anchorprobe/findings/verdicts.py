@@ -18,6 +18,8 @@ from anchorprobe.study.report_inputs import Row
 OUTCOME = ("difference", "half_width", "corrected_half_width", "comparisons", "seeds", "verdict", "holds_for")
 SCORES = ("score_unseen", "baseline_score_unseen")
 """Columns of `comparisons.csv`."""
+FEWEST_GROUPS = 6
+"""For a verdict. Between equal models, five groups all favour one of them more often than one time in twenty."""
 
 
 class _Pair(NamedTuple):
@@ -65,9 +67,8 @@ def _extent(difference: Difference, is_trained: bool) -> str:
 
 
 def _judged(pairs: list[_Pair], comparisons: int, is_trained: bool) -> Row:
-    """There is no verdict on fewer than two groups."""
     difference = Difference.of([pair.gaps for pair in pairs]) if pairs else None
-    if difference is None or difference.groups < 2:
+    if difference is None or difference.groups < FEWEST_GROUPS:
         return dict.fromkeys(OUTCOME) | {"comparisons": comparisons}
     widths, seeds = (difference.half_width(), difference.half_width(comparisons)), len(difference.by_seed)
     said = verdict(difference, comparisons), _extent(difference, is_trained)

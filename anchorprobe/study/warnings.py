@@ -5,17 +5,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from anchorprobe.study.data.evaluations import Evaluation
+from anchorprobe.study.data.evaluations import Evaluation, Target
 from anchorprobe.study.leaks import Cards, Leaks
 from anchorprobe.study.probes import classifier_classes
 from anchorprobe.study.study import Study
-from anchorprobe_core.data.manifest import Manifest
+from anchorprobe_core.data.manifest import Images, Manifest
 from anchorprobe_core.errors import listing
 from pretrain.settings import MaskingSettings
 
 _FEW_IMAGES = 100
 """Below this, two models disagree on too few test images for the normal approximation."""
 _FEW_GROUPS = 20
+_LARGE_GROUP = 0.25
+"""Of a target's images. An interval with such a group is as wide as one on a handful."""
 
 
 def data_warnings(study: Study, leaks: Leaks) -> list[str]:
@@ -56,7 +58,7 @@ def _of_manifest(manifest: Manifest) -> Iterator[str]:
 
 
 def _of_evaluation(evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
-    yield from _of_sample_sizes(evaluation)
+    yield from _of_sample_sizes(evaluation, leaks)
     asked = evaluation.settings.probe
     own = {arm.name: arm.probes[evaluation.name].shots for arm in leaks.cards}
     if others := [f"{name} ({shots or 'all'})" for name, shots in own.items() if shots != asked.get("shots", shots)]:
@@ -74,16 +76,41 @@ def _of_evaluation(evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
     yield from leaks.of_evaluation(evaluation)
 
 
-def _of_sample_sizes(evaluation: Evaluation) -> Iterator[str]:
+def _of_sample_sizes(evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
     few: dict[str, list[str]] = defaultdict(list)
     for target in evaluation.targets:
         images = evaluation.grouped(target.images)
-        pictures, groups = len(np.unique(images.origins)), len(images.distinct_groups)
-        if groups < min(pictures, _FEW_GROUPS):
-            few[f"{_FEW_GROUPS} subjects"].append(f"{target.name} ({groups})")
-        elif pictures < _FEW_IMAGES:
-            few[f"{_FEW_IMAGES} test images"].append(f"{target.name} ({pictures})")
+        if lack := _lack(images):
+            few[lack[0]].append(f"{target.name} ({lack[1]})")
+            continue
+        groups, sizes = np.unique(images.groups, return_counts=True)
+        if sizes.max() > _LARGE_GROUP * len(images):
+            yield (
+                f"one group holds {sizes.max():,} of the {len(images):,} images of {target.name}, so its intervals are "
+                f"wide: {listing(images.ids[images.groups == groups[sizes.argmax()]], 3)}. A picture that several "
+                "subjects share, such as a blank one, joins them; `check --near-duplicates` lists those"
+            )
+        if lack := _lack(images.take(_least_unseen(evaluation, target, leaks))):
+            few[lack[0]].append(f"{target.name} ({lack[1]} unseen)")
     yield from (f"intervals are unreliable on fewer than {least}: {listing(names)}" for least, names in few.items())
+
+
+def _lack(images: Images) -> tuple[str, int] | None:
+    """What an interval needs more of, and how many of those there are."""
+    pictures, groups = len(np.unique(images.origins)), len(images.distinct_groups)
+    if groups < min(pictures, _FEW_GROUPS):
+        return f"{_FEW_GROUPS} subjects", groups
+    return (f"{_FEW_IMAGES} test images", pictures) if pictures < _FEW_IMAGES else None
+
+
+def _least_unseen(evaluation: Evaluation, target: Target, leaks: Leaks) -> np.ndarray:
+    """Flags [N] of the fewest images that an interval on this target rests on."""
+    found = [np.ones(len(target.images), bool)]
+    for source in evaluation.sources:
+        if target in evaluation.targets_for[source]:
+            seen = [leaks.images_seen(arm, evaluation, source, target) for arm in leaks.cards]
+            found += filter(np.any, (~(own | seen[0]) for own in seen))
+    return min(found, key=np.count_nonzero)
 
 
 def _of_sizes(cards: Cards) -> Iterator[str]:

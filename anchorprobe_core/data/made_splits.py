@@ -22,7 +22,7 @@ def make_splits(manifest: Manifest, keys: list[tuple[str, str]]) -> None:
         manifest.too_few_groups = (
             f'the {len(images):,} images of "{manifest.name}" are in {counted(groups, "group")} of subjects and '
             f"copies, too few to hold out {100 * settings.held_out_share:g}% of them with two groups and two classes; "
-            "raise test_fraction, or cross-validate, as with `folds: 2` on the evaluation"
+            "a fair test needs each class in at least two groups; if it is, raise test_fraction or use `folds`"
         )
         test[:] = False
     manifest.made_tests = np.unique(images.groups[test])

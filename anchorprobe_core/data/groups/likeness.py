@@ -10,7 +10,7 @@ from anchorprobe_core.data.groups.signatures import FREQUENCIES
 SAMPLE = 64
 _SAMPLE_OF_CLASS, _COARSE = 8, 8
 _SIMILARITY = 0.5
-"""The least mean cosine between partners. Other views of one object stay below it."""
+"""The least mean cosine between partners. Views of one scene in one light can reach it, by their colours."""
 _DEVIATIONS = 4.5
 """How far that must be above a random pairing. Unrelated images get there a few times in a million."""
 

@@ -20,7 +20,7 @@ from anchorprobe_core.data.names import canonical, mentions_split
 from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES
 from anchorprobe_core.data.settings import AUTO, HubSettings
 from anchorprobe_core.data.sources.rows import Column, Rows, as_text, column_advice, column_for, fill
-from anchorprobe_core.data.sources.subjects import subject_columns
+from anchorprobe_core.data.sources.subjects import is_subject_name, subject_columns
 from anchorprobe_core.data.sources.unpacked import unpacked
 from anchorprobe_core.data.splits import Told, as_yaml, is_split, places
 from anchorprobe_core.errors import UserError, first_line, listing, located
@@ -32,7 +32,7 @@ _MEMBER = re.compile(r"(?:\./)?(?P<key>(?:.*/)?[^./][^./]*)\.(?P<field>[^/]+)")
 _TEXTS = {"cls", "txt", "text", "label", "class", "id", "index", "domain", "split"}
 _LONGEST = 200
 """A longer text is a caption, and is not kept."""
-_VERSION = 1
+_VERSION = 2
 """Raise this with any change to what `_scan` gives, which is remembered."""
 
 
@@ -231,7 +231,7 @@ def _fields(tar: Any, members: dict[str, tarfile.TarInfo]) -> Iterator[tuple[str
             if suffix == "json":
                 value = json.loads(_content(tar, member))
                 values = value if isinstance(value, dict) else {field: value}
-            elif suffix in _TEXTS and member.size <= _LONGEST:
+            elif (suffix in _TEXTS or is_subject_name(suffix)) and member.size <= _LONGEST:
                 values = {_field(field): _content(tar, member).decode("utf-8-sig")}
             else:
                 continue

@@ -1,6 +1,7 @@
 """The column that says whose picture each row is: a patient's, a slide's, a video's."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,17 +14,19 @@ from anchorprobe_core.data.splits import as_yaml
 from anchorprobe_core.errors import UserError, counted, listing
 from anchorprobe_core.storage.hashes import find_rows, first_rows, short_hashes_of_texts
 
-_SURE = "patient|slide|wsi|video|participant|donor|specimen|biopsy"
+_SURE = "patient|pat|mrn|slide|wsi|video|participant|donor|specimen|biopsy"
 _UNSURE = (
-    "lesion|subject|case|person|individual|animal|mouse|house|study|series|exam|scan|session|visit|sequence|seq|clip"
+    "lesion|subject|subj|case|person|pid|individual|animal|mouse|house|study|series|exam|scan|session|visit|sequence"
+    "|seq|clip"
 )
 """These may also name a kind of thing, as `lesion` may hold a diagnosis and `sequence` T1 or T2."""
 _NAME = re.compile(
     rf"(?:anon(?:ymi[sz]ed)?)?(?P<before>id)?(?:(?P<sure>{_SURE})|{_UNSURE})"
-    r"(?P<after>(?:instance)?(?:id|uid|uuid|no|nr|num|number|idx|index|code|barcode|identifier)|name|)"
+    r"(?:(?P<after>(?:instance|submitter)?(?:ids?|u?uid|no|nb?r|num|number|idx|index|(?:bar)?code|identifier))"
+    r"|s|(?:file)?(?:name|path)?)"
 )
 _UNKNOWN = {"", "na", "n/a", "#n/a", "nan", "none", "null", "unknown", "-", "-1", "?"}
-_MANY = 10
+_MANY, _MOST_IF_MERGED = 10, 2 / 3
 
 
 class Candidates(NamedTuple):
@@ -37,7 +40,7 @@ class Candidates(NamedTuple):
 
 def subject_numbers(texts: Sequence[str]) -> np.ndarray:
     """uint64 [N], equal for one subject however it is typed, and 0 where that is not known."""
-    plain = {text: re.sub(r"^(-?\d+)\.0+$", r"\1", text.strip().casefold()) for text in set(texts)}
+    plain = {text: re.sub(r"^(-?)0*(\d+)(?:\.0+)?$", r"\1\2", text.strip().casefold()) for text in set(texts)}
     known = [text for text in plain if plain[text] not in _UNKNOWN]
     numbers = dict(zip(known, short_hashes_of_texts(f"subject {plain[text]}" for text in known).tolist(), strict=True))
     return np.fromiter((numbers.get(text, 0) for text in texts), np.uint64, len(texts))
@@ -49,18 +52,21 @@ def with_subjects(images: Images, subjects: np.ndarray) -> Images:
 
 def subject_columns(given: str | None, unused: Sequence[str]) -> list[str]:
     """Those of the `unused` columns that are worth reading, if `group_column` leaves the choice to us."""
-    return [name for name in unused if _match(name)] if given == AUTO else []
+    return [name for name in unused if is_subject_name(name)] if given == AUTO else []
 
 
 def subjects_in(files: Sequence[Candidates], given: str | None, manifest: Manifest) -> list[np.ndarray]:
     """The `subject_numbers` of each file's rows. `given` is `group_column`, and one column serves all files."""
     blanks = [np.zeros(len(file.labels), np.uint64) for file in files]
-    columns = {
-        name: np.concatenate([file.columns.get(name, blank) for file, blank in zip(files, blanks, strict=True)])
-        for name in dict.fromkeys(name for file in files for name in file.columns)
-    }
+    columns = {name: np.concatenate(parts) for name, parts in _across(files, blanks).items()}
     if not columns:
         return blanks
+    for name, values in columns.items():
+        if _seems_merged(values) and (given != AUTO or _is_id(name) or _parts(name)["sure"]):
+            raise UserError(
+                f'"{name}" is blank in {np.sum(values == 0):,} of {len(values):,} rows and no value repeats, as when '
+                "a spreadsheet's cells are merged; fill it in on every row, or set `group_column: null`"
+            )
     if given == AUTO:
         subjects = _chosen(columns, np.concatenate([file.labels for file in files]), manifest)
     else:
@@ -68,6 +74,22 @@ def subjects_in(files: Sequence[Candidates], given: str | None, manifest: Manife
     if manifest.subjects and (gaps := np.count_nonzero(subjects == 0)):
         manifest.notes.append(f'{gaps:,} images have no "{manifest.subjects}", and each counts as a subject of its own')
     return np.split(subjects, np.cumsum(list(map(len, blanks)))[:-1])
+
+
+def _across(files: Sequence[Candidates], blanks: list[np.ndarray]) -> dict[str, list[np.ndarray]]:
+    """Each column's values in each file, under its first spelling."""
+    spellings: dict[str, str] = {}
+    found: dict[str, list[np.ndarray]] = defaultdict(blanks.copy)
+    for place, file in enumerate(files):
+        for name, values in file.columns.items():
+            found[spellings.setdefault(_plain(name), name)][place] = values
+    return found
+
+
+def _seems_merged(values: np.ndarray) -> bool:
+    """Whether only the first row of each subject may have its name."""
+    known = values[values > 0]
+    return bool(1 < len(np.unique(known)) == len(known) <= _MOST_IF_MERGED * len(values) and values[0])
 
 
 def _chosen(columns: Mapping[str, np.ndarray], labels: np.ndarray, manifest: Manifest) -> np.ndarray:
@@ -96,20 +118,32 @@ def _chosen(columns: Mapping[str, np.ndarray], labels: np.ndarray, manifest: Man
     return subjects
 
 
-def _match(column: str) -> re.Match[str] | None:
-    return _NAME.fullmatch(re.sub(r"[\W_]+", "", column.casefold()))
+def _plain(column: str) -> str:
+    return re.sub(r"[\W_]+", "", column.casefold())
+
+
+def is_subject_name(column: str) -> bool:
+    return bool(_NAME.fullmatch(_plain(column)))
+
+
+def _parts(column: str) -> re.Match[str]:
+    match = _NAME.fullmatch(_plain(column))
+    assert match
+    return match
+
+
+def _is_id(column: str) -> bool:
+    return any(_parts(column).group("before", "after"))
 
 
 def _names_subjects(column: str, values: np.ndarray, labels: np.ndarray) -> bool:
-    match, known = _match(column), values > 0
-    assert match
-    count, is_id = len(np.unique(values[known])), bool(match["before"] or match["after"] not in ("", "name"))
-    if not 1 < count < known.sum():
+    count = len(np.unique(values[values > 0]))
+    if not 1 < count < np.count_nonzero(values):
         return False
-    if match["sure"]:
-        return is_id or count > 2
+    if _parts(column)["sure"]:
+        return _is_id(column) or count > 2
     restates_label = _holds(values, labels)
-    return (is_id or count >= _MANY) and not restates_label
+    return (_is_id(column) or count >= _MANY) and not restates_label
 
 
 def _holds(outer: np.ndarray, inner: np.ndarray) -> bool:

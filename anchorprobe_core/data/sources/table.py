@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from anchorprobe_core.data.manifest import Images, Manifest
+from anchorprobe_core.data.names import loose
 from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES
 from anchorprobe_core.data.settings import AUTO, TableSettings
 from anchorprobe_core.data.sources.rows import USUAL_COLUMNS, Column, Rows, column_advice, column_for, fill
@@ -39,7 +40,7 @@ def read_table(name: str, settings: TableSettings, memory: Path) -> Manifest:
     tables = [_rows(*pair, files[pair[0].file], settings, manifest, memory) for pair in zip(sheets, roles, strict=True)]
     fill(manifest, tables, settings)
     for sheet, own in zip(sheets, roles, strict=True):
-        if rest := [column for column in _unused(sheet, own) if column != manifest.subjects]:
+        if rest := [column for column in _unused(sheet, own) if loose(column) != loose(manifest.subjects or "")]:
             manifest.choices.append(f"these columns are not used: {listing(rest)}")
     return manifest
 

@@ -67,6 +67,7 @@ def config_of(frame, dataset=(), models=None, name="study.yaml", **evaluation):
 def test_no_group_is_on_two_sides_of_a_split_a_fold_or_a_hold_out(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     frame = write_patients(rng.integers(25, 40), rng.integers(1, 4), seed, rng.uniform(0, 0.4), 1 + seed % 2)
+    frame = frame.drop(columns="patient") if frame["patient"].dropna().is_unique else frame
     truth = dict(zip(frame["path"], frame["truth"], strict=True))
     dataset = {"split_by": ("class", "content", "order")[seed % 3], "seed": seed, "test_fraction": 0.3}
     dataset["draw_by"] = str(rng.choice(["content", "order"]))
@@ -164,6 +165,24 @@ def test_a_given_split_stays_and_the_verdict_is_on_its_unseen_images(cli):
         assert all(beside in Path(f"out/tables/e.{name}.{kind}").read_text() for kind in ("md", "tex"))
     assert beside in shown and Path("out/report.html").read_text().count(beside) >= 4
     assert "30 test images of 0 are of the same subjects as training images" in shown
+
+
+@pytest.mark.parametrize("unseen", [5, 6])
+def test_few_unseen_subjects_get_a_warning_and_too_few_no_verdict(unseen):
+    frame = write_patients(110, 2)
+    is_test = frame["picture"].str.endswith("v0") | (frame["truth"] < unseen)
+    frame["split"] = np.where(is_test, "test", "train")
+    found = findings_of(config_of(frame, models={"a": floor(1), "b": floor(8)}, probe={"C": 1}))
+    assert mentions(found["warnings"], f"fewer than 20 subjects: 0 ({unseen} unseen)")
+    assert {row["verdict"] is None for row in found["comparisons"]} == {unseen == 5}
+
+
+def test_a_picture_that_joins_many_subjects_gets_a_warning():
+    frame = write_patients(50, 3)
+    for path in frame.loc[frame["picture"].str.endswith("v0") & (frame["truth"] < 25), "path"]:
+        Image.new("RGB", (8, 8)).save(f"data/{path}")
+    found = findings_of(config_of(frame, folds=2, probe={"C": 1}))
+    assert mentions(found["warnings"], "one group holds 75 of the 150 images of 0")
 
 
 @pytest.mark.parametrize("arms", [1, 2, 3])

@@ -42,7 +42,10 @@ def every(count):
     return ROWS.reshape(-1, count).tolist()
 
 
-@pytest.mark.parametrize("name", ["patient", "PatientID", "Lesion Id", "video_name", "StudyInstanceUID", "id_case"])
+NAMES = ["patient", "PatientID", "Lesion Id", "video_name", "StudyInstanceUID", "id_case", "patient_nbr", "patients"]
+
+
+@pytest.mark.parametrize("name", [*NAMES, "case_submitter_id", "video_file", "pat_id", "pid", "subj", "MRN"])
 def test_a_column_that_names_a_subject_is_used_and_said(name):
     manifest = table(**{name: ROWS // 4, "age": ROWS // 8})
     assert groups_of(manifest) == every(4)
@@ -73,11 +76,44 @@ def test_of_several_the_one_that_holds_the_others_is_taken_or_else_the_user_is_a
 
 
 def test_a_subject_is_one_however_it_is_typed_and_a_gap_is_no_subject():
-    patients = [("{}", " {} ", "{}.0", "{}")[n % 4].format(n // 4) for n in ROWS[:40]] + ["", "NA", "unknown", "-1"] * 2
+    patients = [("{}", " {} ", "{}.0", "{:04}")[n % 4].format(n // 4) for n in ROWS[:40]] + [
+        "",
+        "NA",
+        "unknown",
+        "-1",
+    ] * 2
     manifest = table(patient=patients)
     assert groups_of(manifest) == every(4)[:10] + every(1)[40:]
     assert mentions(manifest.notes, '8 images have no "patient"')
     assert groups_of(table(patient=patients, lesion_id=ROWS // 2)) == every(4)[:10] + every(2)[20:]
+
+
+def test_a_subject_that_is_named_only_on_its_first_row_is_refused():
+    merged = np.where(ROWS % 2, "", ROWS.astype(str))
+    for settings in ({}, {"group_column": "patient"}):
+        with pytest.raises(UserError, match=r'"patient" is blank in 24 of 48 rows .* merged'):
+            table(settings, patient=merged)
+    assert groups_of(table({"group_column": None}, patient=merged)) == every(1)
+    assert groups_of(table(patient=np.where(ROWS % 8 == 7, "", ROWS.astype(str)))) == every(1)
+
+
+def test_the_tables_of_two_splits_may_spell_the_column_differently():
+    frame = pd.DataFrame({"path": FILES, "label": LABELS, "patient_id": ROWS // 4})
+    frame[ROWS % 4 > 0].to_csv("tree/train.csv", index=False)
+    frame[::4].rename(columns={"patient_id": "PatientID"}).to_csv("tree/test.csv", index=False)
+    manifest = manifest_of("table", path="tree")
+    assert groups_of(manifest) == every(4) and not mentions(manifest.choices, "not used")
+
+
+def test_a_subject_may_be_a_member_of_a_shard():
+    with tarfile.open("train-0.tar", "w") as tar:
+        for row in ROWS.tolist():
+            tar.add(f"tree/{FILES[row]}", f"x_{row}.png")
+            for field, text in {"cls": LABELS[row], "patient_id": str(row // 4)}.items():
+                member = tarfile.TarInfo(f"x_{row}.{field}")
+                member.size = len(text)
+                tar.addfile(member, io.BytesIO(text.encode()))
+    assert groups_of(manifest_of("hub", path="train-0.tar")) == every(4)
 
 
 def test_any_column_may_be_named_and_a_slip_is_refused():

@@ -18,7 +18,7 @@ from anchorprobe.study.report_inputs import Row
 OUTCOME = ("difference", "half_width", "corrected_half_width", "comparisons", "seeds", "verdict", "holds_for")
 SCORES = ("score_unseen", "baseline_score_unseen")
 """Columns of `comparisons.csv`."""
-FEWEST_GROUPS = 6
+_FEWEST_GROUPS = 6
 """For a verdict. Between equal models, five groups all favour one of them more often than one time in twenty."""
 
 
@@ -68,7 +68,7 @@ def _extent(difference: Difference, is_trained: bool) -> str:
 
 def _judged(pairs: list[_Pair], comparisons: int, is_trained: bool) -> Row:
     difference = Difference.of([pair.gaps for pair in pairs]) if pairs else None
-    if difference is None or difference.groups < FEWEST_GROUPS:
+    if difference is None or difference.groups < _FEWEST_GROUPS:
         return dict.fromkeys(OUTCOME) | {"comparisons": comparisons}
     widths, seeds = (difference.half_width(), difference.half_width(comparisons)), len(difference.by_seed)
     said = verdict(difference, comparisons), _extent(difference, is_trained)

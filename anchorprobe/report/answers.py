@@ -1,6 +1,5 @@
 """What each evaluation has found, in a plain sentence."""
 
-from anchorprobe.findings.verdicts import FEWEST_GROUPS
 from anchorprobe.report.tables import MARKS, Row, by_evaluation, interval, main_means, percent, select, with_and
 from anchorprobe_core.errors import listing
 
@@ -41,9 +40,7 @@ def _of_best(means: list[Row], is_compared: bool) -> str:
     if not fair:
         return "every scored image was seen, so there is no verdict"
     if is_compared:
-        return (
-            f"there is no verdict, which needs {FEWEST_GROUPS} independent images or groups that neither arm has seen"
-        )
+        return "there is no verdict, since too few independent images are unseen by both arms"
     best = max(fair, key=lambda row: row["score_unseen"])
     finding = f"{best['model']} scores {percent(best['score_unseen'])} ± {percent(best['half_width_unseen'])}%"
     return finding + " on unseen images" * best["images_seen"] + ", the highest of the rest" * (len(means) > 1)

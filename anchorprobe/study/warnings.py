@@ -90,7 +90,8 @@ def _of_sample_sizes(evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
                 f"wide: {listing(images.ids[images.groups == groups[sizes.argmax()]], 3)}. A picture that several "
                 "subjects share, such as a blank one, joins them; `check --near-duplicates` lists those"
             )
-        if lack := _lack(images.take(_least_unseen(evaluation, target, leaks))):
+        unseen = _least_unseen(evaluation, target, leaks)
+        if not unseen.all() and (lack := _lack(images.take(unseen))):
             few[lack[0]].append(f"{target.name} ({lack[1]} unseen)")
     yield from (f"intervals are unreliable on fewer than {least}: {listing(names)}" for least, names in few.items())
 

@@ -18,9 +18,8 @@ _DEVIATIONS = 4.5
 def traits(signatures: np.ndarray) -> tuple[np.ndarray, ...]:
     """Rows [N, D] of the coarse shape, which outlasts noise and blur; the colours, any turn; and the patches, fog."""
     shapes = signatures["edges"][:, :_COARSE, :_COARSE] / FREQUENCIES[:_COARSE, :_COARSE].clip(1)
-    return _unit_rows(shapes.reshape(-1, _COARSE**2)), *(
-        signatures[name].astype(float) for name in ("colours", "patches")
-    )
+    colours, patches = signatures["colours"].astype(float), signatures["patches"].astype(float)
+    return _unit_rows(shapes.reshape(-1, _COARSE**2)), colours, patches
 
 
 def sample(classes: np.ndarray) -> Iterator[list[int]]:

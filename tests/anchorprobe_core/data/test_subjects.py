@@ -1,8 +1,6 @@
 """Which column, or which part of a name, says whose picture it is."""
 
-import io
 import json
-import tarfile
 from collections import defaultdict
 from pathlib import Path
 
@@ -13,6 +11,7 @@ import pytest
 
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.errors import UserError
+from tests.layouts import write_tar
 from tests.making import manifest_of, mentions, write_tree
 
 ROWS = np.arange(48)
@@ -76,12 +75,8 @@ def test_of_several_the_one_that_holds_the_others_is_taken_or_else_the_user_is_a
 
 
 def test_a_subject_is_one_however_it_is_typed_and_a_gap_is_no_subject():
-    patients = [("{}", " {} ", "{}.0", "{:04}")[n % 4].format(n // 4) for n in ROWS[:40]] + [
-        "",
-        "NA",
-        "unknown",
-        "-1",
-    ] * 2
+    patients = [("{}", " {} ", "{}.0", "{:04}")[n % 4].format(n // 4) for n in ROWS[:40]]
+    patients += ["", "NA", "unknown", "-1"] * 2
     manifest = table(patient=patients)
     assert groups_of(manifest) == every(4)[:10] + every(1)[40:]
     assert mentions(manifest.notes, '8 images have no "patient"')
@@ -105,14 +100,17 @@ def test_the_tables_of_two_splits_may_spell_the_column_differently():
     assert groups_of(manifest) == every(4) and not mentions(manifest.choices, "not used")
 
 
+def sample(row, **texts):
+    """Its members in a shard."""
+    members = {"png": Path("tree", FILES[row]).read_bytes(), **texts}
+    return {f"x_{row}.{field}": content for field, content in members.items()}
+
+
 def test_a_subject_may_be_a_member_of_a_shard():
-    with tarfile.open("train-0.tar", "w") as tar:
-        for row in ROWS.tolist():
-            tar.add(f"tree/{FILES[row]}", f"x_{row}.png")
-            for field, text in {"cls": LABELS[row], "patient_id": str(row // 4)}.items():
-                member = tarfile.TarInfo(f"x_{row}.{field}")
-                member.size = len(text)
-                tar.addfile(member, io.BytesIO(text.encode()))
+    members = {}
+    for row in ROWS.tolist():
+        members |= sample(row, cls=LABELS[row], patient_id=str(row // 4))
+    write_tar("train-0.tar", members.items())
     assert groups_of(manifest_of("hub", path="train-0.tar")) == every(4)
 
 
@@ -132,13 +130,10 @@ def test_hub_data_and_shards_have_subjects_across_their_splits(settings):
         columns = {"image_path": paths, "label": [LABELS[row] for row in rows], "patient_id": rows // 4}
         pictures = [{"bytes": Path("tree", path).read_bytes(), "path": None} for path in paths]
         tables[split] = datasets.Dataset.from_dict(columns | {"image": pictures})
-        Path("shards").mkdir(exist_ok=True)
-        with tarfile.open(f"shards/{split}-0.tar", "w") as tar:
-            for row in rows.tolist():
-                tar.add(f"tree/{FILES[row]}", f"x_{row}.png")
-                member = tarfile.TarInfo(f"x_{row}.json")
-                member.size = len(text := json.dumps({"label": LABELS[row], "patient_id": row // 4}).encode())
-                tar.addfile(member, io.BytesIO(text))
+        members = {}
+        for row in rows.tolist():
+            members |= sample(row, json=json.dumps({"label": LABELS[row], "patient_id": row // 4}))
+        write_tar(f"shards/{split}-0.tar", members.items())
     datasets.DatasetDict(tables).save_to_disk("saved")
     for path in ("saved", "shards"):
         assert groups_of(manifest_of("hub", path=path, **settings)) == every(4)

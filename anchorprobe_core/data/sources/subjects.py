@@ -82,7 +82,7 @@ def _across(files: Sequence[Candidates], blanks: list[np.ndarray]) -> dict[str, 
     found: dict[str, list[np.ndarray]] = defaultdict(blanks.copy)
     for place, file in enumerate(files):
         for name, values in file.columns.items():
-            found[spellings.setdefault(_plain(name), name)][place] = values
+            found[spellings.setdefault(plain_column(name), name)][place] = values
     return found
 
 
@@ -118,16 +118,16 @@ def _chosen(columns: Mapping[str, np.ndarray], labels: np.ndarray, manifest: Man
     return subjects
 
 
-def _plain(column: str) -> str:
+def plain_column(column: str) -> str:
     return re.sub(r"[\W_]+", "", column.casefold())
 
 
 def is_subject_name(column: str) -> bool:
-    return bool(_NAME.fullmatch(_plain(column)))
+    return bool(_NAME.fullmatch(plain_column(column)))
 
 
 def _parts(column: str) -> re.Match[str]:
-    match = _NAME.fullmatch(_plain(column))
+    match = _NAME.fullmatch(plain_column(column))
     assert match
     return match
 

@@ -11,12 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from anchorprobe_core.data.manifest import Images, Manifest
-from anchorprobe_core.data.names import loose
 from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES
 from anchorprobe_core.data.settings import AUTO, TableSettings
 from anchorprobe_core.data.sources.rows import USUAL_COLUMNS, Column, Rows, column_advice, column_for, fill
 from anchorprobe_core.data.sources.sheets import Sheet, open_sheet
-from anchorprobe_core.data.sources.subjects import subject_columns
+from anchorprobe_core.data.sources.subjects import plain_column, subject_columns
 from anchorprobe_core.data.sources.table_files import find_tables, kind_advice
 from anchorprobe_core.data.sources.text_files import folder_of_images, plain_path, sample_of, spelling_on_disk
 from anchorprobe_core.data.splits import as_yaml, is_split
@@ -39,8 +38,9 @@ def read_table(name: str, settings: TableSettings, memory: Path) -> Manifest:
     roles = _roles(sheets, settings, manifest, any(split for _, split in files.values()))
     tables = [_rows(*pair, files[pair[0].file], settings, manifest, memory) for pair in zip(sheets, roles, strict=True)]
     fill(manifest, tables, settings)
+    subject = manifest.subjects and plain_column(manifest.subjects)
     for sheet, own in zip(sheets, roles, strict=True):
-        if rest := [column for column in _unused(sheet, own) if loose(column) != loose(manifest.subjects or "")]:
+        if rest := [column for column in _unused(sheet, own) if plain_column(column) != subject]:
             manifest.choices.append(f"these columns are not used: {listing(rest)}")
     return manifest
 

@@ -92,10 +92,11 @@ def test_a_subject_that_is_named_only_on_its_first_row_is_refused():
     assert groups_of(table(patient=np.where(ROWS % 8 == 7, "", ROWS.astype(str)))) == every(1)
 
 
-def test_the_tables_of_two_splits_may_spell_the_column_differently():
+@pytest.mark.parametrize("spelling", ["PatientID", "Patient.ID", "patient (id)"])
+def test_the_tables_of_two_splits_may_spell_the_column_differently(spelling):
     frame = pd.DataFrame({"path": FILES, "label": LABELS, "patient_id": ROWS // 4})
     frame[ROWS % 4 > 0].to_csv("tree/train.csv", index=False)
-    frame[::4].rename(columns={"patient_id": "PatientID"}).to_csv("tree/test.csv", index=False)
+    frame[::4].rename(columns={"patient_id": spelling}).to_csv("tree/test.csv", index=False)
     manifest = manifest_of("table", path="tree")
     assert groups_of(manifest) == every(4) and not mentions(manifest.choices, "not used")
 

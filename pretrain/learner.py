@@ -106,6 +106,11 @@ class Learner:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
+        # Another device lays its weights out otherwise, and a fused optimiser pairs them with its state by address.
+        for parameter, moments in self.optimizer.state.items():
+            for name, moment in moments.items():
+                if moment is not None and moment.shape == parameter.shape and parameter.ndim > 1:
+                    moments[name] = torch.empty_like(parameter).copy_(moment)
 
 
 def _optimizer(net: nn.Module, recipe: PretrainSettings) -> torch.optim.Optimizer:
@@ -123,6 +128,10 @@ def _optimizer(net: nn.Module, recipe: PretrainSettings) -> torch.optim.Optimize
     if recipe.decay_all:  # timm's own switch is ignored under layer_decay.
         for group in optimizer.param_groups:
             group["weight_decay"] = recipe.weight_decay
+    if not is_adam and recipe.momentum:  # Fused SGD leaves it unfilled if fp16's scaler skips the first step.
+        for group in optimizer.param_groups:
+            for parameter in group["params"]:
+                optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
     return optimizer
 
 

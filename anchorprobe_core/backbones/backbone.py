@@ -164,9 +164,12 @@ class Backbone(ABC):
 
     def on(self, device: torch.device) -> Any:
         """`net`, moved."""
+        self.net.to(device)
         if device.type == "cuda" and self.memory_format == torch.channels_last:
-            return self.net.to(device, memory_format=torch.channels_last)
-        return self.net.to(device)
+            for tensor in (*self.net.parameters(), *self.net.buffers()):
+                if tensor.ndim == 4:  # `net.to` would try those of five axes too, and raise.
+                    tensor.data = tensor.data.to(memory_format=torch.channels_last)
+        return self.net
 
     def dummy_input(self, rows: int = 2) -> Tensor:
         """The same every time, and on the model's device."""

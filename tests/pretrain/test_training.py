@@ -13,6 +13,7 @@ from pretrain.batches import Batches
 from pretrain.log import read_log
 from pretrain.loop import train
 from pretrain.model import card_of, initial_model
+from pretrain.state import latest_state, load_state, save_state
 from tests.making import largest_gap, study_of, trained_weights, write_config, write_shapes
 
 FULL = {
@@ -264,3 +265,30 @@ def test_a_narrow_shortcut_is_not_trained_on_channels_last_input(shapes, monkeyp
     study = study_of(config)
     train(study.run("m", 0).training, "m")
     assert layouts == [True] * 3
+
+
+def test_a_skipped_first_step_of_sgd_leaves_the_momentum_at_zero(shapes):
+    training = training_of(shapes, backbone="test_resnet", backbone_args=None, optimizer="sgd", precision="fp16")
+    one = learner.Learner(training, card_of(training), join())
+    one.scaler._init_scale = 2.0**30  # So that the step overflows.
+    for parameter in one.net.parameters():  # Freed at once, so that fresh memory is not zero by luck.
+        [torch.full_like(parameter, torch.nan) for _ in range(8)]
+    one.step(0, map(batches_of(training), range(1)))
+    moments = [state["momentum_buffer"] for state in one.optimizer.state.values()]
+    assert moments and not any(moment.any() for moment in moments)
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_a_state_that_is_laid_out_as_a_gpus_resumes_to_the_same_weights(shapes, monkeypatch, optimizer):
+    recipe = {"backbone": "test_resnet", "backbone_args": None, "checkpoint_every": 2, "optimizer": optimizer}
+    train(training_of(shapes, output="clean", **recipe), "m")
+    interrupt_at(monkeypatch, 3)
+    with pytest.raises(KeyboardInterrupt):
+        train(training := training_of(shapes, **recipe), "m")
+    state = load_state(file := latest_state(training.folder))
+    for moments in state["optimizer"]["state"].values():
+        moments |= {k: v.contiguous(memory_format=torch.channels_last) for k, v in moments.items() if v.ndim == 4}
+    file.unlink()
+    save_state(training.folder, state.pop("step"), state)
+    train(training, "m")
+    assert largest_gap(trained_weights(), trained_weights("clean")) == 0

@@ -50,8 +50,8 @@ def model_class(name: str) -> Any:
 
 def pretrained(kind: Any, source: str | None, **options: Any) -> tuple[Any, set[str]]:
     """The model in float32, and the names of the weights that were not there, and so are random."""
-    # A config may ask for an attention kernel from the hub, which is code.
-    safe = {"attn_implementation": None, "trust_remote_code": False, "weights_only": True}
+    # Kernels from the hub are code. A config may ask for one, and on a GPU transformers fetches others unasked.
+    safe = {"attn_implementation": None, "use_kernels": False, "trust_remote_code": False, "weights_only": True}
     try:
         with quietly(), torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)

@@ -19,7 +19,7 @@ from feature_cache.settings import FeatureSettings
 from pretrain.learner import Learner
 from pretrain.model import card_of
 from tests.making import findings_on, imported_study, mentions, randomised, write_config
-from tests.models import BLOCKS, TOWER, assert_near, imported, recipe_from, write_transformers
+from tests.models import BLOCKS, TOWER, assert_near, imported, recipe_from, write_model, write_transformers
 
 X = torch.randn(3, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 
@@ -253,3 +253,7 @@ def test_hub_models_give_transformers_own_features(name):
     assert len(x) == 16
     assert same_pixels < 1e-4
     assert same_files < 0.02
+
+
+def test_no_kernel_is_taken_from_the_hub():
+    assert not imported(**write_model("swin")).body.use_kernels

@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 import torch
 
+from anchorprobe_core.backbones import build
+from anchorprobe_core.backbones.checkpoint import ModelCard
+from anchorprobe_core.data.pixels.preprocessing import Preprocessing
 from anchorprobe_core.runtime.processes import join
 from feature_cache.bank import Bank
 from feature_cache.extractor import Extractor
@@ -158,3 +161,11 @@ def test_the_control_trains_and_its_landscape_is_centred_on_its_accuracy(shapes,
     centres = {row["setting"]: float(row["centre"]) for row in results(name="widths")}
     assert centres == pytest.approx({row["setting"]: float(row["accuracy"]) for row in results()})
     assert torch.cuda.get_device_name() in results(name="inference")[0]["on"]
+
+
+def test_weights_of_five_axes_move_to_the_gpu():
+    backbone = build.create(ModelCard(backbone="lambda_resnet26t", preprocessing=Preprocessing(image_size=64)))
+    backbone.net.eval()
+    expected = backbone.tried(backbone.features)
+    backbone.on(torch.device("cuda"))
+    assert_near(backbone.tried(backbone.features).cpu(), expected, 1e-2)

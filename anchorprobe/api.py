@@ -44,6 +44,8 @@ class Features:
     """Class names by id."""
     spread: np.ndarray | None
     """RMS standard deviation over references [N]; None for a standard model or a single reference."""
+    content_hashes: np.ndarray
+    """Text [N]: the first 32 hex digits of the SHA-256 of each image's file."""
 
 
 def run(
@@ -131,4 +133,5 @@ def _features(one: Run, dataset: str, domain: str | None, split: str, evaluation
                     extract_family(one, family)
         columns = found.reader()(images, "mean", "spread")
     labels = np.array([manifest.class_ids.get(name, -1) for name in images.classes])
-    return Features(columns["mean"], labels, images.ids.astype(str), manifest.names_by_id(), columns.get("spread"))
+    ids, hashes = images.ids.astype(str), images.hashes.astype(str)
+    return Features(columns["mean"], labels, ids, manifest.names_by_id(), columns.get("spread"), hashes)

@@ -100,7 +100,7 @@ def compare(
     data_key: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE", help="A key of the data set, such as on_unreadable=skip.")
     ] = None,
-    no_thumbnails: Annotated[bool, Option("--no-thumbnails", help="Keep the images out of the report.")] = False,
+    no_thumbnails: Annotated[bool, Option("--no-thumbnails", help="Show only file names in examples.html.")] = False,
     jobs: JobsOption = None,
     debug: Debug = False,
 ) -> None:

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from scipy.special import entr, softmax
 
 from anchorprobe_core.backbones.backbone import Backbone, agree
 from anchorprobe_core.backbones.build import load_model
 from anchorprobe_core.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE, References, read_card
 from anchorprobe_core.backbones.factories.factory import Factory
-from anchorprobe_core.data.sources.loose import Loose, one_by_one, opened
+from anchorprobe_core.data.sources.loose import Loose, Picture, one_by_one, opened
 from anchorprobe_core.errors import UserError, require_path
 from anchorprobe_core.runtime.devices import chosen_device
 from anchorprobe_core.settings import earlier_defaults
@@ -72,17 +73,20 @@ class Predictor:
 
         `files` is one or several of: a file, a folder, a PIL image, a uint8 RGB array [H, W, C], or a batch of those.
         """
-        return list(self._predictions(files))
+        return list(self._predictions(map(self._opened, one_by_one(files))))
 
-    def _predictions(self, files: Loose) -> Iterator[Prediction]:
-        resize = self._card.preprocessing.resize
-        small = (picture._replace(image=resize(picture.image)) for picture in map(opened, one_by_one(files)))
+    def _opened(self, item: str | Image.Image | np.ndarray) -> Picture:
+        picture = opened(item)
+        return picture._replace(image=self._card.preprocessing.resize(picture.image))
+
+    def _predictions(self, small: Iterator[Picture]) -> Iterator[Prediction]:
         while batch := list(islice(small, self._extractor.rows)):
             images, paths, hashes = zip(*batch, strict=True)
             pixels = torch.from_numpy(np.stack(images))
             columns = self._extractor(pixels, np.array(hashes, HASH), [self._passes])[self._passes]
             spreads = columns["spread"].tolist() if "spread" in columns else [None] * len(batch)
-            rows = softmax(self._head.logits(columns["mean"].cpu().numpy()), 1)
+            as_stored = columns["mean"].cpu().numpy().astype(self._extractor.settings.storage).astype(np.float32)
+            rows = softmax(self._head.logits(as_stored), 1)
             for row, spread, path in zip(rows, spreads, paths, strict=True):
                 label, probabilities = self.classes[row.argmax()], dict(zip(self.classes, row.tolist(), strict=True))
                 yield Prediction(label, probabilities[label], probabilities, float(entr(row).sum()), spread, path)

@@ -1,15 +1,19 @@
 """The reference bank, and the five protocols that choose from it."""
 
+from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise, product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from anchorprobe_core.backbones.checkpoint import References
+from anchorprobe_core.errors import counted
 from anchorprobe_core.runtime.terminal import say_remade
 from anchorprobe_core.storage.damage import is_sound
 from anchorprobe_core.storage.formats import read_document, write_document
+from anchorprobe_core.storage.hashes import HASH
 from feature_cache.settings import TRANSDUCTIVE_CANDIDATES, ReferenceSettings
 
 if TYPE_CHECKING:
@@ -26,6 +30,18 @@ def thumbnails(pixels: np.ndarray) -> np.ndarray:
     sums = np.add.reduceat(np.add.reduceat(pixels, edges, 1, np.uint32), edges, 2)
     widths = np.diff(edges, append=side)
     return (sums / (255.0 * np.outer(widths, widths)[..., None])).reshape(len(pixels), -1)
+
+
+def blurred(pixels: np.ndarray) -> np.ndarray:
+    """Images [N, H, W, 3] that show nothing but their `thumbnails`, which stay exactly as they are."""
+    side, result = pixels.shape[1], np.empty_like(pixels)
+    edges = np.unique(np.arange(_THUMBNAIL + 1) * side // _THUMBNAIL)
+    for rows, columns in product([slice(*pair) for pair in pairwise(edges)], repeat=2):
+        block = pixels[:, rows, columns]
+        places = np.arange(block[0, ..., 0].size).reshape(*block.shape[1:3], 1)
+        level, rest = np.divmod(block.sum((1, 2), keepdims=True, dtype=int), places.size)
+        result[:, rows, columns] = level + (places < rest)
+    return result
 
 
 class Bank:
@@ -76,6 +92,23 @@ class Bank:
             say_remade(kept)
             write_document(kept, "cache", {"rows": rows})
         return np.array(rows)
+
+    def for_export(self) -> tuple[References, str]:
+        """No more of the training images than its protocol reads, and what that is. Shared ones come in their order."""
+        whole, protocol = self.references, self.settings.protocol
+        if protocol == "mean":
+            mean = replace(whole, pixels=self.pixels, hashes=np.zeros(1, HASH))
+            return mean, f"the mean of {counted(len(whole), 'training image')}"
+        if self.settings.is_shared:
+            chosen = replace(whole, pixels=whole.pixels[self.shared], hashes=whole.hashes[self.shared])
+            return chosen, f"{counted(len(chosen), 'training image')}, pixel for pixel"
+        unread = self._permutation[TRANSDUCTIVE_CANDIDATES + 1 :] if protocol == "transductive" else np.zeros(0, int)
+        what = f"{counted(len(whole) - len(unread), 'training image')}, pixel for pixel"
+        if not len(unread):
+            return whole, what
+        pixels = whole.pixels.copy()
+        pixels[unread] = blurred(pixels[unread])
+        return replace(whole, pixels=pixels), f"{what}, and {_THUMBNAIL} x {_THUMBNAIL} thumbnails of {len(unread):,}"
 
     def residual_pairs(self) -> np.ndarray:
         """Rows [P, 2] of the indexed residuals. A sample: with every pair, all candidates would tie."""

@@ -1,9 +1,7 @@
-"""Features from elsewhere, in npz files with `ids` and `values`, joined to images by id."""
+"""Features from elsewhere, in npz files, joined to images by content hash or else by id."""
 
-import posixpath
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -12,10 +10,16 @@ from typing import Any
 import numpy as np
 
 from anchorprobe_core.data.manifest import Images
-from anchorprobe_core.data.names import canonical
-from anchorprobe_core.errors import UserError, changed_meanwhile, counted, first_line, listing, require_path
+from anchorprobe_core.data.names import is_number
+from anchorprobe_core.errors import UserError, changed_meanwhile, counted, listing, require_path
 from anchorprobe_core.storage.hashes import hash_json, remembered_hashes
+from feature_cache.npz_files import HASHES, Listed, listed_in, plain_id, values_in
 from feature_cache.request import Reader
+
+Rows = dict[tuple[str, bytes], int]
+"""From an image's id and content hash to its row."""
+_RELABELLED = 0.05
+"""The share of labels that may have been corrected since a file was written."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,63 +56,118 @@ class FeatureFiles:
         return remembered_hashes(paths, self.memory / "imports").astype(str).tolist()
 
     @cached_property
-    def _listed(self) -> list[str]:
-        return [name for file in self.files for name in _ids_in(file)]
+    def _listed(self) -> Listed:
+        """Of all files. Each may number its labels in its own way."""
+        each = list(map(listed_in, self.files))
+        labels = [label and f"{place} {label}" for place, own in enumerate(each) for label in own.labels]
+        return Listed([one for own in each for one in own.ids], [one for own in each for one in own.hashes], labels)
+
+    @cached_property
+    def _classes(self) -> dict[tuple[str, bytes], str]:
+        """Of each wanted image."""
+        return {(name, picture): label for own in self.wanted for name, picture, label in _columns(own)}
+
+    @cached_property
+    def _goes_by_content(self) -> bool:
+        return all(self._listed.hashes)
 
     @cached_property
     def prefix(self) -> str:
         """The folder in front of the files' ids, if they are paths from further up than the data set's root."""
-        own = {_plain(name) for images in self.wanted for name in images.ids}
-        if not own.isdisjoint(self._listed):
+        own = [plain_id(name) for name, _ in self._classes]
+        if self._goes_by_content or not set(own).isdisjoint(self._listed.ids):
             return ""
-        first = _plain(self.wanted[0].ids[0])
-        found = {name.removesuffix(first) for name in self._listed if name.endswith(f"/{first}")}
+        found = {name.removesuffix(own[0]) for name in self._listed.ids if name.endswith(f"/{own[0]}")}
         return found.pop() if len(found) == 1 else ""
 
     @cached_property
-    def rows(self) -> dict[str, int]:
-        """Of each wanted id."""
-        pictures = {name: one for images in self.wanted for name, one in zip(images.ids, images.hashes, strict=True)}
-        for images in (*self.wanted, *self.served):
-            for name, picture in zip(images.ids, images.hashes, strict=True):
-                if pictures.get(name, picture) != picture:
-                    raise UserError(
-                        f'the id "{name}" stands for two pictures, so {self.name} cannot serve both; give each '
-                        "data set or domain its own, as in precomputed: {<dataset>: a.npz, <dataset>/<domain>: b.npz}"
-                    )
-        places, uses = {name: row for row, name in enumerate(self._listed)}, Counter(self._listed)
-        listed = {name: self.prefix + _plain(name) for name in pictures}
-        if missing := [name for name in pictures if listed[name] not in places]:
-            like = f"; its ids look like {self._listed[0]}" if self._listed and len(missing) == len(pictures) else ""
+    def rows(self) -> Rows:
+        if self._goes_by_content:
+            return self._by_content()
+        rows, hashes = self._by_id(), self._listed.hashes
+        if others := [name for (name, picture), row in rows.items() if hashes[row] not in (b"", picture)]:
+            raise UserError(f"by the {HASHES} in {self.name}, these ids are now other pictures: {listing(others, 5)}")
+        if all(is_number(name.rpartition("/")[2]) for name, _ in rows) and (doubt := self._other_labels(rows)):
             raise UserError(
-                f"{self.name} lacks {len(missing):,} of {len(pictures):,} images in use: {listing(missing, 5)}{like}"
+                f"{doubt}. Its ids are row numbers, so the data's rows have probably been put in another order; "
+                f"write the file again, with `cache export` or with your own {HASHES}"
             )
+        return rows
+
+    def _by_content(self) -> Rows:
+        places = {picture: row for row, picture in reversed(list(enumerate(self._listed.hashes)))}
+        if missing := [name for name, picture in self._classes if picture not in places]:
+            raise UserError(
+                f"{self._lacks(missing)}. Its rows are found by their {HASHES}, so they serve only the very files that "
+                "they were made from"
+            )
+        return {key: places[key[1]] for key in self._classes}
+
+    def _by_id(self) -> Rows:
+        pictures, ids = dict(self._classes.keys()), self._listed.ids
+        for name, picture, _ in (row for images in (*self.wanted, *self.served) for row in _columns(images)):
+            if pictures.get(name, picture) != picture:
+                raise UserError(
+                    f'the id "{name}" stands for two pictures, so {self.name} cannot serve both; give each '
+                    "data set or domain its own, as in precomputed: {<dataset>: a.npz, <dataset>/<domain>: b.npz}"
+                )
+        places, uses = {name: row for row, name in enumerate(ids)}, Counter(ids)
+        listed = {name: self.prefix + plain_id(name) for name in pictures}
+        if missing := [name for name in pictures if listed[name] not in places]:
+            like = f"; its ids look like {ids[0]}" if ids and len(missing) == len(pictures) else ""
+            raise UserError(self._lacks(missing) + like)
         if repeated := [name for name in pictures if uses[listed[name]] > 1]:
             raise UserError(f"{self.name} has several rows for {counted(len(repeated), 'id')}: {listing(repeated, 5)}")
-        return {name: places[listed[name]] for name in pictures}
+        return {(name, picture): places[listed[name]] for name, picture in pictures.items()}
+
+    def _lacks(self, missing: list[str]) -> str:
+        return f"{self.name} lacks {len(missing):,} of {len(self._classes):,} images in use: {listing(missing, 5)}"
+
+    def _other_labels(self, rows: Rows) -> str | None:
+        """If the files' labels contradict the data's. They may be numbered otherwise, or be coarser or finer."""
+        labels = self._listed.labels
+        pairs = Counter((labels[row], self._classes[key]) for key, row in rows.items() if labels[row])
+        finer = Counter({((label.partition(" ")[0], name), label): count for (label, name), count in pairs.items()})
+        odd = min(_beside_commonest(pairs), _beside_commonest(finer))
+        if odd <= _RELABELLED * pairs.total():
+            return None
+        return f"the labels in {self.name} disagree with the data's on at least {odd:,} of {pairs.total():,} images"
+
+    def warnings(self) -> Iterator[str]:
+        if not self._goes_by_content and (doubt := self._other_labels(self.rows)):
+            yield f"{doubt}; if files have been renamed since, its features are of other pictures"
 
     def values(self) -> np.ndarray:
         """float32 [rows, D]. Those in use are finite."""
         expected, rows = self.hashes, self.rows
-        parts = [_values_in(file) for file in self.files]
+        parts = [values_in(file) for file in self.files]
         if self._hashes_now() != expected:
             raise UserError(changed_meanwhile(self.name))
         _require_one_width(self.files, parts)
         values = parts[0] if len(parts) == 1 else np.concatenate(parts)
         finite = np.isfinite(values).all(1)
-        if broken := [name for name, row in rows.items() if not finite[row]]:
+        if broken := [name for (name, _), row in rows.items() if not finite[row]]:
             raise UserError(
                 f"{self.name} has values that are not finite for {counted(len(broken), 'image')}: {listing(broken, 5)}"
             )
         return values
 
     def choices(self) -> Iterator[str]:
-        unused = len(self._listed) - len(self.rows)
-        yield f"its features are {len(self.rows):,} rows of {self.name}" + (
-            f"; {unused:,} are not used" if unused else ""
-        )
+        used, how = len(set(self.rows.values())), ", found by content" if self._goes_by_content else ""
+        unused = len(self._listed.ids) - used
+        yield f"its features are {used:,} rows of {self.name}{how}" + (f"; {unused:,} are not used" if unused else "")
         if self.prefix:
             yield f'the ids of {self.name} are read without their "{self.prefix}"'
+
+
+def _columns(images: Images) -> Iterable[tuple[str, bytes, str]]:
+    return zip(images.ids, images.hashes.tolist(), images.classes, strict=True)
+
+
+def _beside_commonest(pairs: Counter[Any]) -> int:
+    """How many pairs have another second value than the commonest of their first."""
+    commonest = {first: count for (first, _), count in reversed(pairs.most_common())}
+    return pairs.total() - sum(commonest.values())
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +193,7 @@ class Precomputed:
     def _places(self) -> dict[tuple[str, bytes], tuple[int, int]]:
         """The table and the row of each id and picture."""
         return {
-            (name, picture): (self.tables.index(files), files.rows[name])
+            (name, picture): (self.tables.index(files), files.rows[name, picture])
             for files, images in self.parts
             for name, picture in zip(images.ids, images.hashes, strict=True)
         }
@@ -167,41 +226,3 @@ def _require_one_width(names: Sequence[object], arrays: Sequence[np.ndarray]) ->
     widths = {values.shape[1]: name for name, values in zip(names, arrays, strict=True)}
     if len(widths) > 1:
         raise UserError(f"the features differ in width: {listing(f'{n:,} in {name}' for n, name in widths.items())}")
-
-
-def _plain(name: str) -> str:
-    return canonical(posixpath.normpath(name.replace("\\", "/")))
-
-
-@contextmanager
-def _opened(file: Path) -> Iterator[Any]:
-    try:
-        with file.open("rb") as stream, np.lib.npyio.NpzFile(stream) as arrays:
-            if not {"ids", "values"} <= arrays.keys():
-                raise UserError(f"{file} needs the arrays ids and values, but has {listing(arrays) or 'none'}")
-            yield arrays
-    except UserError:
-        raise
-    except Exception as error:  # Those of zip, zlib and NumPy share no base class.
-        if "allow_pickle" in str(error):
-            raise UserError(
-                f"{file} holds Python objects, which could run code; save np.array(ids, dtype=str)"
-            ) from error
-        raise UserError(f"{file} is not a sound npz file ({first_line(error)})") from error
-
-
-def _ids_in(file: Path) -> list[str]:
-    with _opened(file) as arrays:
-        ids = arrays["ids"]
-        if ids.ndim != 1 or ids.dtype.kind not in "USiu":
-            raise UserError(f"the ids of {file} are {ids.dtype} {list(ids.shape)}; expected text [N]")
-        return [_plain(name.decode() if isinstance(name, bytes) else str(name)) for name in ids.tolist()]
-
-
-def _values_in(file: Path) -> np.ndarray:
-    with _opened(file) as arrays:
-        values, count = arrays["values"], len(arrays["ids"])
-    if values.ndim != 2 or len(values) != count or not values.shape[1] or values.dtype.kind not in "fiub":
-        raise UserError(f"the values of {file} are {values.dtype} {list(values.shape)}; expected numbers [{count}, D]")
-    with np.errstate(over="ignore"):  # What overflows is named as not finite.
-        return values.astype(np.float32, copy=False)

@@ -16,10 +16,12 @@ from anchorprobe.steps.plan import make_plan
 from anchorprobe.study.study import Study
 from anchorprobe_core.backbones.checkpoint import read_card
 from anchorprobe_core.data.pixels.store import PixelCache, PixelStore
+from anchorprobe_core.data.sources.unpacked import copies_in, copies_opened
 from anchorprobe_core.errors import UserError, listing, require_path
 from anchorprobe_core.runtime.locks import locked
 from anchorprobe_core.runtime.terminal import say
 from anchorprobe_core.storage.atomic import write_file
+from feature_cache.npz_files import HASHES
 from feature_cache.store import Store, stores_in
 
 
@@ -55,6 +57,14 @@ def _pixels_table(title: str, stores: list[PixelStore]) -> Table:
     return Table("pixels", title, ["store", "geometry", "Pillow", "images", "MB"], rows, 3)
 
 
+def _copies_table(title: str, folders: list[Path]) -> Table:
+    sizes = (sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) for folder in folders)
+    rows = [
+        [f"{one.parent.name}/{one.name[:12]}", f"{size / 1e6:,.1f}"] for one, size in zip(folders, sizes, strict=True)
+    ]
+    return Table("copies", title, ["store", "MB"], rows, 1)
+
+
 def list_stores(config_or_folder: Path) -> None:
     folder = _cache_dir(config_or_folder)
     print_table(_table("Feature stores", stores_in(folder)))
@@ -70,8 +80,11 @@ def verify(config_or_folder: Path) -> None:
 
 
 def prune(configs: list[Path], *, delete: bool) -> None:
-    """Stores that none of `configs` uses. Other experiments may share the cache, so it only shows them unless told."""
-    studies = [Study(load_experiment(config)) for config in configs]
+    """What none of `configs` uses. Other experiments may share the cache, so it only shows that unless told."""
+    with copies_opened() as read:
+        studies = [Study(load_experiment(config)) for config in configs]
+        for study in studies:
+            study.data.open()
     # A store is named by its weights, so those that an experiment has yet to import may stand behind any store.
     for study in studies if delete else ():
         import_missing(study.runs())
@@ -86,20 +99,23 @@ def prune(configs: list[Path], *, delete: bool) -> None:
     folders = dict.fromkeys(study.experiment.cache_dir.resolve() for study in studies)
     unused = [store for folder in folders for store in stores_in(folder) if store.folder.name not in used]
     pixels = [store for folder in folders for store in _idle_pixels(folder, studies)]
-    if not unused and not pixels:
+    copies = [copy for folder in folders for copy in copies_in(folder) if copy not in read]
+    if not unused and not pixels and not copies:
         return say("every store is in use")
+    if copies:
+        print_table(_copies_table("Unpacked copies of data that these configs do not read", copies))
     if pixels:
         print_table(_pixels_table("Resized pixels that these configs have finished with", pixels))
     if unused:
         print_table(_table("Stores that these configs do not use", unused))
     if unused and waiting:
         say(f"some may belong to weights that are not imported yet, which --yes imports first: {listing(waiting)}")
-    for store in unused if delete else ():
-        with locked(store.folder):
-            shutil.rmtree(store.folder)
+    for folder in [*(store.folder for store in unused), *copies] if delete else ():
+        with locked(folder):
+            shutil.rmtree(folder)
     for idle in pixels if delete else ():
         shutil.rmtree(idle.folder)  # With no lock: a job that reads it goes on from the images themselves.
-    count = len(unused) + len(pixels)
+    count = len(unused) + len(pixels) + len(copies)
     return say(f"deleted {count} store(s)" if delete else "nothing was deleted; add --yes to delete these")
 
 
@@ -118,6 +134,7 @@ def _idle_pixels(cache_dir: Path, studies: list[Study]) -> list[PixelStore]:
 
 def write_npz(features: Features, file: Path) -> None:
     arrays = {"values": features.values, "labels": features.labels, "ids": features.ids}
+    arrays[HASHES] = features.content_hashes
     arrays |= {"class_ids": np.array(list(features.classes)), "class_names": np.array(list(features.classes.values()))}
     if features.spread is not None:
         arrays["spread"] = features.spread
@@ -132,4 +149,4 @@ def _is_export(file: Path) -> bool:
     if not zipfile.is_zipfile(file):
         return False
     with np.load(file) as arrays:
-        return set(arrays) - {"spread"} == {"values", "labels", "ids", "class_ids", "class_names"}
+        return set(arrays) - {"spread", HASHES} == {"values", "labels", "ids", "class_ids", "class_names"}

@@ -18,12 +18,14 @@ from anchorprobe_core.backbones import build
 from anchorprobe_core.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE
 from anchorprobe_core.backbones.folding import fold_reference
 from anchorprobe_core.data.names import is_number
-from anchorprobe_core.errors import UserError, listing, located, run_first, unknown
+from anchorprobe_core.errors import UserError, counted, listing, located, run_first, unknown
+from anchorprobe_core.runtime.terminal import say
 from anchorprobe_core.storage.atomic import write_file
 from anchorprobe_core.storage.formats import write_document
 from feature_cache.bank import Bank
 from feature_cache.settings import READOUT
 from probe.heads import LinearHead, load_head
+from probe.kinds.knn import NeighbourHead
 
 
 def _choose(kind: str, wanted: str | None, options: dict[str, Any]) -> Any:
@@ -68,10 +70,14 @@ def _write_whole(probe: Probe, folder: Path) -> None:
     write_file(folder / MODEL_FILE, request.checkpoint.read_bytes())
     write_file(folder / HEAD_FILE, probe.head_files[0].read_bytes())
     if bank:
-        bank.references.write(folder / REFERENCES_FILE)
+        references, what = bank.for_export()
+        references.write(folder / REFERENCES_FILE)
+        say(f"{REFERENCES_FILE} holds {what}, which the {bank.settings.protocol} protocol needs")
+    if isinstance(head := load_head(folder / HEAD_FILE), NeighbourHead):
+        say(f"{HEAD_FILE} holds the features and labels of {counted(len(head.labels), 'training image')}")
     document: dict[str, Any] = {
-        "features": request.settings.model_dump(mode="json", include={"references", *READOUT}),
-        "shared_rows": bank.shared.tolist() if bank and bank.settings.is_shared else None,
+        "features": request.settings.model_dump(mode="json", include={"references", "precision", "storage", *READOUT}),
+        "shared_rows": list(range(request.passes)) if bank and bank.settings.is_shared else None,
     }
     if request.factory:
         document["witness"] = witness_of(
@@ -96,6 +102,10 @@ def _write_folded(probe: Probe, folder: Path) -> None:
             )
         reference = build.Normalise(request.card.preprocessing)(torch.from_numpy(bank.pixels[bank.shared]))
         folded = fold_reference(build.load_model(request.checkpoint, request.factory), reference)
+    if bank.settings.protocol != "mean":
+        say("its position embedding has one training image folded into it, which could be recovered")
+    if request.settings.precision != "fp32":
+        say(f"its head was fitted on features computed in {request.settings.precision}; run it so for the same answers")
     card, net = folded.card, folded.net
     head = _in_order_of_ids(head, probe.source.manifest.class_ids)
     head_state = {"head.weight": torch.from_numpy(head.coef), "head.bias": torch.from_numpy(head.intercept)}

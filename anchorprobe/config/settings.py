@@ -134,7 +134,7 @@ class ReportSettings(Settings):
     operational = ("thumbnails",)
 
     thumbnails: bool = True
-    """Show small copies of some scored images. Turn this off for private data."""
+    """Show small copies of some scored images in `examples.html`. `report.html` never holds any."""
 
 
 class ExperimentSettings(Settings):

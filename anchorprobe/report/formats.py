@@ -33,6 +33,8 @@ _LATEX = str.maketrans(
         "−": "$-$",
     }
 )
+_FORMULA = re.compile(r"(?![-+][0-9]+(\.[0-9]+)?\Z)[-=+@\t\r]")
+"""A plain number, such as the class -1, is none."""
 _PAPER_COLUMNS, _PAGE_LINES = 8, 40
 _FLOAT = "\\begin{table}[tbp]\n\\centering\n%s\n\\smallskip\n%s\n\\end{table}\n"
 _FITTED = "\\resizebox{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}{!}{%%\n%s}"
@@ -43,7 +45,7 @@ def as_csv(rows: Sequence[dict[str, Any]]) -> str:
     """A name that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def cell(value: Any) -> Any:
-        return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+        return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(rows[0])

@@ -1,4 +1,4 @@
-"""The self-contained HTML page."""
+"""The HTML pages. Each loads nothing from outside."""
 
 import base64
 import json
@@ -33,8 +33,12 @@ def _hardest_classes(part: Row) -> list[tuple[str, list[float]]]:
     return sorted(means.to_dict("list").items(), key=lambda item: item[1][0])[:_HARDEST]
 
 
-def render_page(**content: Any) -> str:
-    return _environment().get_template("page.html").render(content)
+def with_examples(explanations: list[Row]) -> list[Row]:
+    return [row for row in explanations if any(row["galleries"].values())]
+
+
+def render_page(template: str, **content: Any) -> str:
+    return _environment().get_template(template).render(content)
 
 
 def render_for_notebook(results: Row, warnings: list[str]) -> str:
@@ -62,6 +66,7 @@ def _environment() -> jinja2.Environment:
         "grids": grids,
         "severities": severities,
         "hardest_classes": _hardest_classes,
+        "with_examples": with_examples,
         "json": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
         "svg": lambda content: "data:image/svg+xml;base64," + base64.b64encode(content).decode(),
     }

@@ -9,7 +9,7 @@ from anchorprobe.findings.frames import with_any_names
 from anchorprobe.report import canvas, curves, figures, measured
 from anchorprobe.report.canvas import Drawing
 from anchorprobe.report.formats import as_csv, as_latex, as_markdown
-from anchorprobe.report.page import render_page
+from anchorprobe.report.page import render_page, with_examples
 from anchorprobe.report.paper import domain_tables, overview_table, paper_table
 from anchorprobe.report.replacing import replace_report
 from anchorprobe.report.tables import Row, Table, by_evaluation, distinct, select, tables_of
@@ -22,7 +22,7 @@ Files = dict[str, str | bytes]
 
 
 def publish(results: Row, output: Path, images: ScoredImages) -> None:
-    """Without `images`, the page has no thumbnails."""
+    """Without `images`, the page of examples has no thumbnails."""
     files = {
         name: content.encode(errors="backslashreplace") if isinstance(content, str) else content
         for name, content in _files(results, images).items()
@@ -64,13 +64,15 @@ def _files(results: Row, images: ScoredImages) -> Files:
         _write_table("overview", overview, files)
     logs = [run for run in results["training"] if run["log"]]
     files["report.html"] = render_page(
+        "page.html",
         results=results,
         sections=sections,
         overview=overview,
         series=list(_series(list(parts.values()), files)),
         training=_drawn(partial(figures.training, logs), files, "training") if logs else None,
-        thumbnail=Thumbnails(images),
     )
+    if with_examples(results["explanations"]):
+        files["examples.html"] = render_page("examples.html", sections=sections, thumbnail=Thumbnails(images))
     return files
 
 

@@ -57,7 +57,7 @@ def replace_config(file: Path, content: bytes) -> None:
 
 
 def reports_with_thumbnails(output: Path) -> list[Path]:
-    return [page for page in sorted(output.glob(f"{EARLIER}/*/report.html")) if b"data:image/webp" in page.read_bytes()]
+    return [page for page in sorted(output.glob(f"{EARLIER}/*/*.html")) if b"data:image/webp" in page.read_bytes()]
 
 
 def _alone(output: Path) -> AbstractContextManager[None]:

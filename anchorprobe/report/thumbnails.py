@@ -1,4 +1,4 @@
-"""Small copies of scored images, to embed in the page."""
+"""Small copies of scored images, to embed in the page of examples."""
 
 import base64
 import io

@@ -25,7 +25,7 @@ def data_warnings(study: Study, leaks: Leaks) -> list[str]:
     found = [f'dataset "{data.name}": {text}' for data in study.data.manifests for text in _of_manifest(data)]
     for arm, card in leaks.cards.items():
         found += leaks.of_arm(arm)
-        found += [text for run in study.runs_of(arm) for text in run.warnings(card)] if card else []
+        found += [text for run in study.runs_of(arm) for text in run.warnings(card)]
     for name, evaluation in study.data.evaluations.items():
         found += [f'evaluation "{name}": {text}' for text in _of_evaluation(evaluation, leaks)]
     return list(dict.fromkeys([*found, *_of_sizes(leaks.cards), *_of_controls(study)]))

@@ -1,5 +1,6 @@
 """Features from a file, as an arm."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -7,7 +8,18 @@ import numpy as np
 import pytest
 
 from anchorprobe import UserError, features
-from tests.making import FIXED, cached_features, findings_on, mentions, write_checkpoint, write_config, write_shapes
+from tests import layouts
+from tests.making import (
+    FIXED,
+    cached_features,
+    findings_of,
+    findings_on,
+    floor,
+    mentions,
+    write_checkpoint,
+    write_config,
+    write_shapes,
+)
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 
@@ -163,3 +175,32 @@ def test_each_domain_reads_its_own_files_and_a_misspelt_one_is_refused(shapes, t
     assert night[2] != own_night[2]
     with pytest.raises(UserError, match=r'no domain "nigth".*did you mean "night"'):
         findings_on(shapes, models={"theirs": {"precomputed": {"shapes": "c.npz", "shapes/nigth": "d.npz"}}})
+
+
+@pytest.mark.parametrize("kept", ["content_hashes", "labels"])
+def test_shuffling_the_datas_rows_gives_the_same_scores_or_is_refused(cli, kept):
+    rows = layouts.samples(each=12)
+    data = layouts.parquet(rows)
+    evaluations = {"e": {"dataset": "d", "probe": {"C": 1.0}}}
+    config = {"output": "out", "datasets": {"d": data}, "models": {"m": floor(2)}, "evaluations": evaluations}
+    Path("study.yaml").write_text(json.dumps(config))
+    expected = scores(findings_of("study.yaml"), "m")
+    for split in ("train", "test"):
+        cli("cache", "export", "study.yaml", "--model=m", "--dataset=d", f"--split={split}", f"--to=f/{split}.npz")
+        with np.load(f"f/{split}.npz") as saved:
+            arrays = {name: saved[name] for name in ("ids", "values", kept)}
+        np.savez(f"f/{split}.npz", **arrays)
+    Path("study.yaml").write_text(json.dumps(config | {"models": {"m": {"precomputed": "f"}}}))
+    assert scores(findings_of("study.yaml"), "m") == expected
+    layouts.parquet([rows[row] for row in np.random.default_rng(0).permutation(len(rows))])
+    if kept == "labels":
+        assert "rows have probably been put in another order" in cli("run", "study.yaml", status=2).err
+    else:
+        assert scores(findings_of("study.yaml"), "m") == [pytest.approx(row) for row in expected]
+
+
+def test_labels_in_another_numbering_agree_and_those_of_other_images_do_not(shapes, table):
+    labels = np.array([len(name.split("/")[2]) * 7 + ("ring" in name) for name in table[0]])
+    for given, is_doubted in ((labels, False), (labels > 30, False), (labels[::-1], True)):
+        np.savez("theirs.npz", ids=table[0], values=table[1], labels=given)
+        assert mentions(findings_on(shapes, models=THEIRS)["warnings"], "theirs.npz disagree") == is_doubted

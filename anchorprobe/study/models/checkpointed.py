@@ -113,8 +113,9 @@ class CheckpointedRun(Run):
         if self.imports and "choices" not in card.origin:
             yield f"{self.imports.name} was imported with no record of its choices; `anchorprobe inspect` shows them"
 
-    def warnings(self, card: ModelCard) -> Iterator[str]:
-        yield from (f"{self.arm.model}: {text}" for text in card.origin.get("warnings", ()))
+    def warnings(self, card: ModelCard | None) -> Iterator[str]:
+        if card:
+            yield from (f"{self.arm.model}: {text}" for text in card.origin.get("warnings", ()))
 
     def provenance(self) -> dict[str, Any]:
         weights = self.weights()

@@ -55,7 +55,7 @@ class ImportedRun(CheckpointedRun):
     def seen(self) -> Seen:
         return self.imports.seen()
 
-    def warnings(self, card: ModelCard) -> Iterator[str]:
+    def warnings(self, card: ModelCard | None) -> Iterator[str]:
         yield from super().warnings(card)
-        if random := card.origin.get("random"):
+        if random := card and card.origin.get("random"):
             yield f"{self.arm.model}: the factory leaves weights to chance, which are drawn with seed 0: {random}"

@@ -52,5 +52,8 @@ class PrecomputedRun(Run):
             yield from table.choices()
         yield "nothing is known of what made its features, so leaks into that are not looked for"
 
+    def warnings(self, card: ModelCard | None) -> Iterator[str]:
+        yield from (f"{self.arm.model}: {text}" for table in self._tables for text in table.warnings())
+
     def provenance(self) -> dict[str, Any]:
         return {"precomputed": {table.name: table.hashes for table in self._tables}}

@@ -139,7 +139,7 @@ class Run(ABC):
     def choices(self, card: ModelCard | None) -> Iterator[str]:
         """What was decided for the user. It is the same at every seed."""
 
-    def warnings(self, card: ModelCard) -> Iterator[str]:
+    def warnings(self, card: ModelCard | None) -> Iterator[str]:
         yield from ()
 
     @abstractmethod

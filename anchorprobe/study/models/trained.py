@@ -121,7 +121,7 @@ class TrainedRun(CheckpointedRun):
         if card and self.origin.blend < 1:
             yield "a blend mixes batch norm's statistics too, and leaves a new classifier as it was trained"
 
-    def warnings(self, card: ModelCard) -> Iterator[str]:
+    def warnings(self, card: ModelCard | None) -> Iterator[str]:
         yield from super().warnings(card)
         training, name, snapshot = self.training, f"{self.arm.model}, seed {self.seed}", self.origin.snapshot
         asked = {*self.recipe.keep_at, snapshot} if training.finished else ()

@@ -171,7 +171,7 @@ def _open(settings: HubSettings, memory: Path) -> dict[str, Any]:
             return datasets.load_from_disk(str(path))
         if (path / "state.json").exists():
             return {"all": datasets.load_from_disk(str(path))}
-        return open_parquet(path, settings.name, memory.parent / "arrow")
+        return open_parquet(path, settings.name, memory)
     except UserError:
         raise
     except Exception as error:  # The hub client, Arrow and datasets share no base class.

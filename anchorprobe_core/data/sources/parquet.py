@@ -10,19 +10,20 @@ import numpy as np
 
 from anchorprobe_core.data.names import SPLIT_NAMES, split_meant
 from anchorprobe_core.data.sources.table_files import kind_advice
+from anchorprobe_core.data.sources.unpacked import copy_folder
 from anchorprobe_core.errors import UserError, listing, require_path
 from anchorprobe_core.runtime.locks import locked
 from anchorprobe_core.runtime.terminal import say_remade
 from anchorprobe_core.storage.hashes import file_stamp, hash_json, read_memory, remembered_hashes, write_memory
 
 
-def open_parquet(path: Path, name: str | None, copies: Path) -> dict[str, datasets.Dataset]:
-    """The tables of `path`, or of its subfolder `name`. The library keeps its Arrow copies under `copies`."""
+def open_parquet(path: Path, name: str | None, memory: Path) -> dict[str, datasets.Dataset]:
+    """The tables of `path`, or of its subfolder `name`. The library reads them from an Arrow copy in the cache."""
     if path.is_file() and path.suffix.lower() in (".csv", ".tsv"):
         raise UserError(f'"{path}" is a table of text; read it with `kind: table`')
     files = _files_by_split(path, name)
     # The library's own key for its Arrow copy can miss an edit.
-    copy = copies / hash_json([file_stamp(file) for group in files.values() for file in group])
+    copy = copy_folder(memory, "arrow", hash_json([file_stamp(file) for group in files.values() for file in group]))
     record = copy / "checksums"
     with locked(copy):
         # The library checks nothing, and a flipped label would pass. A copy without a record is unfinished.

@@ -1,9 +1,14 @@
 import json
+import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 
+from anchorprobe_core.data.sources.unpacked import copies_in, copies_opened
+from tests import layouts
 from tests.feature_cache.test_extraction import configure, features_of, request_of
+from tests.making import floor, study_of
 
 
 def test_prune_shows_first_and_export_writes_what_is_cached(shapes, cli):
@@ -39,3 +44,21 @@ def test_prune_spares_the_stores_of_weights_that_an_experiment_has_yet_to_import
     assert "not imported yet, which --yes imports first: model for m" in cli("cache", "prune", config).out
     assert "every store is in use" in cli("cache", "prune", config, "--yes").out
     assert request_of(config).store.shards()
+
+
+@pytest.mark.parametrize("write", [layouts.packed_shards, layouts.parquet, layouts.cifar100])
+def test_prune_deletes_the_unpacked_copies_of_earlier_data_alone(cli, write):
+    config, seen = Path("study.yaml"), []
+    for each in (5, 6):
+        study = {"output": "out", "datasets": {"d": write(layouts.samples(each=each))}, "models": {"m": floor(2)}}
+        config.write_text(json.dumps(study | {"evaluations": {"e": {"dataset": "d"}}}))
+        time.sleep(0.03)  # A file from the clock's current tick is not remembered.
+        with copies_opened() as opened:
+            study_of(config).data.open()
+        seen.append(opened)
+    old, new = seen[0] - seen[1], seen[1]
+    shown = cli("cache", "prune", config).out
+    assert old and {one for one in old | new if one.name[:12] in shown} == old
+    assert set(copies_in(Path("out/cache"))) == old | new
+    cli("cache", "prune", config, "--yes")
+    assert set(copies_in(Path("out/cache"))) == new

@@ -25,7 +25,7 @@ def probed(cli, root, architecture=VIT, anchored=True, **references):
     return load_file(Path("out", results()[1]["predictions"])), sorted(root.glob("night/test/*/*"))
 
 
-@pytest.mark.parametrize("protocol", ["random", "diverse", "nearest", None])
+@pytest.mark.parametrize("protocol", ["random", "diverse", "mean", "nearest", "transductive", None])
 def test_an_exported_folder_predicts_what_the_study_did(shapes, cli, protocol):
     saved, files = probed(cli, shapes, anchored=bool(protocol), protocol=protocol or "random")
     cli(*EXPORT)
@@ -34,7 +34,29 @@ def test_an_exported_folder_predicts_what_the_study_did(shapes, cli, protocol):
     predictions = model.predict(files)
     assert [one.label for one in predictions] == [model.classes[index] for index in saved["prediction"][0]]
     np.testing.assert_allclose([one.confidence for one in predictions], saved["confidence"][0], atol=1e-4)
-    assert model.predict(files[0])[0].spread == (pytest.approx(saved["spread"][0, 0], rel=1e-4) if protocol else None)
+    spread = None if protocol in (None, "mean") else pytest.approx(saved["spread"][0, 0], rel=1e-4)
+    assert model.predict(files[0])[0].spread == spread
+
+
+@pytest.mark.parametrize(("protocol", "shipped"), [("random", 3), ("diverse", 3), ("mean", 0), ("transductive", 51)])
+def test_an_export_holds_only_the_training_images_that_its_protocol_reads(shapes, cli, protocol, shipped):
+    saved, files = probed(cli, shapes, protocol=protocol, count=3, bank={"dataset": "shapes"})
+    said = cli(*EXPORT).out
+    content = b"".join(file.read_bytes() for file in Path("exported").iterdir())
+    assert sum(Image.open(file).tobytes() in content for file in shapes.glob("*/train/*/*")) == shipped
+    assert (f"holds {shipped} training images, pixel" if shipped else "holds the mean of 72 training images") in said
+    confidences = [one.confidence for one in anchorprobe.load("exported").predict(files)]
+    np.testing.assert_allclose(confidences, saved["confidence"][0], atol=1e-5)
+
+
+@pytest.mark.parametrize("features", [{"precision": "bf16"}, {"storage": "float16"}], ids=str)
+def test_an_export_computes_in_the_precision_that_was_scored(shapes, cli, features):
+    write_checkpoint("model", anchored=False)
+    cli("run", write_config(shapes, models={"m": {"weights": "model"}}, features=features))
+    cli(*EXPORT)
+    predictions = anchorprobe.load("exported").predict(sorted(shapes.glob("night/test/*/*")))
+    saved = load_file(Path("out", results()[1]["predictions"]))["confidence"][0]
+    np.testing.assert_allclose([one.confidence for one in predictions], saved, atol=2e-6)
 
 
 @torch.no_grad()

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import io
 import shutil
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from PIL import Image
 
 import anchorprobe
 from anchorprobe.commands.export import export
+from anchorprobe.report.formats import as_csv
 from tests.making import findings_on, study_of, write_checkpoint
 
 
@@ -72,7 +74,7 @@ def test_what_is_ambiguous_is_refused(predict, given, message):
         predict(given)
 
 
-def test_the_command_prints_only_a_table_and_only_a_whole_one(shapes, exported, predict, cli):
+def test_the_command_prints_only_a_table_and_a_broken_file_costs_only_its_own_row(shapes, exported, predict, cli):
     shutil.copytree(shapes / "night/test", "in")
     shutil.copy("in/blob/test_00.png", '=a,"b".png')
     Path("in/notes.txt").write_text("none")
@@ -83,6 +85,15 @@ def test_the_command_prints_only_a_table_and_only_a_whole_one(shapes, exported, 
     assert [row["label"] for row in rows] == [("blob", "ring", "train")[best] for best in expected.argmax(1)]
     assert [float(row["confidence"]) for row in rows] == pytest.approx(expected.max(1), abs=1e-5)
     assert "notes.txt" in shown.err
-    Path("in/train/z.png").write_text("broken")
+    Path("in/blob/z.png").write_text("broken")
     failed = cli("predict", exported, "in", status=2)
-    assert (failed.out, "cannot read image in/train/z.png" in failed.err) == ("", True)
+    again = list(csv.DictReader(failed.out.splitlines()))
+    assert list(again.pop(6).values()) == ["in/blob/z.png", "", "", "", ""]
+    assert again == rows[:-1]
+    assert "cannot read image in/blob/z.png" in failed.err
+
+
+def test_a_class_that_is_a_plain_number_is_written_as_it_is():
+    names = ["-1", "+1", "-0.5", "-1+2", "-A1", "-1\n=1"]
+    rows = csv.DictReader(io.StringIO(as_csv([{"label": name} for name in names])))
+    assert [row["label"] for row in rows] == [*names[:3], *(f"'{name}" for name in names[3:])]

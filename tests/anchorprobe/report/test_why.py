@@ -79,7 +79,7 @@ def test_the_largest_spreads_are_shown_for_an_anchored_model_alone(arm):
 
 
 def test_a_thumbnail_is_the_image_that_it_is_named_after(study):
-    page = (study.output / "report.html").read_text().split(">shifted</h2>")[0]
+    page = (study.output / "examples.html").read_text().split(">shifted</h2>")[0]
     shown = re.findall(r'<img src="data:image/webp;base64,([^"]+)" alt="([^"]+)"', page)
     assert len(shown) > 50
     for content, name in shown:
@@ -88,11 +88,17 @@ def test_a_thumbnail_is_the_image_that_it_is_named_after(study):
         )
 
 
+def test_the_report_links_to_the_examples_and_holds_no_picture_of_the_data(study):
+    page, examples = ((study.output / f"{name}.html").read_text() for name in ("report", "examples"))
+    assert set(re.findall(r"data:image/(\w+)", page)) == {"svg"}
+    assert re.findall(r'href="examples.html#(.*?)"', page) == re.findall(r'<h2 id="(.*?)"', examples) != []
+
+
 def test_one_key_takes_the_thumbnails_out_of_the_output(cli, blank_figures):
     anchorprobe.compare(write_faint("data"), {"a": floor(1), "b": floor(8)}, shots=1, output="out")
-    assert "image/webp" in Path("out/report.html").read_text()
+    assert "image/webp" in Path("out/examples.html").read_text()
     cli("run", "out/compare.yaml", "report.thumbnails=false")
-    assert "Images that it fixes" in Path("out/report.html").read_text()
+    assert "Images that it fixes" in Path("out/examples.html").read_text()
     assert not [file for file in Path("out").rglob("*.html") if b"image/webp" in file.read_bytes()]
 
 

@@ -55,6 +55,10 @@ def changed_meanwhile(what: str) -> str:
     return f"{what} has changed since this run began; run again once it is at rest"
 
 
+def gated(name: str) -> str:
+    return f"{name} is gated: accept its terms on its page on the Hugging Face hub, and log in with `hf auth login`"
+
+
 def run_first(command: str) -> str:
     """Advice for work that is missing. Overrides decide which work that is, and are easily left out."""
     return f"run `anchorprobe {command}` with the same config and overrides"

@@ -25,23 +25,24 @@ _RESIDUALS = 4096
 
 def thumbnails(pixels: np.ndarray) -> np.ndarray:
     """Block means [N, 192] of uint8 `pixels` [N, H, W, 3]. They are linear: key(x - r) = key(x) - key(r)."""
-    side = pixels.shape[1]
-    edges = np.unique(np.arange(_THUMBNAIL) * side // _THUMBNAIL)
-    sums = np.add.reduceat(np.add.reduceat(pixels, edges, 1, np.uint32), edges, 2)
-    widths = np.diff(edges, append=side)
-    return (sums / (255.0 * np.outer(widths, widths)[..., None])).reshape(len(pixels), -1)
+    rows, columns = map(_edges, pixels.shape[1:3])
+    sums = np.add.reduceat(np.add.reduceat(pixels, rows[:-1], 1, np.uint32), columns[:-1], 2)
+    return (sums / (255.0 * np.outer(np.diff(rows), np.diff(columns))[..., None])).reshape(len(pixels), -1)
 
 
 def blurred(pixels: np.ndarray) -> np.ndarray:
     """Images [N, H, W, 3] that show nothing but their `thumbnails`, which stay exactly as they are."""
-    side, result = pixels.shape[1], np.empty_like(pixels)
-    edges = np.unique(np.arange(_THUMBNAIL + 1) * side // _THUMBNAIL)
-    for rows, columns in product([slice(*pair) for pair in pairwise(edges)], repeat=2):
-        block = pixels[:, rows, columns]
+    result = np.empty_like(pixels)
+    for (top, bottom), (left, right) in product(*(pairwise(_edges(side)) for side in pixels.shape[1:3])):
+        block = pixels[:, top:bottom, left:right]
         places = np.arange(block[0, ..., 0].size).reshape(*block.shape[1:3], 1)
         level, rest = np.divmod(block.sum((1, 2), keepdims=True, dtype=int), places.size)
-        result[:, rows, columns] = level + (places < rest)
+        result[:, top:bottom, left:right] = level + (places < rest)
     return result
+
+
+def _edges(side: int) -> np.ndarray:
+    return np.unique(np.arange(_THUMBNAIL + 1) * side // _THUMBNAIL)
 
 
 class Bank:

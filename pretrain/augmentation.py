@@ -29,13 +29,13 @@ def _policy(name: str, interpolation: str | None, preprocessing: Preprocessing) 
 class Augment:
     def __init__(self, settings: AugmentationSettings, preprocessing: Preprocessing) -> None:
         self.settings, self.preprocessing = settings, preprocessing
-        size, interpolation = preprocessing.image_size, preprocessing.interpolation
+        size, interpolation = preprocessing.shape, preprocessing.interpolation
         self.steps: list[Step] = [preprocessing.resize]
         if settings.crop == "resized":
             scale = (settings.min_crop_area, 1.0)
             self.steps = [RandomResizedCropAndInterpolation(size, scale, interpolation=interpolation)]
         elif settings.crop == "pad":
-            self.steps.append(transforms.RandomCrop(size, padding=size // 8))
+            self.steps.append(transforms.RandomCrop(size, padding=size[0] // 8))
         if settings.flip:
             self.steps.append(transforms.RandomHorizontalFlip())
         if settings.policy:
@@ -48,7 +48,7 @@ class Augment:
 
     def of_resized(self, pixels: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
         """The same for a batch [B, H, W, 3] that has the evaluation crop already. Not for resized crops."""
-        if self.settings.policy or self.settings.erase:
+        if self.settings.policy or self.settings.erase or self.preprocessing.image_width:
             pairs = zip(map(Image.fromarray, pixels), seeds, strict=True)
             return np.stack([self._through(self.steps[1:], image, seed) for image, seed in pairs])
         return self._shifted_and_flipped(pixels, seeds) if self.is_random else pixels

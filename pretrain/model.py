@@ -20,7 +20,7 @@ def card_of(training: Training, init: ModelCard | None = None) -> ModelCard:
             raise UserError(f'init "{recipe.init}" is anchored, so the recipe needs `anchoring`')
     else:
         start = build.untrained_card(recipe, small_stem=recipe.small_stem)
-    own = {
+    own: dict[str, object] = {
         "num_classes": len(training.classes),
         "classes": training.classes,
         "anchored": recipe.anchoring is not None,
@@ -29,7 +29,8 @@ def card_of(training: Training, init: ModelCard | None = None) -> ModelCard:
             "seed": training.seed,
             "steps": training.steps,
             "images": training.train.fingerprint,
-        },
+        }
+        | {key: start.origin[key] for key in ("commit", "layout") if key in start.origin},
     }
     card = start.model_copy(update=own).noting(*start.origin.get("choices", ()))
     if recipe.label_noise:

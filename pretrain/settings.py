@@ -136,7 +136,7 @@ class PretrainSettings(InputSettings):
     """The recipe."""
 
     section = "pretrain"
-    by_content = ("dataset", "domains", "init", "factory", "part")
+    by_content = ("dataset", "domains", "init", "factory", "part", "follow")
     operational = (
         *("accumulate", "gradient_checkpointing", "compile", "workers"),
         *("keep_at", "checkpoint_every", "log_every", "validate_every", "trackers"),

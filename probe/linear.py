@@ -20,6 +20,7 @@ from anchorprobe_core.runtime.devices import chosen_device, tf32
 from probe.kinds.linear import Linear
 from probe.objective import Targets
 from probe.paths import NativePath, Solved, basis_for
+from probe.scaling import FEWEST_FEATURES
 from probe.tuning import fit_linear
 
 _FLOATS = [np.float64, np.float32]
@@ -49,9 +50,9 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
     ----------
     C : "auto" or float
         Inverse L2 strength. "auto" chooses it on a stratified hold-out, then refits on all rows.
-    normalize : "standardize", "none", "l2" or "auto"
-        Scale each column, nothing, or each row. "auto" is "standardize" made safe for a few rows of a network's
-        features; it does not suit columns in mixed units.
+    normalize : "auto", "standardize", "none" or "l2"
+        "auto" is "standardize", which scales each column, made safe where X is a few rows of a network's features.
+        "l2" scales each row.
     class_weight : "balanced", dict or None
     select_by : "accuracy" or "nll"
     solver : "lbfgs" or "sklearn"
@@ -71,7 +72,7 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
     def __init__(
         self,
         C: float | str = "auto",
-        normalize: str = "standardize",
+        normalize: str = "auto",
         *,
         class_weight: str | Mapping[Any, float] | None = None,
         select_by: str = "accuracy",
@@ -100,6 +101,10 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
         weights = compute_sample_weight(self.class_weight, truth).astype(np.float64)
         check_consistent_length(labels, groups)
         copies = None if groups is None else column_or_1d(groups)
+        if self.normalize == "auto" and features.shape[1] < FEWEST_FEATURES:
+            settings = settings.model_copy(update={"normalize": "standardize"})
+        distinct = len(labels) if copies is None else len(np.unique(copies))
+        settings = settings.for_images(distinct, len(self.classes_)).for_columns(lambda: features)
         tuned = fit_linear(features, labels, weights, settings, chosen_device(self.device), pictures=copies)
         self.coef_, self.intercept_ = _as_sklearn(tuned.head, tuned.C)
         self.C_, self.n_iter_, self.converged_ = tuned.C, tuned.head.iterations, tuned.head.converged

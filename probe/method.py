@@ -2,7 +2,7 @@
 
 import importlib
 import pkgutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Protocol, Self
@@ -144,6 +144,10 @@ class Method(Settings):
 
     def for_images(self, count: int, classes: int) -> Self:
         """What it comes to on `count` distinct images of `classes`."""
+        return self
+
+    def for_columns(self, values: Callable[[], "np.ndarray"]) -> Self:
+        """What it comes to on `values` [N, D] that may be no network's features."""
         return self
 
     def choices(self, count: int, classes: int) -> Iterator[str]:

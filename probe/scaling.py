@@ -8,6 +8,25 @@ _PRIOR_IMAGES = 50
 """In a shrunk variance, the mean over the columns weighs as much as this many images."""
 _PRIOR_SHOTS = 10
 """With this many images of a class, the rows' lengths are evened out half way."""
+FEWEST_FEATURES = 32
+"""Fewer columns are measurements, whose rows' lengths mean something."""
+_SWAMPED = 100
+"""Times a usual column's variance. Tables in mixed units come to thousands, and networks' features to some tens."""
+
+
+def are_in_mixed_units(X: np.ndarray) -> bool:
+    """Whether the columns are so unequal that some would drown the others.
+
+    A network's rarely active columns are small too, but many others share its variance.
+    """
+    variances, sizes = X.var(0, dtype=np.float64), np.abs(X)
+    is_active = (sizes > sizes.max(0) / 20).mean(0) > 0.75
+    varying, active = variances[variances > 0], variances[is_active & (variances > 0)]
+    if len(X) < 4 or not len(varying):
+        return False
+    if varying.sum() ** 2 < 4 * np.square(varying).sum() and varying.max() > _SWAMPED * np.median(varying):
+        return True  # Fewer than four columns hold nearly all of it.
+    return bool(2 * len(active) > len(varying) and active.mean() > _SWAMPED * np.quantile(active, 0.25))
 
 
 def column_scales(X: np.ndarray, normalize: str, images: int) -> tuple[np.ndarray, float]:

@@ -110,15 +110,16 @@ def _write_folded(probe: Probe, folder: Path) -> None:
     head = _in_order_of_ids(head, probe.source.manifest.class_ids)
     head_state = {"head.weight": torch.from_numpy(head.coef), "head.bias": torch.from_numpy(head.intercept)}
     state = {name: tensor.float().contiguous() for name, tensor in (net.state_dict() | head_state).items()}
-    size = card.preprocessing.image_size
+    height, width = card.preprocessing.shape
     config = {
         "architecture": card.backbone.partition(".")[0],
         "num_classes": len(head.classes),
         "label_names": head.classes,
-        "model_args": card.backbone_args | {"img_size": size},
+        "model_args": card.backbone_args | {"img_size": height if height == width else [height, width]},
         "pretrained_cfg": {
-            **card.preprocessing.model_dump(exclude={"image_size"}),
-            **{"input_size": [3, size, size], "fixed_input_size": True, "num_classes": len(head.classes)},
+            **card.preprocessing.model_dump(include={"crop_pct", "interpolation", "mean", "std"}),
+            "crop_mode": card.preprocessing.crop_mode.removeprefix("hf_"),
+            **{"input_size": [3, height, width], "fixed_input_size": True, "num_classes": len(head.classes)},
             **{"first_conv": "patch_embed.proj", "classifier": "head"},
         },
     }

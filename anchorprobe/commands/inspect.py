@@ -27,7 +27,7 @@ _IMAGES, _REFERENCES = 64, 4
 
 
 def describe(weights: WeightsSettings, images: Path | None) -> dict[str, object]:
-    backbone = import_model(weights, Factory(weights.factory) if weights.factory else None)
+    backbone = import_model(weights, Factory(weights.factory) if weights.factory else None, may_guess=True)
     card = backbone.card
     facts: dict[str, object] = {
         "backbone": card.architecture,

@@ -1,7 +1,7 @@
 """The import step: weights from elsewhere become a checkpoint of our own."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from anchorprobe.steps.previews import Previews
 from anchorprobe.steps.step import Cost, Step
@@ -35,15 +35,27 @@ class Importing(Step[Run]):
     def cost(self, previews: Previews) -> Cost:
         return Cost({}, previews.weight_bytes(self.runs[0].arm))
 
+    def redone(self) -> Iterator[str]:
+        if self.missing() and (faults := self.weights.faults):
+            yield f"{self.subject} is imported again, with any work that this changes: {'; '.join(faults)}"
+
     def run(self) -> int:
         from anchorprobe_core.backbones.importers.load import import_checkpoint
 
         weights, file = self.weights, self.weights.file
         with self.runs[0].blamed(), locked(file.parent):
+            for line in self.redone():
+                say(f"redone: {line}")
             if self.missing():
                 for damaged in damaged_beside(file) or [file]:
                     say_remade(damaged)
-                import_checkpoint(weights.settings, weights.factory, file.parent, lambda: weights.place_now() == file)
+                import_checkpoint(
+                    weights.settings,
+                    weights.factory,
+                    file.parent,
+                    lambda: weights.place_now() == file,
+                    weights.may_guess,
+                )
         say(f"imported {self.subject}")
         origin = read_card(file).origin
         for label, name in (("chosen", "choices"), ("warning", "warnings")):

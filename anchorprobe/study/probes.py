@@ -47,7 +47,10 @@ class Probe:
         settings = settings if self.features.views else settings.without_views()
         if not settings.is_fitted:
             return settings
-        return settings.for_images(self.source.size(settings.shots), len(self.source.classes))
+        settings = settings.for_images(self.source.size(settings.shots), len(self.source.classes))
+        if self.features.requests:  # A network's.
+            return settings
+        return settings.for_columns(lambda: self.features.reader()(self.source.train, "mean")["mean"])
 
     @property
     def folds(self) -> int | None:

@@ -81,13 +81,14 @@ class Backbone(ABC):
         for other in (size // 2, size * 2):
             if _is_cube(shape):
                 with suppress(Exception), torch.no_grad():  # Many models run at one size only.
-                    shape = self._output_of(name, dummy_input(1, x.shape[1], other).to(x.device)).shape
+                    shape = self._output_of(name, dummy_input(1, x.shape[1], (other, other)).to(x.device)).shape
         if _is_cube(shape) and shape[1] > 1:
             raise UserError(
                 f'the layer "{name}" gives a map {list(shape[1:])}, whose channels cannot be told from its sides; '
                 "give the layer's number, or another image_size"
             )
-        return len(shape) == 4 and shape[1] == shape[2]
+        height, width = self.card.preprocessing.shape
+        return len(shape) == 4 and abs(shape[1] * width - shape[2] * height) < max(height, width)
 
     def _output_of(self, name: str, x: Tensor) -> Tensor:
         found: list[Tensor] = []
@@ -174,7 +175,7 @@ class Backbone(ABC):
     def dummy_input(self, rows: int = 2) -> Tensor:
         """The same every time, and on the model's device."""
         device = next((parameter.device for parameter in self.net.parameters()), "cpu")
-        return dummy_input(rows, 6 if self.card.anchored else 3, self.card.preprocessing.image_size).to(device)
+        return dummy_input(rows, 6 if self.card.anchored else 3, self.card.preprocessing.shape).to(device)
 
     def tried(self, function: Callable[[Tensor], Any], rows: int = 2) -> Any:
         """The function's value on a dummy input."""
@@ -186,10 +187,10 @@ def _is_cube(shape: Sequence[int]) -> bool:
     return len(shape) == 4 and shape[1] == shape[2] == shape[3]
 
 
-def dummy_input(rows: int, channels: int, size: int) -> Tensor:
+def dummy_input(rows: int, channels: int, shape: tuple[int, int]) -> Tensor:
     """Waves, which unlike seeded noise are the same in every version of torch."""
-    places = torch.arange(rows * channels * size * size, dtype=torch.float64, device="cpu")
-    return (places * places * 1e-3 + places).sin().float().view(rows, channels, size, size)
+    places = torch.arange(rows * channels * math.prod(shape), dtype=torch.float64, device="cpu")
+    return (places * places * 1e-3 + places).sin().float().view(rows, channels, *shape)
 
 
 @contextmanager

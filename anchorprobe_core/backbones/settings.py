@@ -32,7 +32,7 @@ class InputSettings(Settings):
     stem: str | list[str] | None = None
     """For anchoring: the submodule that meets the pixels, or several, if that cannot be found."""
     image_size: Annotated[PositiveInt, Field(le=4096)] | None = None
-    """Side of the square input."""
+    """Side of the input, which is square unless the weights say otherwise and this is unset."""
     crop_pct: Annotated[float, Field(gt=0, le=1)] | None = None
     """Share of the resized shorter side that evaluation keeps."""
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] | None = None
@@ -41,6 +41,8 @@ class InputSettings(Settings):
     """Channel means for normalisation."""
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
     """Channel standard deviations for normalisation."""
+    follow: Literal["makers", "timm"] = "makers"
+    """Whose features pretrained weights give where timm's differ from those of their makers' own code."""
 
     @model_validator(mode="after")
     def _one_architecture(self) -> Self:

@@ -12,6 +12,7 @@ datasets:
 pretrain:
   dataset: cifar
   init: facebook/dinov2-small
+  follow: timm
   image_size: 56
   crop_pct: 1.0
   steps: 500
@@ -39,7 +40,7 @@ models:
   control:
     pretrain: {augmentation: {subtract: 0.25}}
     sweep: *blends
-  frozen: {weights: facebook/dinov2-small, image_size: 56, crop_pct: 1.0}
+  frozen: {weights: facebook/dinov2-small, image_size: 56, crop_pct: 1.0, follow: timm}
   pixels: {weights: pixels}
 
 features: {batch_size: 256}

@@ -12,6 +12,7 @@ datasets:
 pretrain:
   dataset: cifar
   init: facebook/dinov2-small
+  follow: timm
   zero_head: false
   image_size: 56
   crop_pct: 1.0
@@ -28,7 +29,7 @@ models:
   anchored: {pretrain: {anchoring: {mask_probability: 0}}}
   masked-uniform: {pretrain: {anchoring: {mask_probability: 0.25, masked_target: uniform}}}
   masked-label: {pretrain: {anchoring: {mask_probability: 0.25, masked_target: label}}, probe: {masked_target: label}}
-  frozen: {weights: facebook/dinov2-small, image_size: 56, crop_pct: 1.0}
+  frozen: {weights: facebook/dinov2-small, image_size: 56, crop_pct: 1.0, follow: timm}
 
 features: {batch_size: 256}
 

@@ -11,6 +11,7 @@ datasets:
 pretrain:
   dataset: cifar
   init: facebook/dinov2-small
+  follow: timm
   zero_head: false
   image_size: 56
   crop_pct: 1.0

@@ -1,13 +1,16 @@
 """`kind: linear`."""
 
-from collections.abc import Iterator
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, PositiveFloat, PositiveInt
 
 from anchorprobe_core.settings import WasWrong
 from probe.heads import LinearHead
 from probe.method import Examples, Method
+
+if TYPE_CHECKING:
+    import numpy as np
 
 PLENTY_OF_IMAGES, PLENTY_OF_SHOTS = 1000, 10
 """From here on, `standardize` serves as well as the form of it for few images. See docs/benchmarks.md."""
@@ -33,7 +36,7 @@ class Linear(Method):
     ] = "auto"
     """`standardize` scales each column by the source's standard deviation, `none` leaves the features alone, and `l2`
     scales each row. `auto` is `standardize` from 1,000 images and 10 a class on, and below that a form of it
-    that suits few images."""
+    that suits few images. Precomputed columns in mixed units are always standardised."""
     select_by: Literal["accuracy", "nll"] = "accuracy"
     """`accuracy`: the lowest NLL among the values of C whose accuracy is not detectably below the best."""
     class_weight: Literal["balanced"] | None = None
@@ -54,6 +57,13 @@ class Linear(Method):
         if self.normalize == "auto" and count >= max(PLENTY_OF_IMAGES, PLENTY_OF_SHOTS * classes):
             return self.model_copy(update={"normalize": "standardize"})
         return self
+
+    def for_columns(self, values: Callable[[], "np.ndarray"]) -> Self:
+        if self.normalize != "auto":
+            return self
+        from probe.scaling import are_in_mixed_units
+
+        return self.model_copy(update={"normalize": "standardize"}) if are_in_mixed_units(values()) else self
 
     def choices(self, count: int, classes: int) -> Iterator[str]:
         if self.for_images(count, classes).normalize == "auto":

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from probe import LinearProbe
 from probe.kinds.linear import PLENTY_OF_IMAGES, Linear
@@ -27,8 +29,26 @@ def test_one_shot_is_as_good_as_l2_where_standardize_fails():
     assert standardize < l2 - 0.2
 
 
+def test_the_default_suits_a_few_rows_of_features():
+    X, y = rectified(10, 0)
+    test = rectified(500, 99)
+    assert LinearProbe().fit(X, y).score(*test) > LinearProbe(normalize="standardize").fit(X, y).score(*test) + 0.1
+
+
+@pytest.mark.parametrize(
+    "units",
+    [np.logspace(-3, 3, 256), np.repeat([1, 100], 128), np.append(1000, np.ones(255)), np.arange(1, 9)],
+    ids=["every size", "two sizes", "one large", "few"],
+)
+def test_the_default_does_not_depend_on_the_units_of_measurements(units):
+    X, y = np.random.default_rng(0).normal(size=(30, len(units))), np.arange(30) % 3
+    oracle = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-12, max_iter=10_000)).fit(X, y)
+    found = LinearProbe(1.0, tol=1e-14).fit(X * units, y).predict_proba(X * units)
+    np.testing.assert_allclose(found, oracle.predict_proba(X), atol=1e-4)
+
+
 def test_few_images_are_scaled_by_the_stated_formula():
-    X, y = rectified(20, 0, 30)
+    X, y = rectified(20, 0, 60)
     lengths = np.linalg.norm(X, axis=1, keepdims=True)
     evened = X * (lengths.mean() / lengths) ** (10 / (10 + 4))
     scale = np.sqrt((20 * evened.var(0) + 50 * evened.var(0).mean()) / 70)
@@ -43,8 +63,8 @@ def test_empty_rows_and_constant_columns_stay_finite(X):
 
 
 def test_plenty_of_distinct_images_are_standardized_under_the_first_releases_key():
-    X, y = rectified(PLENTY_OF_IMAGES, 0, 8)
-    expected = LinearProbe(1.0).fit(X, y).coef_
+    X, y = rectified(PLENTY_OF_IMAGES, 0, 64)
+    expected = LinearProbe(1.0, "standardize").fit(X, y).coef_
     assert np.array_equal(LinearProbe(1.0, "auto").fit(X, y).coef_, expected)
     assert not np.allclose(LinearProbe(1.0, "auto").fit(X, y, groups=np.arange(len(y)) % 500).coef_, expected)
     assert Linear().for_images(PLENTY_OF_IMAGES, 100).key() == {}

@@ -103,10 +103,11 @@ class CheckpointedRun(Run):
         if card is None:
             return
         fed = card.preprocessing
-        shape = "squashed" if fed.squashes else "centred"
+        shape = "squashed" if fed.squashes else "padded" if fed.crop_mode == "border" else "centred"
+        size = f"{fed.image_size} high and {fed.image_width} px wide" if fed.image_width else f"{fed.image_size} px"
         mean, std = (", ".join(f"{value:g}" for value in values) for values in (fed.mean, fed.std))
         yield (
-            f"images are {fed.image_size} px ({fed.interpolation}, {shape}, crop_pct {fed.crop_pct:.3g}), "
+            f"images are {size} ({fed.interpolation}, {shape}, crop_pct {fed.crop_pct:.3g}), "
             f"and normalised with mean [{mean}] and std [{std}]"
         )
         yield from card.origin.get("choices", ())
@@ -122,7 +123,7 @@ class CheckpointedRun(Run):
         return {
             "checkpoint": weights.file.parent.relative_to(self.study.experiment.checkpoint_dir).as_posix(),
             "weights": weights.hash,
-            **{name: weights.card.origin.get(name) for name in ("trained_on", "recipe", "versions")},
+            **{name: weights.card.origin.get(name) for name in ("trained_on", "recipe", "versions", "commit")},
             "preprocessing": weights.card.preprocessing.model_dump(mode="json"),
             "features": {name: self.request(name).store.folder.name for name in self.arm.probes},
         }

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from anchorprobe.config.arms import Arm
 from anchorprobe.config.origins import Imported
+from anchorprobe.study.earlier import has_guessed_mean
 from anchorprobe.study.models.checkpointed import CheckpointedRun
 from anchorprobe.study.models.imports import Import
 from anchorprobe.study.models.run import Trial
@@ -57,5 +58,10 @@ class ImportedRun(CheckpointedRun):
 
     def warnings(self, card: ModelCard | None) -> Iterator[str]:
         yield from super().warnings(card)
+        if card and has_guessed_mean(card):
+            yield (
+                f"{self.arm.model}: it keeps the mean {list(card.preprocessing.mean)} that an earlier release "
+                "guessed. If it is from DINO, MAE, MoCo or DeiT, that is wrong: set mean and std to ImageNet's"
+            )
         if random := card and card.origin.get("random"):
             yield f"{self.arm.model}: the factory leaves weights to chance, which are drawn with seed 0: {random}"

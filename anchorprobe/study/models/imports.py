@@ -1,17 +1,20 @@
 """Weights from elsewhere, and the name under which our copy of them is kept."""
 
+import json
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from anchorprobe.config.arms import Arm
-from anchorprobe.study.earlier import files_beside
+from anchorprobe.study.earlier import faults_of_import, files_beside
 from anchorprobe.study.models.factories import Doubt, doubt_about, stored_answers
 from anchorprobe.study.models.run import Weights
+from anchorprobe.study.report_files import stored_report
 from anchorprobe_core.backbones.checkpoint import MODEL_FILE, is_ours, is_whole, read_card
 from anchorprobe_core.backbones.factories.factory import Factory
 from anchorprobe_core.backbones.seen import Seen
 from anchorprobe_core.backbones.settings import WeightsSettings
+from anchorprobe_core.storage.damage import is_sound
 from anchorprobe_core.storage.hashes import hash_json, remembered_hashes
 
 if TYPE_CHECKING:
@@ -36,7 +39,24 @@ class Import:
 
     def place_now(self) -> Path:
         """It differs from `file` if the user's files have changed meanwhile."""
-        return self._place(self._key())
+        key = self._key()
+        return self._place(key | {"importer": 2} if self._faults(self._place(key)) else key)
+
+    def _faults(self, file: Path) -> list[str]:
+        return list(faults_of_import(read_card(file), self.settings)) if is_sound(file, read_card) else []
+
+    @property
+    def faults(self) -> list[str]:
+        """Of an earlier release's copy, which this one replaces."""
+        return self._faults(self._place(self._key()))
+
+    @property
+    def may_guess(self) -> bool:
+        """The mean and std, as an earlier release did for the work that this study has on these weights."""
+        if self.settings.follow != "timm":
+            return False
+        reported = stored_report(self._study.experiment.output).get("provenance", {}).get("config")
+        return self._place(self._key()).exists() or json.dumps(self.name) in json.dumps(reported)
 
     def _place(self, key: dict[str, Any]) -> Path:
         return self._study.experiment.checkpoint_dir / f"imported-{hash_json(key)[:12]}" / MODEL_FILE
@@ -84,7 +104,7 @@ class Import:
         from anchorprobe_core.backbones.importers.load import NeedsDownload, import_model, references_beside
 
         try:
-            card = import_model(self.settings, self.factory, download=False).card
+            card = import_model(self.settings, self.factory, download=False, may_guess=self.may_guess).card
         except NeedsDownload:
             return None
         return Weights(self.file, card, "", references_beside(self.settings) if card.anchored else None)

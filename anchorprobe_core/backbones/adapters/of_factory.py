@@ -22,7 +22,7 @@ class FactoryBackbone(HeadedBackbone):
             raise UserError("drop_path cannot reach into a factory's module; give the factory its own in backbone_args")
         self.card, self.factory = card.model_copy(update={"anchored": False}), factory
         if state is not None:
-            require_unchanged(factory, card.backbone_args, card.preprocessing.image_size)
+            require_unchanged(factory, card.backbone_args, card.preprocessing.shape)
         self.body = module_of(factory, card.backbone_args)
         self.net = Headed(self.body).eval()
         if card.anchored:

@@ -34,15 +34,17 @@ def timm_config(backbone: str) -> dict[str, Any]:
 def preprocessing_of(config: Mapping[str, Any], given: InputSettings) -> Preprocessing:
     """Preprocessing from a timm `pretrained_cfg`, under whatever the user has set."""
     known = {key: config[key] for key in ("crop_pct", "interpolation", "mean", "std") if key in config}
-    known["image_size"] = given.backbone_args.get("img_size") or config.get("input_size", [224])[-1]
-    known["crop_mode"] = "squash" if config.get("crop_mode") == "squash" else "center"
-    return Preprocessing(**known | given.preprocessing())
+    size: Any = given.backbone_args.get("img_size") or config.get("input_size", [224])[-2:]
+    height, width = (size, size) if isinstance(size, int) else (size[0], size[-1])
+    known |= {"image_size": height, "image_width": None if width == height else width}
+    known["crop_mode"] = config["crop_mode"] if config.get("crop_mode") in ("squash", "border") else "center"
+    return Preprocessing(**known).changed(given.preprocessing())
 
 
 def constructor_args(card: ModelCard) -> dict[str, Any]:
     args = {**card.backbone_args, "num_classes": card.num_classes}
     if timm_config(card.backbone).get("fixed_input_size"):
-        args["img_size"] = card.preprocessing.image_size
+        args["img_size"] = card.preprocessing.shape if card.preprocessing.image_width else card.preprocessing.image_size
     return args
 
 

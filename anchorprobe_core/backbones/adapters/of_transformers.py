@@ -95,13 +95,13 @@ def _tower(card: ModelCard, state: State | None, drop_path: float | None) -> Any
 class _Net(Headed):
     body: Any
 
-    def __init__(self, tower: Any, size: int, projection: dict[str, Any] | None) -> None:
+    def __init__(self, tower: Any, shape: tuple[int, int], projection: dict[str, Any] | None) -> None:
         super().__init__(tower)
         self.projection = nn.Linear(**projection).requires_grad_(False) if projection else None
         config, takes = tower.config, inspect.signature(tower.forward).parameters
-        self.options = {"interpolate_pos_encoding": True} if resamples(tower, size) else {}
+        self.options = {"interpolate_pos_encoding": True} if resamples(tower, shape) else {}
         patch = getattr(config, "patch_size", None)
-        self.patches = (size // patch) ** 2 if isinstance(patch, int) else None
+        self.patches = math.prod(side // patch for side in shape) if isinstance(patch, int) else None
         self.shuffles = config.model_type == "vit_mae" and "noise" in takes
 
     def run(self, x: Tensor, **options: Any) -> Any:
@@ -128,16 +128,17 @@ class _Net(Headed):
         return {"stem": r"^body\.(?:embed|patch_embed|conv_stem|pre_layr)", "blocks": blocks}
 
 
-def resamples(tower: Any, size: int) -> bool:
+def resamples(tower: Any, shape: tuple[int, int]) -> bool:
     """Whether it must be asked to resample its position embedding."""
     can = "interpolate_pos_encoding" in inspect.signature(tower.forward).parameters
-    return can and getattr(tower.config, "image_size", size) not in (size, [size, size], (size, size))
+    size = getattr(tower.config, "image_size", shape)
+    return can and (tuple(size) if isinstance(size, list | tuple) else (size, size)) != shape
 
 
 class TransformersBackbone(HeadedBackbone):
     def __init__(self, card: ModelCard, state: State | None, drop_path: float | None = None) -> None:
         self.card, self.body = card.model_copy(update={"anchored": False}), _tower(card, state, drop_path)
-        self.net = _Net(self.body, card.preprocessing.image_size, card.backbone_args["projection"]).eval()
+        self.net = _Net(self.body, card.preprocessing.shape, card.backbone_args["projection"]).eval()
         if state is not None and self.net.projection:
             load_strictly(self.net.projection, under(PROJECTION, state))
         if card.anchored:

@@ -4,15 +4,14 @@ import json
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from anchorprobe_core.backbones import build
 from anchorprobe_core.backbones.adapters.of_timm import timm_config
-from anchorprobe_core.backbones.checkpoint import MODEL_FILE, ModelCard, is_ours
+from anchorprobe_core.backbones.checkpoint import MODEL_FILE, is_ours
 from anchorprobe_core.backbones.factories.factory import Factory
 from anchorprobe_core.backbones.importers import from_factory, from_timm, from_torchvision, vits_for_timm
+from anchorprobe_core.backbones.importers.normalisation import guessing, is_in_doubt, told_by
 from anchorprobe_core.backbones.importers.parts import holds, part_holding
-from anchorprobe_core.backbones.importers.state_files import Found, StateFile, read_state_file
+from anchorprobe_core.backbones.importers.state_files import Found, read_state_file
 from anchorprobe_core.backbones.settings import WeightsSettings
 from anchorprobe_core.errors import UserError, located, require_path
 from anchorprobe_core.storage.formats import ChecksumError
@@ -25,10 +24,12 @@ def from_file(file: Path, settings: WeightsSettings, factory: Factory | None = N
     if is_ours(file):
         return _from_our_file(file, settings, factory)
     read = read_state_file(file)
+    settings, told = told_by(read, settings)
     if factory:
         card, state = from_factory.found_in(read, factory, settings)
     elif mark := next((key for key in from_torchvision.MARKS if holds(read, key)), None):
         part = part_holding(read, [mark], settings.part)
+        part = part if settings.part else from_torchvision.as_the_paper_evaluates(part)
         with located(file):
             card, state = from_torchvision.convert(part.state, settings)
         card = card.noting(*part.choices(), *settings.defaults_taken("torchvision's defaults, and not from the file"))
@@ -38,16 +39,10 @@ def from_file(file: Path, settings: WeightsSettings, factory: Factory | None = N
         card = from_timm.card_of(settings.backbone, timm_config(settings.backbone), {}, settings)
         card, state = from_timm.found_in(read, card, settings)
         card = card.noting(*settings.defaults_taken(f"timm's defaults for {settings.backbone}, and not from the file"))
-    return _with_doubts(card, read, settings), state
-
-
-def _with_doubts(card: ModelCard, file: StateFile, settings: WeightsSettings) -> ModelCard:
-    for key, stated in file.statistics.items():
-        used = list(getattr(card.preprocessing, key))
-        if getattr(settings, key) is None and not np.allclose(stated, used, atol=1e-3):
-            text = f"the arguments saved in {file.name} have {key}: {stated}, but it is normalised with {used}"
-            card = card.noting(f"{text}; set {key} to choose", under="warnings")
-    return card
+        if is_in_doubt(settings.backbone):
+            card = guessing(card, settings, "it is a bare state dict; add its timm tag to backbone")
+    preprocessing = card.preprocessing.changed(settings.preprocessing())
+    return card.model_copy(update={"preprocessing": preprocessing}).noting(*told), state
 
 
 def _from_our_file(file: Path, settings: WeightsSettings, factory: Factory | None) -> Found:
@@ -57,6 +52,7 @@ def _from_our_file(file: Path, settings: WeightsSettings, factory: Factory | Non
     except ChecksumError as error:  # Weights that a user names may have been edited on purpose.
         card, state = build.read_state(file, verify=False)
         card = card.noting(str(error), under="warnings")
+    card = card.model_copy(update={"origin": {key: value for key, value in card.origin.items() if key != "guess"}})
     if "recipe" in card.origin:  # Those choices were made for its training, not for this use of it.
         card = card.model_copy(update={"origin": card.origin | {"choices": []}})
     if card.library == "transformers" and settings.backbone_args:
@@ -88,7 +84,9 @@ def from_folder(folder: Path, settings: WeightsSettings, factory: Factory | None
             return _from_timms_folder(file, config, settings)
         require_no_part(settings)
         if vits_for_timm.converts(config) and file.suffix != ".json" and processor.exists():
-            card, state = vits_for_timm.convert(config, read_json(processor), read_state_file(file).tensors)
+            card, state = vits_for_timm.convert(
+                config, read_json(processor), read_state_file(file).tensors, settings.follow
+            )
             return card.noting(*settings.defaults_taken("its preprocessor_config.json")), state
     except KeyError as error:
         raise UserError(f"the configuration in {folder} lacks the key {error}") from error

@@ -1,12 +1,12 @@
 """Weights in timm's own layout, which is also that of DINO, MoCo and MAE, and nearly that of DINOv2."""
 
-import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
 import timm
+from huggingface_hub.errors import GatedRepoError
 from torch import Tensor
 
 from anchorprobe_core.backbones.adapters import of_timm
@@ -14,10 +14,12 @@ from anchorprobe_core.backbones.adapters.of_timm import TimmBackbone
 from anchorprobe_core.backbones.backbone import load_strictly, needed_keys
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.backbones.importers.parts import part_holding, taken_for
+from anchorprobe_core.backbones.importers.positions import resampler_of, with_fitting_positions
 from anchorprobe_core.backbones.importers.state_files import Found, StateFile
 from anchorprobe_core.backbones.settings import WeightsSettings
-from anchorprobe_core.errors import UserError, first_line, located
+from anchorprobe_core.errors import UserError, first_line, gated, located
 
+_POOLED_BY_MAKERS = re.compile(r"vit_\w+_(dinov3|sapiens2)")
 _DINOV2_RENAMES = [
     (r"\bblocks\.\d+\.(\d+)\.", r"blocks.\1."),  # Its training keeps the blocks in chunks.
     (r"\bregister_tokens$", "reg_token"),
@@ -37,8 +39,12 @@ def download(name: str, pretrained: dict[str, Any], config: dict[str, Any], sett
     card = card_of(config.get("architecture", name), pretrained, config, settings)
     args = of_timm.constructor_args(card) | settings.backbone_args
     del args["num_classes"]
+    if resampler_of(card, settings) != "timm":  # That is left to `fitted`.
+        args.pop("img_size", None)
     try:
         net = timm.create_model(name, pretrained=True, **args)
+    except GatedRepoError as error:
+        raise UserError(gated(settings.name)) from error
     except Exception as error:  # Download and loading errors share no base class.
         raise UserError(f"cannot load {settings.weights}: {first_line(error)}") from error
     card = card.noting(*settings.defaults_taken("its timm configuration"))
@@ -50,12 +56,23 @@ def card_of(
 ) -> ModelCard:
     """Without its classifier, which the weights tell."""
     names = config.get("label_names") or pretrained.get("label_names")
-    return ModelCard(
+    card = ModelCard(
         backbone=backbone,
         backbone_args=config.get("model_args", {}),
         classes=names if isinstance(names, list) else None,
         preprocessing=of_timm.preprocessing_of(pretrained, settings),
     )
+    if "quickgelu" in backbone or "act_layer" in card.backbone_args or not _needs_quick_gelu(backbone, pretrained):
+        return card
+    card = card.model_copy(update={"backbone_args": card.backbone_args | {"act_layer": "quick_gelu"}})
+    return card.noting("it runs with QuickGELU, which it was trained with, and not with timm's GELU")
+
+
+def _needs_quick_gelu(backbone: str, pretrained: Mapping[str, Any]) -> bool:
+    """timm notes that on the tag. A config.json from before it did so has only the tag."""
+    tagged = f"{backbone.partition('.')[0]}.{pretrained.get('tag')}"
+    known = of_timm.timm_config(tagged) if tagged in timm.list_pretrained() else {}
+    return any("QuickGELU" in str(config.get("notes")) for config in (pretrained, known))
 
 
 def found_in(file: StateFile, card: ModelCard, settings: WeightsSettings) -> Found:
@@ -74,37 +91,26 @@ def found_in(file: StateFile, card: ModelCard, settings: WeightsSettings) -> Fou
 
 def fitted(card: ModelCard, state: dict[str, Tensor], settings: WeightsSettings) -> TimmBackbone:
     """The state loaded strictly, at the card's size."""
-    backbone = TimmBackbone(card.model_copy(update={"anchored": False}), None, blank=True)
+    backbone = TimmBackbone(
+        _with_makers_pooling(card, settings).model_copy(update={"anchored": False}), None, blank=True
+    )
     stems = [state.get(f"{name}.weight") for name in backbone.stems()]
     if any(stem is not None and stem.shape[1] == 6 for stem in stems):
         backbone.anchor(warm_start=True)
+        backbone.card = backbone.card.noting(*() if card.anchored else ["its 6-channel stem is read as [r, x - r]"])
+    state, is_resampled = with_fitting_positions(state, backbone.net, resampler := resampler_of(card, settings))
+    if is_resampled:
+        backbone.card = backbone.card.noting(f"its position embedding is resampled as {resampler} does it")
     with located(f"with backbone_args {settings.backbone_args}") if settings.backbone_args else nullcontext():
-        load_strictly(backbone.net, _with_fitting_positions(state, backbone.net))
-    backbone.card = backbone.card.noting(*_choices(card, state, backbone))
+        load_strictly(backbone.net, state)
     backbone.net.eval()
     return backbone
 
 
-def _choices(found: ModelCard, state: dict[str, Tensor], backbone: TimmBackbone) -> Iterator[str]:
-    if backbone.card.anchored and not found.anchored:
-        yield "its 6-channel stem is read as [r, x - r]"
-    if "pos_embed" in state and math.isqrt(state["pos_embed"].shape[1]) != math.isqrt(backbone.net.pos_embed.shape[1]):
-        other = "; transformers does it without, and gives other features" if "dinov2" in found.backbone else ""
-        yield f"its position embedding is resampled as timm does it, with antialiasing{other}"
-
-
-def _with_fitting_positions(state: dict[str, Tensor], net: Any) -> dict[str, Tensor]:
-    if not isinstance(net, timm.models.VisionTransformer) or "pos_embed" not in state or net.pos_embed is None:
-        return state
-    positions, prefix = state["pos_embed"], 0 if net.no_embed_class else net.num_prefix_tokens
-    if net.no_embed_class and {"cls_token", "reg_token"} <= state.keys() and _is_square(positions.shape[1] - 1):
-        # DINOv2 gives a position to the class token and none to the registers, and timm to neither.
-        state, positions = state | {"cls_token": state["cls_token"] + positions[:, :1]}, positions[:, 1:]
-    if not _is_square(positions.shape[1] - prefix):
-        return state
-    resampled = timm.layers.resample_abs_pos_embed(positions, net.patch_embed.grid_size, num_prefix_tokens=prefix)
-    return state | {"pos_embed": resampled}
-
-
-def _is_square(count: int) -> bool:
-    return count > 0 and math.isqrt(count) ** 2 == count
+def _with_makers_pooling(card: ModelCard, settings: WeightsSettings) -> ModelCard:
+    """A classifier that was trained in timm needs timm's."""
+    is_open = not card.num_classes and "global_pool" not in card.backbone_args
+    if not (is_open and settings.follow == "makers" and _POOLED_BY_MAKERS.match(card.backbone)):
+        return card
+    card = card.model_copy(update={"backbone_args": card.backbone_args | {"global_pool": "token"}})
+    return card.noting("its feature is the class token, as in its makers' code; timm takes the mean of the patches")

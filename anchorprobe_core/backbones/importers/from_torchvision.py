@@ -8,6 +8,7 @@ from torch import Tensor
 
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.backbones.importers.from_timm import renamed
+from anchorprobe_core.backbones.importers.parts import Part, part_holding
 from anchorprobe_core.backbones.importers.state_files import Found
 from anchorprobe_core.backbones.settings import InputSettings
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
@@ -52,6 +53,14 @@ def download(name: str, given: InputSettings) -> Found:
     cropped = card.preprocessing.model_copy(update={"crop_pct": sizes.crop_size[0] / sizes.resize_size[0]})
     card = card.noting(*given.defaults_taken("torchvision's IMAGENET1K_V1 weights"))
     return card.model_copy(update={"preprocessing": cropped}), state
+
+
+def as_the_paper_evaluates(trained: Part) -> Part:
+    """Its authors score the moving average, whose decay their script fits to the length of the run."""
+    stems = (trained.state.get(key) for key in ("conv_proj.weight", "features.0.0.weight"))
+    if "model_ema" not in trained.file.nests or all(stem is None or stem.shape[1] != 6 for stem in stems):
+        return trained
+    return part_holding(trained.file, trained.state.keys(), "model_ema")
 
 
 def convert(state: dict[str, Tensor], given: InputSettings) -> Found:

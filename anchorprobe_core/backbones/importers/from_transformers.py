@@ -13,6 +13,7 @@ from anchorprobe_core.backbones.adapters.headed import BODY, HEAD
 from anchorprobe_core.backbones.adapters.of_transformers import PROJECTION, TransformersBackbone, quietly
 from anchorprobe_core.backbones.backbone import agree, require_fit
 from anchorprobe_core.backbones.checkpoint import ModelCard
+from anchorprobe_core.backbones.importers.normalisation import guessing
 from anchorprobe_core.backbones.importers.processors import processing_in
 from anchorprobe_core.backbones.importers.state_files import Found
 from anchorprobe_core.backbones.settings import WeightsSettings
@@ -57,10 +58,12 @@ def found_in(folder: Path, settings: WeightsSettings) -> Found:
         preprocessing=processing.preprocessing,
     ).noting(*processing.choices)
     card = card.noting(*processing.warnings, under="warnings")
+    if processing.is_guessed:
+        card = guessing(card, settings, "it was saved without its image processor; copy preprocessor_config.json there")
     backbone = TransformersBackbone(card, state)
     card = card.noting(*_choices(whole, path, backbone))
     if head := _classifier(whole, missing, backbone):
-        names = [str(config.id2label[index]) for index in range(len(head["weight"]))]
+        names = [str((config.id2label or {}).get(index, "LABEL_0")) for index in range(len(head["weight"]))]
         card = card.model_copy(update={"num_classes": len(names), "classes": None if "LABEL_0" in names else names})
         state |= {HEAD + key: value for key, value in head.items()}
     elif hasattr(whole, "classifier"):

@@ -5,15 +5,16 @@ from functools import partial
 from pathlib import Path
 
 import timm
-from huggingface_hub import hf_hub_download, is_offline_mode
-from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+from huggingface_hub import hf_hub_download, is_offline_mode, try_to_load_from_cache
+from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, LocalEntryNotFoundError
 
 from anchorprobe_core.backbones.adapters.of_timm import timm_config
+from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.backbones.importers import from_timm, from_torchvision
 from anchorprobe_core.backbones.importers.files import WEIGHT_FILES, from_folder, read_json
 from anchorprobe_core.backbones.importers.state_files import Found
 from anchorprobe_core.backbones.settings import PIXELS, WeightsSettings
-from anchorprobe_core.errors import UserError, first_line, unknown
+from anchorprobe_core.errors import UserError, first_line, gated, unknown
 
 _SUGGESTIONS = [
     *(f"facebook/dinov2-{size}" for size in ("small", "base", "large")),
@@ -33,21 +34,40 @@ def download_of(settings: WeightsSettings) -> Callable[[], Found]:
         return partial(_from_hub, name.removeprefix("hf-hub:").removeprefix("hf_hub:"), settings)
     if name not in timm.list_pretrained() and name not in timm.list_models(pretrained=True, include_tags=False):
         raise UserError(unknown("pretrained timm model", name, [PIXELS, *timm.list_pretrained()]))
-    return partial(from_timm.download, name, timm_config(name), {}, settings)
+    return partial(_from_timm, name, settings)
+
+
+def _from_timm(name: str, settings: WeightsSettings) -> Found:
+    card, state = from_timm.download(name, config := timm_config(name), {}, settings)
+    repository, _, revision = (config.get("hf_hub_id") or "").partition("@")
+    names = filter(None, (config.get("hf_hub_filename"), *WEIGHT_FILES, "open_clip_model.safetensors"))
+    cached = (try_to_load_from_cache(repository, file, revision=revision or None) for file in names if repository)
+    commit = next((Path(file).parent.name for file in cached if isinstance(file, str)), None)
+    return _at(f"{repository}@{commit}", card) if commit else card, state
+
+
+def _at(pinned: str, card: ModelCard) -> ModelCard:
+    return card.model_copy(update={"origin": card.origin | {"commit": pinned}}).noting(f"it is {pinned} of the hub")
 
 
 def _from_hub(name: str, settings: WeightsSettings) -> Found:
     file = _fetched(name, "config.json")
+    pinned = f"{name.partition('@')[0]}@{file.parent.name}"  # So that all files are of one commit, in one folder.
     config = read_json(file)
     if "architecture" in config:
-        return from_timm.download(f"hf-hub:{name}", config.get("pretrained_cfg", config), config, settings)
-    pinned = f"{name.partition('@')[0]}@{file.parent.name}"  # So that all files lie in one folder, of one commit.
+        card, state = from_timm.download(f"hf-hub:{pinned}", config.get("pretrained_cfg", config), config, settings)
+    else:
+        _fetch_for_transformers(name, pinned)
+        card, state = from_folder(file.parent, settings)
+    return _at(pinned, card), state
+
+
+def _fetch_for_transformers(name: str, pinned: str) -> None:
     _first_of(pinned, "preprocessor_config.json", "processor_config.json")
     if (weights := _first_of(pinned, *WEIGHT_FILES)) is None:
         raise UserError(f"{name} has none of {', '.join(WEIGHT_FILES)}")
     for shard in sorted(set(read_json(weights)["weight_map"].values())) if weights.suffix == ".json" else ():
         _fetched(pinned, shard)
-    return from_folder(file.parent, settings)
 
 
 def _first_of(name: str, *files: str) -> Path | None:
@@ -69,8 +89,10 @@ def _fetched(name: str, file: str) -> Path:
     repository, _, revision = name.partition("@")
     try:
         return Path(hf_hub_download(repository, file, revision=revision or None))
+    except GatedRepoError as error:
+        raise UserError(gated(repository)) from error
     except Exception as error:  # The hub client lets its transport's errors through.
         known = [*_SUGGESTIONS, *(f"timm/{model}" for model in timm.list_pretrained())]
-        is_known = repository in known or file != "config.json"
+        is_known = repository in known or file != "config.json" or _is_unreached(error)
         hint = "" if is_known else f"{unknown('folder or hub model', repository, known)} "
         raise UserError(f"{hint}(cannot fetch {file} of {name}: {first_line(error)})") from error

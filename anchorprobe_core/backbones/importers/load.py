@@ -12,6 +12,7 @@ from anchorprobe_core.backbones.backbone import Backbone, agree
 from anchorprobe_core.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE, SEEN_FILE, ModelCard, References
 from anchorprobe_core.backbones.factories.factory import Factory
 from anchorprobe_core.backbones.importers import files, from_factory, from_timm, hub
+from anchorprobe_core.backbones.importers.normalisation import require_no_guess
 from anchorprobe_core.backbones.importers.state_files import Found
 from anchorprobe_core.backbones.seen import Seen
 from anchorprobe_core.backbones.settings import WeightsSettings
@@ -26,13 +27,13 @@ class NeedsDownload(Exception):
 
 
 def import_checkpoint(
-    settings: WeightsSettings, factory: Factory | None, folder: Path, is_unchanged: Callable[[], bool]
+    settings: WeightsSettings, factory: Factory | None, folder: Path, is_unchanged: Callable[[], bool], may_guess: bool
 ) -> None:
     """Write the weights to `folder`, with the references and the record of seen pictures that lie beside them.
 
     `folder` is named after the user's files. `is_unchanged` says, once they are read, whether that name still holds.
     """
-    backbone = import_model(settings, factory)
+    backbone = import_model(settings, factory, may_guess=may_guess)
     references = references_beside(settings) if backbone.card.anchored else None
     file = settings.local_file()
     seen = Seen.of(file) if file and file.with_name(SEEN_FILE).exists() else None
@@ -42,7 +43,9 @@ def import_checkpoint(
         references.write(folder / REFERENCES_FILE)
     if seen:
         seen.write(folder, backbone.card)
-    card = backbone.card.model_copy(update={"origin": backbone.card.origin | {"imported_with": versions()}})
+    card = backbone.card.model_copy(
+        update={"origin": backbone.card.origin | {"imported_with": versions(), "importer": 2}}
+    )
     build.save_model(folder, card, backbone.stored(backbone.net.state_dict()))
 
 
@@ -52,8 +55,10 @@ def references_beside(settings: WeightsSettings) -> References | None:
     return References.read(file) if file and file.exists() else None
 
 
-def import_model(settings: WeightsSettings, factory: Factory | None = None, *, download: bool = True) -> Backbone:
-    """The weights, loaded strictly, at the size asked for, in evaluation mode."""
+def import_model(
+    settings: WeightsSettings, factory: Factory | None = None, *, download: bool = True, may_guess: bool = False
+) -> Backbone:
+    """The weights, loaded strictly, at the size asked for, in evaluation mode. It `may_guess` their mean and std."""
     found, state = _find(settings, factory, download)
     with located(settings.name):
         card = _as_asked(found, settings)
@@ -65,6 +70,8 @@ def import_model(settings: WeightsSettings, factory: Factory | None = None, *, d
             backbone.submodule(name)
         if isinstance(backbone, HeadedBackbone):
             _examine(backbone)
+        if not may_guess:
+            require_no_guess(backbone.card)
     return backbone
 
 
@@ -97,7 +104,7 @@ def _as_asked(card: ModelCard, settings: WeightsSettings) -> ModelCard:
         # Those of a transformers model have gone into its config.
         "backbone_args": card.backbone_args | ({} if card.library == "transformers" else settings.backbone_args),
         "stem": settings.stems() or card.stem,
-        "preprocessing": card.preprocessing.model_copy(update=settings.preprocessing()),
+        "preprocessing": card.preprocessing.changed(settings.preprocessing()),
         "origin": card.origin if "recipe" in card.origin else {"weights": settings.name} | card.origin,
     }
     card = card.model_copy(update=changes)

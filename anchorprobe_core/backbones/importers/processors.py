@@ -28,22 +28,22 @@ class Processing(NamedTuple):
     choices: list[str]
     warnings: list[str]
     is_bgr: bool = False
+    is_guessed: bool = False
 
 
 def processing_in(folder: Path, native_size: Any, given: InputSettings) -> Processing:
     if not any((folder / name).exists() for name in ("preprocessor_config.json", "processor_config.json")):
         size = native_size if isinstance(native_size, int) else 224
         guessed = given.defaults_taken("its config and ImageNet's usual values, since it has no processor")
-        is_doubtful = given.mean is None or given.std is None
         preprocessing = Preprocessing.model_validate({"image_size": size} | given.preprocessing())
-        return Processing(preprocessing, guessed, guessed if is_doubtful else [])
+        return Processing(preprocessing, guessed, [], is_guessed=True)
     try:
         with quietly():
             processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
             found = _measured(processor)
     except Exception as error:  # Its errors share no base class.
         raise UserError(f"its image processor gives no plain picture: {first_line(error)}") from error
-    preprocessing = found.preprocessing.model_copy(update=given.preprocessing())
+    preprocessing = found.preprocessing.changed(given.preprocessing())
     return found._replace(preprocessing=preprocessing, choices=given.defaults_taken("its image processor"))
 
 
@@ -86,12 +86,17 @@ def _geometries(levels: Process) -> Iterator[dict[str, Any]]:
     picture = np.zeros((1024, 2048, 3), np.uint8)
     picture[..., 0], picture[..., 1] = np.arange(2048) // 8, np.arange(1024)[:, None] // 4
     seen = levels(picture)
-    size = min(seen.shape[:2])
+    size, width = seen.shape[:2]
     across, down = _slope(seen[len(seen) // 2, :, 0]), _slope(seen[:, seen.shape[1] // 2, 1])
-    mode = "hf_squash" if across > 0.75 * down else "hf_center"
+    mode = "hf_squash" if across * width > 0.75 * down * size else "hf_center"
     for side in sorted({max(size, round(256 / down) + step) for step in range(-3, 4)}):
         share = size / side if int(size / (size / side)) == side else math.nextafter(size / side, 0)
-        yield {"image_size": size, "crop_pct": share, "crop_mode": mode}
+        yield {
+            "image_size": size,
+            "image_width": None if width == size else width,
+            "crop_pct": share,
+            "crop_mode": mode,
+        }
 
 
 def _slope(line: np.ndarray) -> float:

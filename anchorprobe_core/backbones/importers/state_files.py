@@ -2,7 +2,8 @@
 
 import argparse
 import re
-from itertools import product
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,8 +16,9 @@ from anchorprobe_core.errors import UserError, first_line
 
 Found = tuple[ModelCard, dict[str, Tensor]]
 """What every importer gives: a card, and the state that a checkpoint with that card holds."""
-# The paper's authors evaluate the moving average, so it comes first.
-_NESTS = ("model_ema", "state_dict_ema", "model", "state_dict")
+_NESTS = ("model", "state_dict", "model_ema", "state_dict_ema")
+"""The trained weights come first. A moving average may still be mostly those that the run began with."""
+_ARGUMENTS = ("args", "hyper_parameters", "hparams", "config", "cfg")
 _MAX_ENTRIES = 1_000_000
 
 
@@ -26,8 +28,10 @@ class StateFile(NamedTuple):
     """By their dotted paths through the file's dicts."""
     nests: list[str]
     """Those of its dicts in which training scripts keep the model, the best first."""
-    statistics: dict[str, list[float]]
-    """The `mean` and `std` among the arguments of the training that wrote it."""
+    statistics: dict[str, list[tuple[float, ...]]]
+    """The distinct values of `mean` and of `std` among the arguments of the training that wrote it."""
+    timm_model: str | None
+    """If timm's script wrote it, and normalised as that model does by default."""
 
 
 def read_state_file(file: Path) -> StateFile:
@@ -36,7 +40,7 @@ def read_state_file(file: Path) -> StateFile:
         if file.suffix == ".safetensors":
             state = safetensors.torch.load_file(file)
         else:
-            with torch.serialization.safe_globals(_plain_data()):
+            with torch.serialization.safe_globals([*_plain_data(), *_omegaconf_in(file)]):
                 state = torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:  # Zip, pickle and safetensors errors share no base class.
         if refused := re.search(r"GLOBAL (\S+)", str(error)):
@@ -50,7 +54,9 @@ def read_state_file(file: Path) -> StateFile:
     if not isinstance(state, dict) or not (tensors := _tensors_in(state, file)):
         raise UserError(f"{file} holds no state dict")
     nests = [nest for nest in _NESTS if isinstance(state.get(nest), dict)]
-    return StateFile(file.name, tensors, nests, _statistics(state))
+    groups = list(_groups([state.get(name) for name in _ARGUMENTS]))
+    by_timm = (str(own.get("model")) for own in groups if own.get("mean", 0) is None and "gp" in own)
+    return StateFile(file.name, tensors, nests, _statistics(groups), next(by_timm, None))
 
 
 def _tensors_in(whole: dict[Any, Any], file: Path) -> dict[str, Tensor]:
@@ -65,13 +71,22 @@ def _tensors_in(whole: dict[Any, Any], file: Path) -> dict[str, Tensor]:
 
 
 class _Unread:
-    """Stands in for paths, and for NumPy's numbers and arrays, whose constructors can be made to follow pointers."""
+    """Stands in for paths, for types, and for NumPy's arrays, whose constructors can be made to follow pointers."""
 
     def __init__(self, *_: object) -> None:
         pass
 
     def __setstate__(self, _: object) -> None:
         pass
+
+
+class _Node(_Unread):
+    """Stands in for a part of an OmegaConf config, and keeps only its value."""
+
+    value: Any = None
+
+    def __setstate__(self, state: object) -> None:
+        self.value = state.get("_content", state.get("_val")) if isinstance(state, dict) else None
 
 
 def _plain_data() -> list[Any]:
@@ -82,11 +97,48 @@ def _plain_data() -> list[Any]:
     return [argparse.Namespace, *((_Unread, name) for name in unread)]
 
 
-def _statistics(whole: dict[str, Any]) -> dict[str, list[float]]:
-    found = {}
-    for name, key in product(("args", "hyper_parameters", "config"), ("mean", "std")):
-        arguments = vars(whole[name]) if isinstance(whole.get(name), argparse.Namespace) else whole.get(name)
-        values = arguments.get(key) if isinstance(arguments, dict) else None
-        if isinstance(values, list | tuple) and len(values) == 3 and all(isinstance(v, int | float) for v in values):
-            found[key] = list(values)
-    return found
+def _omegaconf_in(file: Path) -> list[Any]:
+    """Such a config refers to its types and to the user's schema, so everything unknown gets an inert stand-in."""
+    names = torch.serialization.get_unsafe_globals_in_checkpoint(file) if zipfile.is_zipfile(file) else []
+    nodes: dict[str, Any] = {name: _Node for name in names if name.startswith("omegaconf.")}
+    if not nodes:
+        return []
+    nodes["collections.defaultdict"] = lambda *_: {}
+    return [(nodes.get(name, _Unread), name) for name in names if name != "argparse.Namespace"]
+
+
+def _plain(value: Any) -> Any:
+    return vars(value) if isinstance(value, argparse.Namespace) else value.value if isinstance(value, _Node) else value
+
+
+def _groups(pending: list[Any]) -> Iterator[dict[Any, Any]]:
+    """Each mapping among these arguments, however deep."""
+    seen = set()
+    for group in map(_plain, pending):
+        if isinstance(group, dict) and id(group) not in seen:
+            seen.add(id(group))
+            pending += group.values()
+            yield group
+
+
+def _statistics(groups: list[dict[Any, Any]]) -> dict[str, list[tuple[float, ...]]]:
+    """From 0 to 1, though some scripts count from 0 to 255."""
+    found: dict[str, dict[tuple[float, ...], None]] = {"mean": {}, "std": {}}
+    for group in groups:
+        own = {key: _colour(value) for name, value in group.items() if (key := _statistic_named(name))}
+        scale = 255 if any(value > 2 for colour in own.values() for value in colour) else 1
+        for key, colour in own.items():
+            if colour and (key == "mean" or min(colour) > 0):
+                found[key][tuple(value / scale for value in colour)] = None
+    return {key: list(values) for key, values in found.items()}
+
+
+def _statistic_named(name: object) -> str | None:
+    match = re.fullmatch(r"(?:(?:ima?ge?|pixel|input|data|dataset|norm\w*)_)?(mean|std)", str(name).lower())
+    return match and match[1]
+
+
+def _colour(given: Any) -> list[float]:
+    """Empty unless it is three numbers."""
+    values = list(map(_plain, _plain(given))) if isinstance(_plain(given), list | tuple) else []
+    return values if len(values) == 3 and all(isinstance(value, int | float) for value in values) else []

@@ -37,10 +37,11 @@ def converts(config: dict[str, Any]) -> bool:
     """Whether timm has the same blocks and classifier. Any other model runs in transformers itself."""
     is_gelu = config.get("hidden_act", "gelu") == "gelu" and not config.get("use_swiglu_ffn")
     has_other_head = any(re.search("MaskedImage|Dinov2ForImage", name) for name in config.get("architectures") or ())
-    return config.get("model_type") in ("vit", "dinov2") and is_gelu and not has_other_head
+    is_square = isinstance(config.get("image_size", 224), int)
+    return config.get("model_type") in ("vit", "dinov2") and is_gelu and is_square and not has_other_head
 
 
-def convert(config: dict[str, Any], processor: dict[str, Any], given: dict[str, Tensor]) -> Found:
+def convert(config: dict[str, Any], processor: dict[str, Any], given: dict[str, Tensor], follow: str) -> Found:
     """From `config.json`, `preprocessor_config.json` and the state dict."""
     kind = config["model_type"]
     state = {renamed(key, _RENAMES): value for key, value in given.items()}
@@ -54,7 +55,7 @@ def convert(config: dict[str, Any], processor: dict[str, Any], given: dict[str, 
     suffix = "dinov2" if kind == "dinov2" else config["image_size"]
     name = f"vit_{_SIZES.get(width)}_patch{patch}_{suffix}"
     generic = "vit_base_patch14_dinov2" if kind == "dinov2" else "vit_base_patch16_224"
-    labels = config.get("id2label", {})
+    labels = config.get("id2label") or {}
     classes = len(state.get("head.bias", ()))
     card = ModelCard(
         backbone=name if timm.is_model(name) else generic,
@@ -69,12 +70,13 @@ def convert(config: dict[str, Any], processor: dict[str, Any], given: dict[str, 
         norm_eps=config.get("layer_norm_eps", 1e-6 if kind == "dinov2" else 1e-12),
         num_classes=classes,
         classes=[labels[str(index)] for index in range(classes)] if 0 < classes == len(labels) else None,
-        preprocessing=_preprocessing(processor),
+        preprocessing=_preprocessing(processor, "" if follow == "timm" else "hf_"),
+        origin={"layout": "transformers"},
     )
     return card, state
 
 
-def _preprocessing(processor: dict[str, Any]) -> Preprocessing:
+def _preprocessing(processor: dict[str, Any], way: str) -> Preprocessing:
     def side(size: Any) -> int:
         return size if isinstance(size, int) else size.get("shortest_edge") or size["height"]
 
@@ -86,7 +88,7 @@ def _preprocessing(processor: dict[str, Any]) -> Preprocessing:
         {
             "image_size": cropped,
             "crop_pct": cropped / resized,
-            "crop_mode": "center" if keeps_aspect else "squash",
+            "crop_mode": way + ("center" if keeps_aspect else "squash"),
             "interpolation": Image.Resampling(processor.get("resample", 2)).name.lower(),
             "mean": processor["image_mean"] if normalises else (0, 0, 0),
             "std": processor["image_std"] if normalises else (1, 1, 1),

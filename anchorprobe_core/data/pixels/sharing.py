@@ -65,8 +65,8 @@ def shared_pixels(cache: PixelCache, images: Images, preprocessing: Preprocessin
 
 def in_memory(pixels: StoredPixels, preprocessing: Preprocessing, workers: int | None) -> np.ndarray:
     """All of them as one array."""
-    side, chunks = preprocessing.image_size, _chunks(len(pixels.missing), preprocessing)
-    array = np.empty((len(pixels.missing), side, side, 3), np.uint8)
+    chunks = _chunks(len(pixels.missing), preprocessing)
+    array = np.empty((len(pixels.missing), *preprocessing.shape, 3), np.uint8)
     decoders = _decoders(workers, len(chunks)) if pixels.missing.any() else 0
     with on_the_clock(), load_batches(pixels, chunks, _CPU, decoders) as parts:
         for rows, part in zip(chunks, parts, strict=True):

@@ -115,9 +115,9 @@ class StoredPixels:
         """Flags [N] of the images that the store lacks."""
 
     def __call__(self, rows: Sequence[int] | np.ndarray) -> np.ndarray:
-        rows, side = np.asarray(rows), self._preprocessing.image_size
+        rows = np.asarray(rows)
         hashes, lacking = self._images.hashes[rows], np.ones(len(rows), bool)
-        pixels = np.empty((len(rows), side, side, 3), np.uint8)
+        pixels = np.empty((len(rows), *self._preprocessing.shape, 3), np.uint8)
         for shard, places, inside in self._index.locate(hashes):
             if (found := _sound_rows(shard, inside, hashes[places], pixels.shape[1:])) is not None:
                 pixels[places], lacking[places] = found, False

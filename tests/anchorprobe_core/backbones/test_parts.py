@@ -33,7 +33,9 @@ def zeros(*keys):
 
 def load(saved, family=VIT, **settings):
     torch.save(saved, "theirs.pth")
-    return imported(weights="theirs.pth", **family, **{"image_size": 32} | settings)
+    return imported(
+        weights="theirs.pth", **family, **{"image_size": 32, "mean": [0.5] * 3, "std": [0.5] * 3} | settings
+    )
 
 
 def dino(first, second):
@@ -111,11 +113,12 @@ def test_the_only_backbone_is_taken_and_the_rest_is_named(layout, said):
     assert mentions(backbone.card.origin["choices"], said)
 
 
-def test_part_overrules_the_moving_average():
+@pytest.mark.parametrize("nest", ["model", "state_dict"])
+def test_the_trained_weights_are_taken_unless_part_asks_for_their_average(nest):
     plain, average = headless(VIT), headless(VIT, 1)
-    saved = {"model": plain.state_dict(), "model_ema": average.state_dict()}
-    assert_near(load(saved).features(X), average(X))
-    assert_near(load(saved, part="model").features(X), plain(X))
+    saved = {f"{nest}_ema": average.state_dict(), nest: plain.state_dict()}
+    assert_near(load(saved).features(X), plain(X))
+    assert_near(load(saved, part=f"{nest}_ema").features(X), average(X))
 
 
 def test_a_missing_key_stays_an_error_in_the_part_that_is_asked_for():
@@ -150,7 +153,7 @@ def test_the_dinov2_release_with_registers_matches_transformers(chunked):
     saved = timm.models.load_state_dict("registers/model.safetensors")
     state = {
         key.removeprefix("embeddings."): value
-        for key, value in vits_for_timm.convert(config, processor, saved)[1].items()
+        for key, value in vits_for_timm.convert(config, processor, saved, "makers")[1].items()
     }
     assert {"register_tokens", "blocks.1.ls1.gamma"} <= state.keys()
     state |= zeros("mask_token")

@@ -110,6 +110,7 @@ def edit_config(folder, **changes):
 def test_no_random_layer_enters_a_feature():
     model = randomised(hf.BeitModel(hf.BeitConfig(**TOWER)))
     model.save_pretrained("beit")
+    hf.ViTImageProcessor(size={"height": 16, "width": 16}).save_pretrained("beit")
     assert_near(imported(weights="beit").features(X), model(X).pooler_output)
     edit_weights("beit", lambda state: {key: value for key, value in state.items() if "pooler" not in key})
     assert_near(imported(weights="beit").features(X), model(X).last_hidden_state[:, 0])
@@ -177,6 +178,7 @@ def test_a_text_model_is_refused():
         ("DeiT", {}),
         ("Levit", {}),
         ("Siglip", {"do_normalize": False}),
+        ("ViT", {"size": {"height": 96, "width": 64}}),
         ("MobileViT", {"size": {"shortest_edge": 288}}),  # It gives BGR.
     ],
 )
@@ -196,11 +198,13 @@ def test_a_picture_is_prepared_as_its_processor_does_it(name, options):
         assert_near(backbone.features(ours), own_features(model, theirs), 1e-3)
 
 
-def test_preprocessing_that_is_guessed_or_differs_is_warned_of():
+def test_preprocessing_that_differs_is_warned_of_and_none_is_guessed():
     write_transformers("resnet", processor=hf.DetrImageProcessor(size={"shortest_edge": 64, "longest_edge": 200}))
     assert mentions(imported(weights="resnet").card.origin["warnings"], "does more than resize")
     Path("resnet/preprocessor_config.json").unlink()
-    assert mentions(imported(weights="resnet").card.origin["warnings"], "has no processor", "mean, std")
+    with pytest.raises(UserError, match="saved without its image processor"):
+        imported(weights="resnet")
+    assert imported(weights="resnet", mean=[0.1] * 3, std=[0.2] * 3).card.preprocessing.mean == (0.1, 0.1, 0.1)
 
 
 def test_the_recipe_reaches_every_block(shapes):
@@ -222,6 +226,8 @@ def test_the_recipe_reaches_every_block(shapes):
 
 
 HUB = [
+    "facebook/dinov2-small",
+    "google/vit-base-patch16-224",
     "microsoft/resnet-50",
     "microsoft/swin-tiny-patch4-window7-224",
     "facebook/vit-mae-base",

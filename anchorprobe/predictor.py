@@ -16,6 +16,7 @@ from anchorprobe_core.backbones.backbone import Backbone, agree
 from anchorprobe_core.backbones.build import load_model
 from anchorprobe_core.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE, References, read_card
 from anchorprobe_core.backbones.factories.factory import Factory
+from anchorprobe_core.data.pixels.depth import PixelRange
 from anchorprobe_core.data.sources.loose import Loose, Picture, one_by_one, opened
 from anchorprobe_core.errors import UserError, require_path
 from anchorprobe_core.runtime.devices import chosen_device
@@ -64,6 +65,7 @@ class Predictor:
             bank = Bank(References.read(folder / REFERENCES_FILE), settings.references, None)
             if document["shared_rows"]:
                 bank.shared = np.array(document["shared_rows"])
+        self._range = document["pixel_range"] and PixelRange(*document["pixel_range"])
         self._passes = settings.references.passes if bank else 1
         self._extractor = Extractor(backbone, settings, bank, device)
         self.classes: list[str] = self._head.names
@@ -71,12 +73,12 @@ class Predictor:
     def predict(self, files: Loose) -> list[Prediction]:
         """One prediction for each image, in order.
 
-        `files` is one or several of: a file, a folder, a PIL image, a uint8 RGB array [H, W, C], or a batch of those.
+        `files` is one or several of: a file, a folder, a PIL image, an RGB array [H, W, C], or a batch of those.
         """
         return list(self._predictions(map(self._opened, one_by_one(files))))
 
     def _opened(self, item: str | Image.Image | np.ndarray) -> Picture:
-        picture = opened(item)
+        picture = opened(item, self._range)
         return picture._replace(image=self._card.preprocessing.resize(picture.image))
 
     def _predictions(self, small: Iterator[Picture]) -> Iterator[Prediction]:

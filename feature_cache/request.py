@@ -63,7 +63,8 @@ class Request:
     def __post_init__(self) -> None:
         if self.references is None:
             return
-        if self.references.geometry != (geometry := self.card.preprocessing.geometry()):
+        geometry = self.card.preprocessing.ranged(None).geometry()
+        if _without(self.references.geometry, "pixel_range") != geometry:
             raise UserError(
                 f"the bank has another resolution or crop ({self.references.geometry}) than the model "
                 f"({geometry}); name a train split in features.references.bank"

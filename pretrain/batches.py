@@ -92,7 +92,7 @@ class Batches:
 
     def _image(self, row: int) -> Image.Image:
         if (image := self._decoded.get(row)) is None:
-            image = self.training.train.open(row)
+            image = self.preprocessing.open(self.training.train, row)
             if 4 * image.width * image.height * len(self.labels) <= MEMORY:
                 self._decoded[row] = image
         return image

@@ -23,6 +23,7 @@ def card_of(training: Training, init: ModelCard | None = None) -> ModelCard:
     own: dict[str, object] = {
         "num_classes": len(training.classes),
         "classes": training.classes,
+        "preprocessing": start.preprocessing.ranged(training.pixel_range),
         "anchored": recipe.anchoring is not None,
         "origin": {
             "recipe": recipe.model_dump(mode="json"),

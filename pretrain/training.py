@@ -16,6 +16,7 @@ from anchorprobe_core.backbones.checkpoint import (
 from anchorprobe_core.backbones.factories.factory import Factory
 from anchorprobe_core.backbones.seen import Feed
 from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.data.pixels.depth import SIXTEEN_BITS, PixelRange
 from anchorprobe_core.data.pixels.store import PixelCache
 from anchorprobe_core.data.sampling import stratified
 from anchorprobe_core.errors import UserError
@@ -26,6 +27,7 @@ from pretrain.settings import PretrainSettings
 RUN_FOLDERS = "*-seed*"
 """Matches what `Training.folder_of` names, and no import."""
 _ROWS_BY_ID = "it took the rows of the classifier that it started from in text order (0, 1, 10, 2), and not by id"
+_NO_RANGE = "it divided its 16-bit images by 257, though they fill only a part of that range"
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +52,15 @@ class Training:
     factory: Factory | None = None
     kept: frozenset[float] = frozenset()
     """The shares of the run at which any arm wants a snapshot."""
+    pixel_range: PixelRange | None = None
 
     @cached_property
     def identity(self) -> str:
         """Equal for runs that share a folder. Unlike the folder, it is known before `init` exists."""
         start = [str(self.init), self._ranks] if self.init else None
-        return hash_json([self.recipe.key(), self.train.fingerprint, self.classes, start, self.seed])
+        return hash_json(
+            [self.recipe.key(), self.train.fingerprint, self.classes, start, self.seed, *self._range_marks]
+        )
 
     @property
     def awaits_init(self) -> bool:
@@ -68,7 +73,12 @@ class Training:
         if self.init:
             start = hash_json([weights_hash(self.init, self.memory), read_card(self.init).preprocessing.model_dump()])
         parts = {"recipe": self.recipe, "images": self.train.fingerprint, "classes": self.classes, "start": start}
-        return Spec(parts, [Correction([self.classifier_rows], _ROWS_BY_ID)] if self.classifier_rows else [])
+        corrections = [Correction([self.classifier_rows], _ROWS_BY_ID)] if self.classifier_rows else []
+        return Spec(parts, corrections + ([Correction(self._range_marks, _NO_RANGE)] if self._range_marks else []))
+
+    @property
+    def _range_marks(self) -> list[float]:
+        return [] if self.pixel_range in (None, SIXTEEN_BITS) else [float(value) for value in self.pixel_range or ()]
 
     @property
     def folder(self) -> Path:

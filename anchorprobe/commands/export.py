@@ -78,6 +78,7 @@ def _write_whole(probe: Probe, folder: Path) -> None:
     document: dict[str, Any] = {
         "features": request.settings.model_dump(mode="json", include={"references", "precision", "storage", *READOUT}),
         "shared_rows": list(range(request.passes)) if bank and bank.settings.is_shared else None,
+        "pixel_range": request.card.preprocessing.pixel_range,
     }
     if request.factory:
         document["witness"] = witness_of(
@@ -106,6 +107,8 @@ def _write_folded(probe: Probe, folder: Path) -> None:
         say("its position embedding has one training image folded into it, which could be recovered")
     if request.settings.precision != "fp32":
         say(f"its head was fitted on features computed in {request.settings.precision}; run it so for the same answers")
+    if pixel_range := request.card.preprocessing.pixel_range:
+        say(f"timm reads 8 bits, so bring your images' values from {pixel_range} to 0 to 255 first")
     card, net = folded.card, folded.net
     head = _in_order_of_ids(head, probe.source.manifest.class_ids)
     head_state = {"head.weight": torch.from_numpy(head.coef), "head.bias": torch.from_numpy(head.intercept)}

@@ -15,6 +15,7 @@ from anchorprobe_core.backbones.importers.load import import_model, references_b
 from anchorprobe_core.backbones.seen import Seen
 from anchorprobe_core.backbones.settings import WeightsSettings
 from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.data.ranging import settle_range
 from anchorprobe_core.data.settings import FoldersSettings
 from anchorprobe_core.data.sources.folders import read_folders
 from anchorprobe_core.errors import listing
@@ -58,7 +59,9 @@ def describe(weights: WeightsSettings, images: Path | None) -> dict[str, object]
 def _sample(folder: Path, card: ModelCard) -> References:
     with tempfile.TemporaryDirectory() as memory:
         manifest = read_folders("images", FoldersSettings(kind="folders", root=folder, layout="flat"), Path(memory))
-    return References.sample(Images.join(list(manifest.parts.values())), card.preprocessing, _IMAGES, 0)
+        settle_range(manifest, Path(memory))
+    fed = card.preprocessing.ranged(card.preprocessing.pixel_range or manifest.pixel_range)
+    return References.sample(Images.join(list(manifest.parts.values())), fed, _IMAGES, 0)
 
 
 @torch.no_grad()

@@ -19,7 +19,7 @@ from anchorprobe.steps.previews import Previews, Processes
 from anchorprobe.steps.probing import Probing
 from anchorprobe.steps.reporting import Reporting
 from anchorprobe.steps.step import Step
-from anchorprobe.study.earlier import regrouped
+from anchorprobe.study.earlier import regrouped, rescaled
 from anchorprobe.study.models.run import Run
 from anchorprobe.study.study import Study
 from anchorprobe_core.errors import UserError
@@ -86,7 +86,8 @@ def redone(plan: Plan) -> Iterator[str]:
     """Why work that is stored is done again."""
     if computes(plan):
         study = plan[0].study
-        yield from regrouped(study.experiment, study.beginning.defaults, study.data.manifests)
+        for reasons in (regrouped, rescaled):
+            yield from reasons(study.experiment, study.beginning.defaults, study.data.manifests)
     for step in plan:
         with suppress(UserError):  # What cannot be looked up has not been done before.
             yield from step.redone()

@@ -114,6 +114,8 @@ def _of_heads(run: Run, card: ModelCard) -> Iterator[str]:
 def _of_evaluation(evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
     probes = {arm.name: arm.probes[evaluation.name] for arm in leaks.cards}
     yield from _of_scored_images(evaluation, any(probe.is_fitted for probe in probes.values()))
+    if others := [f'"{name}"' for name, own in evaluation.ranges.items() if own != evaluation.pixel_range]:
+        yield f"the images of {listing(others)} are read with the heads' pixel_range, {evaluation.pixel_range}"
     sources: dict[str, dict[str, None]] = defaultdict(dict)
     for probe in probes.values():
         for source in evaluation.sources if probe.is_fitted else ():

@@ -10,6 +10,8 @@ from anchorprobe.study.report_files import stored_report
 from anchorprobe_core.backbones.checkpoint import REFERENCES_FILE, SEEN_FILE, ModelCard, cards_in
 from anchorprobe_core.backbones.settings import WeightsSettings
 from anchorprobe_core.data.manifest import Images, Manifest
+from anchorprobe_core.data.pixels.depth import SIXTEEN_BITS
+from anchorprobe_core.data.ranging import RANGE_CHOICE
 from anchorprobe_core.settings import earlier_defaults
 from pretrain.settings import PretrainSettings
 from pretrain.training import RUN_FOLDERS
@@ -83,3 +85,15 @@ def regrouped(experiment: Experiment, defaults: Mapping[str, Any], manifests: It
             for manifest in manifests
             if len((images := Images.join(manifest.grouped)).distinct_groups) < len(images.pictures)
         )
+
+
+def rescaled(experiment: Experiment, defaults: Mapping[str, Any], manifests: Iterable[Manifest]) -> Iterator[str]:
+    """Why work is done again in a study that began, with those `defaults`, before data sets had a range."""
+    if "datasets.pixel_range" in defaults or RANGE_CHOICE in str(stored_report(experiment.output).get("choices")):
+        return
+    for manifest in manifests:
+        if manifest.settings.pixel_range == "auto" and manifest.pixel_range not in (None, SIXTEEN_BITS):
+            yield (
+                f'all work on "{manifest.name}", whose 16-bit images were divided by 257 though their values are from '
+                f"{manifest.pixel_range}; the old files are left as they are"
+            )

@@ -10,6 +10,7 @@ from anchorprobe.study.leaks import Cards, Leaks
 from anchorprobe.study.probes import classifier_classes
 from anchorprobe.study.study import Study
 from anchorprobe_core.data.manifest import Images, Manifest
+from anchorprobe_core.data.ranging import is_faint_in
 from anchorprobe_core.errors import listing
 from pretrain.settings import MaskingSettings
 
@@ -59,6 +60,9 @@ def _of_manifest(manifest: Manifest) -> Iterator[str]:
 
 def _of_evaluation(evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
     yield from _of_sample_sizes(evaluation, leaks)
+    for name, range_ in evaluation.ranges.items():
+        if (used := evaluation.pixel_range) and is_faint_in(range_, used):
+            yield f'the values of "{name}" are from {range_}, and its heads take {used} for black to white'
     asked = evaluation.settings.probe
     own = {arm.name: arm.probes[evaluation.name].shots for arm in leaks.cards}
     if others := [f"{name} ({shots or 'all'})" for name, shots in own.items() if shots != asked.get("shots", shots)]:

@@ -14,6 +14,7 @@ from anchorprobe_core.data.label_names import name_labels
 from anchorprobe_core.data.made_splits import make_splits
 from anchorprobe_core.data.manifest import SYNTHETIC, UNSPLIT, ChangedError, Images, Manifest
 from anchorprobe_core.data.pixels.corruptions import corrupted
+from anchorprobe_core.data.ranging import settle_range
 from anchorprobe_core.data.sampling import per_class
 from anchorprobe_core.data.sources import cifar_c, domainnet, folders, idx, lists, of_torchvision, shards
 from anchorprobe_core.data.spelling import settle_classes, settle_domains
@@ -59,6 +60,7 @@ def load_manifest(
         )
     if limit := source.limit_per_class:
         manifest.notes.append(f"limit_per_class keeps at most {limit} images of a class in each split")
+    settle_range(manifest, memory)
     if source.corruptions:
         _add_corruptions(manifest, source.corruptions, source.seed)
     return manifest

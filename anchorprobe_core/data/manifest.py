@@ -12,7 +12,8 @@ import numpy as np
 from PIL import Image
 
 from anchorprobe_core.data.names import canonical, is_number, main_spellings, respellings, respelt, same_domains
-from anchorprobe_core.data.pixels.decoding import decode
+from anchorprobe_core.data.pixels.decoding import Decode, for_looking
+from anchorprobe_core.data.pixels.depth import NoRangeError, PixelRange
 from anchorprobe_core.data.settings import DatasetSettings
 from anchorprobe_core.errors import UserError, first_line, located, unknown
 from anchorprobe_core.storage.hashes import HASH, hash_bytes, hash_json, remembered_hashes, short_hashes
@@ -27,8 +28,8 @@ def _objects(values: Iterable[Any]) -> np.ndarray:
     return np.fromiter(values, object)
 
 
-Reader = Callable[[Any, bytes], Image.Image]
-"""From a row's location and content hash to its picture."""
+Reader = Callable[[Any, bytes, Decode], Image.Image]
+"""From a row's location and content hash, and a way to decode files, to its picture."""
 
 
 class ChangedError(UserError):
@@ -40,9 +41,9 @@ def require_hash(expected: bytes, found: str) -> None:
         raise ChangedError
 
 
-def decode_unchanged(content: bytes, expected: bytes) -> Image.Image:
+def unchanged(content: bytes, expected: bytes) -> bytes:
     require_hash(expected, hash_bytes(content))
-    return decode(content)
+    return content
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,8 @@ class Files:
     def path(self, name: str) -> str:
         return os.path.join(self.base, name)
 
-    def __call__(self, name: str, expected: bytes) -> Image.Image:
-        return decode_unchanged(Path(self.path(name)).read_bytes(), expected)
+    def __call__(self, name: str, expected: bytes, decode: Decode) -> Image.Image:
+        return decode(unchanged(Path(self.path(name)).read_bytes(), expected))
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,9 +134,15 @@ class Images:
         reader = self.readers[row]
         return reader.path(self.locations[row]) if isinstance(reader, Files) else self.ids[row]
 
-    def open(self, row: int) -> Image.Image:
+    def open(self, row: int, decode: Decode = for_looking) -> Image.Image:
+        """For a model, go through `Preprocessing.open`."""
         try:
-            return self.readers[row](self.locations[row], self.hashes[row])
+            return self.readers[row](self.locations[row], self.hashes[row], decode)
+        except NoRangeError as error:
+            raise UserError(
+                f"{self.where(row)}: {error}, unlike the training images; give its data set the values that are black "
+                "and white, as in `pixel_range: [<black>, <white>]`"
+            ) from None
         except ChangedError as error:
             if error.args:  # Named already, as the clean picture behind a corrupted one.
                 raise
@@ -219,6 +226,8 @@ class Manifest:
     """Every test image, including those that `limit_per_class` left out."""
     pictures: dict[str, np.ndarray] = field(default_factory=dict)
     """Each domain's distinct short hashes, sorted, also with those left out. Synthetic domains have no entry."""
+    pixel_range: PixelRange | None = None
+    """For its images of more than 8 bits, if it has any."""
     skipped: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What may be wrong with it."""

@@ -38,6 +38,13 @@ def _checked_pattern(given: Any) -> Any:
     return given
 
 
+def _checked_range(given: Any) -> Any:
+    is_pair = isinstance(given, list | tuple) and len(given) == 2 and all(type(one) in (int, float) for one in given)
+    if given != AUTO and not (is_pair and given[0] < given[1]):
+        raise ValueError(f"expected auto, or a lower and a higher number, as in [0, 4095], got {given!r}")
+    return given
+
+
 class CorruptionSettings(Settings):
     """Built-in corruptions, each a further domain made from the test split."""
 
@@ -81,6 +88,13 @@ class DatasetSettings(Settings):
     """Seed of the made split, the folds, the subset and the corruptions."""
     on_unreadable: Literal["error", "skip"] = "error"
     """`skip` decodes every image once, and drops the unreadable ones for all models alike."""
+    pixel_range: Annotated[
+        Literal["auto"] | tuple[float, float],
+        BeforeValidator(_checked_range),
+        WasWrong([0, 65535], "it divided every 16-bit image by 257"),
+    ] = "auto"
+    """The values that are black and white in images of 16 bits or of floating point, as in `[0, 4095]`. `auto` takes
+    them from the training images."""
     corruptions: CorruptionSettings | None = None
     """Adds the domains `<domain>+synthetic_<name>_<severity>`."""
 

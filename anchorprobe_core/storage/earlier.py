@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 _LACKING: dict[str, dict[str, Any]] = {
-    "export": {"witness": None},
+    "export": {"witness": None, "pixel_range": [0, 65535]},
     "results": {"answers": [], "landscapes": [], "inference": [], "files": [], "checksums": {}},
     "training-state": {"owes_validation": False},
 }

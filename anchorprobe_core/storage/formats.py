@@ -16,7 +16,7 @@ from anchorprobe_core.storage.atomic import write_file
 from anchorprobe_core.storage.earlier import completed_document, completed_header
 
 VERSIONS = {
-    "checkpoint": 2,  # Version 1 is always of a timm model.
+    "checkpoint": 3,  # Version 1 is always of a timm model. Version 2 has a square crop and no pixel range.
     "training-state": 1,
     "references": 1,
     "seen": 1,
@@ -27,7 +27,7 @@ VERSIONS = {
     "predictions": 2,  # Version 1 has the same arrays, and also holds metrics.
     "landscape": 1,
     "results": 1,
-    "export": 2,  # Version 1 has no layer and no witness.
+    "export": 3,  # Version 1 has no layer and no witness. Version 2 has no precision and no pixel range.
     "defaults": 1,
     "factory": 1,
 }

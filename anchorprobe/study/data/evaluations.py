@@ -13,6 +13,8 @@ from anchorprobe.task.classes import Task
 from anchorprobe_core.data.groups.linking import Grouping
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.names import respellings
+from anchorprobe_core.data.pixels.depth import PixelRange
+from anchorprobe_core.errors import UserError, listing
 from anchorprobe_core.storage.hashes import hash_json
 
 if TYPE_CHECKING:
@@ -75,6 +77,24 @@ class Evaluation:
             if len(others := images.take(~source.owns(images))):
                 found[source][name] = others
         return found
+
+    @cached_property
+    def ranges(self) -> dict[str, PixelRange]:
+        """Of those of its data sets that have images of more than 8 bits, the sources' first."""
+        names = [self.settings.dataset, *self.settings.target_datasets, *self.settings.anomalies]
+        found = {name: own for name in names if (own := self.data.manifest(name).pixel_range)}
+        if names[0] not in found and len(set(found.values())) > 1:
+            ranges = listing(f'"{name}" ({own})' for name, own in found.items())
+            raise UserError(
+                f"evaluations.{self.name}: its source has 8 bits, and {ranges} differ in pixel_range; give each an "
+                "evaluation of its own"
+            )
+        return found
+
+    @property
+    def pixel_range(self) -> PixelRange | None:
+        """Its heads see every image through this one."""
+        return next(iter(self.ranges.values()), None)
 
     @property
     def grouping(self) -> Grouping:

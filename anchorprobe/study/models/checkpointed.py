@@ -11,6 +11,7 @@ from anchorprobe.study.models.run import Run, Weights
 from anchorprobe_core.backbones.checkpoint import ModelCard, References
 from anchorprobe_core.backbones.seen import Seen
 from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.data.pixels.depth import PixelRange
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
 from anchorprobe_core.errors import UserError, located
 from anchorprobe_core.storage.damage import is_sound
@@ -47,16 +48,23 @@ class CheckpointedRun(Run):
         return self.request(evaluation, stand_in)
 
     def features_of(self, use: Use, evaluation: str | None) -> Request:
-        return self.request(evaluation)
+        if evaluation is not None:
+            return self.request(evaluation)
+        return self.study.once(self._request, None, None, self.study.data.manifest(use.dataset).pixel_range)
 
     def request(self, evaluation: str | None, stand_in: Weights | None = None) -> Request:
-        return self.study.once(self._request, evaluation, stand_in)
+        pixel_range = None if evaluation is None else self.study.data.evaluations[evaluation].pixel_range
+        return self.study.once(self._request, evaluation, stand_in, pixel_range)
 
-    def _request(self, evaluation: str | None, stand_in: Weights | None) -> Request:
+    def _request(self, evaluation: str | None, stand_in: Weights | None, pixel_range: PixelRange | None) -> Request:
         weights, settings = stand_in or self.weights(), self.arm.features[evaluation]
         references = self._references(weights, settings.references) if weights.card.anchored else None
+        fed = weights.card.preprocessing
+        if pixel_range and evaluation and self.arm.probes[evaluation].is_classifier:
+            pixel_range = fed.pixel_range or pixel_range  # That head was trained with the model.
+        card = weights.card.model_copy(update={"preprocessing": fed.ranged(pixel_range)})
         cache_dir = self.study.experiment.cache_dir
-        return Request(weights.file, weights.card, weights.hash, references, settings, cache_dir, self.arm.factory)
+        return Request(weights.file, card, weights.hash, references, settings, cache_dir, self.arm.factory)
 
     def may_share_pixels(self, request: Request) -> bool:
         """Without its weights, or without running its factory, only the config tells its geometry."""
@@ -74,7 +82,8 @@ class CheckpointedRun(Run):
                 raise UserError("these anchored weights have no references; set features.references.bank")
             return weights.references
         file, images = self._bank_file(weights.card, settings.bank, settings.seed), self._bank_images(settings.bank)
-        return self.study.once(_bank, file, images, weights.card.preprocessing, settings.bank.size, settings.seed)
+        fed = self._for_bank(weights.card, settings.bank)
+        return self.study.once(_bank, file, images, fed, settings.bank.size, settings.seed)
 
     def unsaved_banks(self, features: Features) -> dict[Path, References]:
         banks = {
@@ -85,8 +94,11 @@ class CheckpointedRun(Run):
         return {file: bank for file, bank in banks.items() if not is_sound(file, References.read)}
 
     def _bank_file(self, card: ModelCard, bank: BankSettings, seed: int) -> Path:
-        key = hash_json([self._bank_images(bank).fingerprint, card.preprocessing.geometry(), bank.size, seed])
+        key = hash_json([self._bank_images(bank).fingerprint, self._for_bank(card, bank).geometry(), bank.size, seed])
         return self.study.experiment.output / "banks" / f"{key[:12]}.safetensors"
+
+    def _for_bank(self, card: ModelCard, bank: BankSettings) -> Preprocessing:
+        return card.preprocessing.ranged(self.study.data.manifest(bank.dataset).pixel_range)
 
     def _bank_images(self, bank: BankSettings) -> Images:
         with located("features.references.bank"):

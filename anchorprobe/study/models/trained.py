@@ -52,6 +52,7 @@ class TrainedRun(CheckpointedRun):
             memory=study.memory,
             pixel_cache=study.pixels(is_shared=len(snapshots) * len(study.experiment.settings.seeds) > 1),
             factory=self.arm.factory,
+            pixel_range=manifest.pixel_range,
             kept=frozenset(snapshots[_twins(self.origin)]),
         )
 

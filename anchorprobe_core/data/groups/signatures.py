@@ -13,7 +13,7 @@ from anchorprobe_core.runtime.locks import locked
 from anchorprobe_core.runtime.terminal import progress
 from anchorprobe_core.storage.hashes import hash_bytes, read_kept, short_hashes, write_kept
 
-VERSION = "1"
+VERSION = "2"
 """Raise this with any change to a signature, to decoding, or to how copies are found: all of it is remembered."""
 WAVES = 12
 """Along each side. Finer ones tell look-alikes apart no better, and JPEG and resizing spoil them."""

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageFilter, ImageOps
 
 from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.data.pixels.decoding import Decode
 from anchorprobe_core.storage.hashes import HASH, hash_bytes
 
 _VERSION = 1
@@ -54,8 +55,8 @@ class _Reader:
     severity: int
     seed: int
 
-    def __call__(self, row: int, _: bytes) -> Image.Image:
-        return corrupt(self.clean.open(row), self.name, self.severity, self.seed)
+    def __call__(self, row: int, _: bytes, decode: Decode) -> Image.Image:
+        return corrupt(self.clean.open(row, decode), self.name, self.severity, self.seed)
 
 
 def corrupted(images: Images, name: str, severity: int, seed: int) -> Images:

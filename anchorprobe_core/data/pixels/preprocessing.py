@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -9,7 +10,8 @@ from PIL import Image
 from pydantic import model_serializer
 
 from anchorprobe_core.data.manifest import Images
-from anchorprobe_core.data.pixels.decoding import MAX_PIXELS
+from anchorprobe_core.data.pixels.decoding import MAX_PIXELS, decode
+from anchorprobe_core.data.pixels.depth import SIXTEEN_BITS, PixelRange, scale_for
 from anchorprobe_core.settings import Settings
 
 
@@ -27,11 +29,16 @@ class Preprocessing(Settings):
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bicubic"
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
+    pixel_range: PixelRange | None = None
+    """For images of more than 8 bits. It comes from the data, and not from the weights."""
 
     @model_serializer(mode="wrap")
     def _without_unset(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
         """So that the keys of stored work are the same as before there were such settings."""
-        return {name: value for name, value in dump(self).items() if value is not None}
+        return {name: value for name, value in dump(self).items() if getattr(self, name) not in (None, SIXTEEN_BITS)}
+
+    def ranged(self, pixel_range: PixelRange | None) -> Self:
+        return self.model_copy(update={"pixel_range": pixel_range})
 
     def changed(self, given: Mapping[str, Any]) -> Self:
         """By a user's settings. Their `image_size` is the side of a square."""
@@ -50,6 +57,9 @@ class Preprocessing(Settings):
     @property
     def image_bytes(self) -> int:
         return 3 * math.prod(self.shape)
+
+    def open(self, images: Images, row: int) -> Image.Image:
+        return images.open(row, partial(decode, scale=scale_for(self.pixel_range)))
 
     def resize(self, image: Image.Image) -> Image.Image:
         width, height = self._scaled(*image.size)
@@ -87,7 +97,7 @@ class Preprocessing(Settings):
 
     def pixels(self, images: Images, rows: Iterable[int]) -> np.ndarray:
         """The given rows as uint8 [N, H, W, 3]."""
-        return np.stack([np.asarray(self.resize(images.open(row))) for row in rows])
+        return np.stack([np.asarray(self.resize(self.open(images, row))) for row in rows])
 
     def geometry(self) -> dict[str, object]:
         """The settings that decide the uint8 pixels."""

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from anchorprobe_core.data.manifest import Images, require_hash
-from anchorprobe_core.data.pixels.decoding import require_size
+from anchorprobe_core.data.pixels.decoding import Decode, require_size
 from anchorprobe_core.errors import UserError, first_line, require_path
 from anchorprobe_core.storage.hashes import HASH, file_stamp, hash_array, read_memory, write_memory
 
@@ -28,7 +28,7 @@ class ArrayFile:
         except (OSError, ValueError, EOFError) as error:
             raise UserError(f"cannot read {self.path}: {first_line(error)}") from error
 
-    def __call__(self, row: int, expected: bytes) -> Image.Image:
+    def __call__(self, row: int, expected: bytes, _: Decode) -> Image.Image:
         require_size(*self.array.shape[2:0:-1])
         pixels = np.array(self.array[row])
         require_hash(expected, hash_array(pixels))

@@ -17,9 +17,10 @@ from anchorprobe_core.data.manifest import (
     Manifest,
     are_misordered_numbers,
     chosen_domains,
-    decode_unchanged,
+    unchanged,
 )
 from anchorprobe_core.data.names import SPLIT_NAMES, canonical, is_number, split_meant
+from anchorprobe_core.data.pixels.decoding import Decode
 from anchorprobe_core.data.settings import AUTO, HubSettings
 from anchorprobe_core.data.sources.parquet import open_parquet
 from anchorprobe_core.data.sources.rows import Column, candidates, column_advice
@@ -45,9 +46,9 @@ class _Reader:
     table: Any
     base: str
 
-    def __call__(self, row: int, expected: bytes) -> Image.Image:
+    def __call__(self, row: int, expected: bytes, decode: Decode) -> Image.Image:
         (cell,) = self.table[int(row)].values()
-        return decode_unchanged(cell["bytes"] or Path(self.base, cell["path"]).read_bytes(), expected)
+        return decode(unchanged(cell["bytes"] or Path(self.base, cell["path"]).read_bytes(), expected))
 
     def hashes(self, memory: Path) -> np.ndarray:
         stamps = [file_stamp(file["filename"]) for file in self.table.cache_files]

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from anchorprobe_core.data.pixels.decoding import as_viewed, decode, require_size
+from anchorprobe_core.data.pixels.depth import NoRangeError, PixelRange, scale_for
 from anchorprobe_core.data.sources.folders import tree_of
 from anchorprobe_core.errors import UserError, first_line, listing, require_path
 from anchorprobe_core.runtime.terminal import say
@@ -55,8 +56,6 @@ def _files(path: Path) -> list[str]:
 
 
 def _arrays(array: np.ndarray) -> Iterable[np.ndarray]:
-    if array.dtype != np.uint8:
-        raise UserError(f"an array of {array.dtype} has no agreed range; give uint8, from 0 to 255")
     batch = array[None, ..., None] if array.ndim == 2 else array[None] if array.ndim == 3 else array
     if batch.ndim != 4 or batch.shape[3] not in (1, 3, 4) or 0 in batch.shape[1:]:
         raise UserError(
@@ -65,15 +64,27 @@ def _arrays(array: np.ndarray) -> Iterable[np.ndarray]:
     return batch[..., 0] if batch.shape[3] == 1 else batch
 
 
-def opened(item: str | Image.Image | np.ndarray) -> Picture:
+def opened(item: str | Image.Image | np.ndarray, pixel_range: PixelRange | None) -> Picture:
     """One in memory is turned upright and put on white, as a file is."""
+    name, scale = item if isinstance(item, str) else "in memory", scale_for(pixel_range)
+    if isinstance(item, np.ndarray) and item.dtype != np.uint8:
+        item = _in_8_bits(item, pixel_range)
     try:
         if isinstance(item, str):
             content = Path(item).read_bytes()
-            return Picture(decode(content), item, hash_bytes(content))
+            return Picture(decode(content, scale), item, hash_bytes(content))
         image = Image.fromarray(item) if isinstance(item, np.ndarray) else item
         require_size(*image.size)
-        return Picture(as_viewed(image), None, "")
+        return Picture(as_viewed(image, scale), None, "")
+    except NoRangeError as error:
+        raise UserError(f"image {name}: {error}, and this model was fitted on 8 bits; save it so") from None
     except Exception as error:  # Pillow's plug-ins raise many types for a broken file.
-        name = item if isinstance(item, str) else "in memory"
         raise UserError(f"cannot read image {name}: {first_line(error)}") from error
+
+
+def _in_8_bits(array: np.ndarray, pixel_range: PixelRange | None) -> np.ndarray:
+    """Floats are refused where the range is one of counts, since they may have been scaled to 1 already."""
+    kinds = "" if pixel_range is None or array.shape[2:] == (4,) else "iu" if pixel_range.high > 16 else "iuf"
+    if pixel_range is None or array.dtype.kind not in kinds:
+        raise UserError(f"an array of {array.dtype} has no agreed range; give uint8, from 0 to 255")
+    return pixel_range.scaled(array)

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from anchorprobe_core.data.manifest import Images, Manifest, decode_unchanged
+from anchorprobe_core.data.manifest import Images, Manifest, unchanged
 from anchorprobe_core.data.names import canonical, mentions_split
-from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES
+from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES, Decode
 from anchorprobe_core.data.settings import AUTO, HubSettings
 from anchorprobe_core.data.sources.rows import Column, Rows, as_text, column_advice, column_for, fill
 from anchorprobe_core.data.sources.subjects import is_subject_name, subject_columns
@@ -42,10 +42,10 @@ class _Reader:
 
     file: str
 
-    def __call__(self, place: tuple[int, int], expected: bytes) -> Image.Image:
+    def __call__(self, place: tuple[int, int], expected: bytes, decode: Decode) -> Image.Image:
         with open(self.file, "rb") as opened:
             opened.seek(place[0])
-            return decode_unchanged(opened.read(place[1]), expected)
+            return decode(unchanged(opened.read(place[1]), expected))
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shutil
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -108,7 +109,7 @@ def test_an_omegaconf_config_is_read_and_nothing_in_it_is_run(monkeypatch):
 
     class Hook:
         def __reduce__(self):
-            return Path.mkdir, (Path("made"),)
+            return shutil.copyfile, ("theirs.pth", "made")
 
     config = node({"data": STATED, "hook": Hook()})
     assert list(bare({"state_dict": timm_model(VIT).state_dict(), "hyper_parameters": config}).std) == STATED["std"]

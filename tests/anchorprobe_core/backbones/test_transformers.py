@@ -30,7 +30,7 @@ def own_features(model, x, **options):
     if model.config.model_type == "vit_mae":
         model.config.mask_ratio = 0.0
     tower = model if model.config.model_type == "dinov3_vit" else model.base_model
-    if model.config.model_type in ("vit_mae", "deit"):
+    if model.config.model_type in ("vit_mae", "deit", "vit"):
         return tower(x, **options).last_hidden_state[:, 0]
     return tower(x, **options).pooler_output.flatten(1)
 

@@ -47,7 +47,7 @@ CHANGES: dict[str, Change] = {
 def changed(images: Images, name: str) -> Images:
     rows = range(len(images))
     hashes = [hash_json([name, row]) for row in rows]
-    return Images.of(images.ids, hashes, images.classes, lambda row, _: CHANGES[name](images.open(row)), rows)
+    return Images.of(images.ids, hashes, images.classes, lambda row, *_: CHANGES[name](images.open(row)), rows)
 
 
 def main(kind: str, root: str, memory: Path) -> None:

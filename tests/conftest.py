@@ -15,6 +15,8 @@ from types import SimpleNamespace
 import pytest
 
 from anchorprobe.cli import main
+from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.data.pixels.decoding import for_looking
 from tests.making import write_shapes
 
 gc.set_threshold(100_000)  # As the command does.
@@ -55,6 +57,19 @@ def forward_rows(monkeypatch):
     rows, forward = [], Pooled.forward
     monkeypatch.setattr(Pooled, "forward", lambda self, x: (rows.append(len(x)), forward(self, x))[1])
     return rows
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """A list that gains the id of each image that is decoded. A look at a file's header does not count."""
+    found, open_image = [], Images.open
+
+    def counted(self, row, decode=for_looking):
+        found.extend([] if getattr(decode, "__name__", "") == "peek" else [self.ids[row]])
+        return open_image(self, row, decode)
+
+    monkeypatch.setattr(Images, "open", counted)
+    return found
 
 
 @pytest.fixture

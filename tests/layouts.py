@@ -65,9 +65,12 @@ def write_tar(path, members):
             tar.addfile(info, io.BytesIO(content))
 
 
-def advised(error):
-    """Each setting that a message gives in backticks."""
-    return [YAML(typ="safe").load(f"{{{text}}}") for text in re.findall(r"`(\w+: [^`]+)`", str(error))]
+def advised(error, *answers):
+    """Each setting that a message gives in backticks, with `answers` typed in place of its <blanks>."""
+    text = str(error)
+    for answer in answers:
+        text = re.sub(r"<(column|split|folder|table|class)>", str(answer), text, count=1)
+    return [YAML(typ="safe").load(f"{{{one}}}") for one in re.findall(r"`(\w+: [^`]+)`", text)]
 
 
 def folders(rows):

@@ -10,6 +10,7 @@ from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from anchorprobe_core.errors import UserError, first_line, located, require_path, unknown
+from anchorprobe_core.texts import decoded
 
 MAX_BYTES = 100_000
 MAX_DEPTH = 32
@@ -71,7 +72,7 @@ def _parse(content: bytes) -> Any:
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = MAX_DEPTH
     try:
-        if (root := yaml.compose(content)) is None:
+        if (root := yaml.compose(text := decoded(content))) is None:
             return None
         _check_expansion(root)
         return yaml.constructor.construct_document(root)
@@ -82,7 +83,7 @@ def _parse(content: bytes) -> Any:
         message = first_line(Exception(problem))
         if mark:
             # With the line before, where the slip often is, and with invisible characters spelt out.
-            near = content.decode(errors="replace").splitlines()[max(0, mark.line - 1) : mark.line + 1]
+            near = text.splitlines()[max(0, mark.line - 1) : mark.line + 1]
             message = f"line {mark.line + 1}: {message}, at {chr(10).join(near)[-100:]!r}"
         raise UserError(message) from error
 

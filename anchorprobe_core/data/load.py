@@ -11,6 +11,7 @@ import numpy as np
 from anchorprobe_core.data import settings
 from anchorprobe_core.data.groups.linking import group_within
 from anchorprobe_core.data.label_names import name_labels
+from anchorprobe_core.data.labels import settle_labels
 from anchorprobe_core.data.made_splits import make_splits
 from anchorprobe_core.data.manifest import SYNTHETIC, UNSPLIT, ChangedError, Images, Manifest
 from anchorprobe_core.data.pixels.corruptions import corrupted
@@ -33,6 +34,7 @@ def load_manifest(
     """Read, check, group, split, limit and corrupt. Hashes are kept in `memory`; `sibling` opens another data set."""
     manifest = _read(name, source, memory, sibling)
     manifest.settings, manifest.choices = source, list(dict.fromkeys(manifest.choices))
+    settle_labels(manifest)
     if source.label_names:
         with located("label_names"):
             name_labels(manifest, source.label_names)

@@ -203,6 +203,8 @@ class Manifest:
     class_ids: dict[str, int]
     """In the order of a classifier's outputs. Spellings of one class may share an id; the rows keep their own."""
     parts: dict[tuple[str, str], Images]
+    declares_classes: bool = False
+    """Whether the data gives each class a name and an id, so that no two names are slips for one."""
     severities: dict[str, int] = field(default_factory=dict)
     """The severity of each corrupted domain."""
     synthetic: dict[str, tuple[str, Callable[[Images], Images]]] = field(default_factory=dict)

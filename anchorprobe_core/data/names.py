@@ -10,6 +10,8 @@ from anchorprobe_core.errors import UserError, listing
 
 SPLIT_NAMES = {"train": "train", "test": "test", "val": "val", "valid": "val", "validation": "val"}
 QUOTES = "\"'`‘’“”"
+_WHOLE = re.compile(r"(-?)\+?([0-9]+)(?:\.0+|,00?)?")
+"""A whole number, as a spreadsheet or pandas may write it."""
 _SPLIT = re.compile(r"(train|test|val)(?:id|idation)?(?:ing)?(?:set|data|split|images|list)?")
 
 
@@ -26,6 +28,10 @@ def stem_of(path: str) -> str:
 
 def is_number(name: str) -> bool:
     return name.isascii() and name.isdigit()
+
+
+def is_whole_number(name: str) -> bool:
+    return bool(_WHOLE.fullmatch(name))
 
 
 def seems_renumbered(own: set[int], every: set[int]) -> bool:
@@ -50,8 +56,8 @@ def loose(name: str) -> str:
     """Also equal for names that side by side may be two things, as a and A are in handwriting."""
     tidy = re.sub(f"[{QUOTES}]", "", unicodedata.normalize("NFKC", _tidy(name)).casefold())
     tidy = " ".join(tidy.replace("_", " ").split())
-    if is_number(tidy):
-        return tidy.lstrip("0") or "0"
+    if whole := _WHOLE.fullmatch(tidy):
+        return whole[1] + (whole[2].lstrip("0") or "0")
     between_letters = r"(?<=[^\W\d])-(?=[^\W\d])"
     not_between_digits = r"(?<!\d) | (?!\d)"
     return re.sub(f"{between_letters}|{not_between_digits}", "", tidy) or name

@@ -74,9 +74,12 @@ def _measures(images: Images, size: int, memory: Path) -> list[Measure]:
         found.append((*extremes(values), values.dtype.kind == "f"))
         return stretched(values)
 
+    def peek(content: bytes) -> Image.Image:
+        return decode(content, note) if is_deep(content) else Image.new("RGB", (1, 1))
+
     for row in rows.tolist():
         try:
-            images.open(row, lambda file: decode(file, note) if is_deep(file) else Image.new("RGB", (1, 1)))
+            images.open(row, peek)
         except UserError as error:  # A broken file is named if a model needs it. A disk that fails tells nothing.
             if isinstance(error, ChangedError) or getattr(error.__cause__, "errno", None):
                 raise

@@ -69,6 +69,8 @@ class DatasetSettings(Settings):
         default={}
     )
     """From the data's own name for a split to `train`, `val` or `test`, or to `null`, which leaves it out."""
+    relabel: Annotated[dict[str, str | None], BeforeValidator(_with_text_keys)] = Field(default={})
+    """From a label as the data has it to its class, or to `null`, which leaves those images out. `""` is a blank."""
     label_names: str | None = None
     """Names for classes that are numbers: `imagenet` for its WordNet ids, or a file with a name on each line."""
     test_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -162,12 +164,13 @@ class TableSettings(DatasetSettings):
     """Folder that the paths start from; that of the file if unset."""
     path_column: str | None = None
     """If unset, the one that holds paths of images."""
-    label_column: str | None = None
-    """If unset, `label`, or else `class`, `class_name`, `category` or `cls`."""
+    label_column: str | Annotated[list[str], Field(min_length=2)] | None = None
+    """Or a list, with a column of 0 and 1 for each class. If unset, `label`, or else `labels`, `class`, `class_name`,
+    `category` or `cls`."""
     domain_column: str | None = None
     """`domain` if unset and there is such a column."""
     split_column: str | None = None
-    """If unset, `split`, or else one that holds only names of splits."""
+    """If unset, `split`, or else one that holds only names of splits, or one of 0 and 1 such as `is_train`."""
     group_column: GroupColumn = AUTO
     """The subject of each image, such as its patient. `auto` takes a column that plainly names one; `null` none."""
 
@@ -193,7 +196,7 @@ class HubSettings(DatasetSettings):
     image_column: str | None = None
     """Inferred if there is only one."""
     label_column: str | None = None
-    """`label`, or else the only class-label column, if unset."""
+    """If unset, `label`, or else the only class-label column, or else as for `table`."""
     domain_column: str | None = None
     """`domain` if unset and there is such a column."""
     id_column: str | None = None

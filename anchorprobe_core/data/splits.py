@@ -42,19 +42,22 @@ def meant_splits(names: Iterable[str], told: Told, choices: list[str]) -> dict[s
             found[name] = split
             choices += [f'"{name}" is the {split} split'] if name != split else []
     if strangers := [name for name in names if name not in found and name != UNSPLIT]:
-        raise UserError(f"{quoted(strangers)} must be train, val or test; {splits_advice(strangers, told)}")
+        raise UserError(f"{quoted(strangers)} must be train, val or test; {splits_advice(strangers, told, names)}")
     return found | {UNSPLIT: UNSPLIT}
 
 
-def splits_advice(strangers: Collection[str], told: Told) -> str:
-    """With a setting that can be pasted. What `strangers` are is the user's to say, so it drops all that it can."""
-    example = dict(told) | dict.fromkeys(strangers)
+def splits_advice(strangers: Collection[str], told: Told, every: Iterable[str]) -> str:
+    """What `strangers` are is the user's to say. Leaving them out is offered only where `every` has train and test."""
     if len(strangers) > 12:
         return "say which each is under `splits`"
-    if all(map(str.isdigit, strangers)):
-        example |= dict(zip(sorted(strangers), ("train", "test"), strict=False))
+    known = {told[name] if name in told else split_meant(name) for name in every if name not in strangers}
+    example = dict(told) | dict.fromkeys(sorted(strangers), None if {"train", "test"} <= known else "<split>")
     pairs = ", ".join(f"{as_yaml(name)}: {split or 'null'}" for name, split in example.items())
-    return f"give each as train, val, test, or null to leave it out, as in `splits: {{{pairs}}}`"
+    numbered = (
+        ". Data sets number them differently: Waterbirds' 0, 1 and 2 are train, val and test, and CUB's 1 is train"
+    )
+    advice = f"give each as train, val, test, or null to leave it out, as in `splits: {{{pairs}}}`"
+    return advice + (numbered if all(map(str.isdigit, strangers)) else "")
 
 
 def as_yaml(text: object) -> str:

@@ -9,7 +9,6 @@ import torch
 import anchorprobe
 from anchorprobe_core.backbones import build
 from anchorprobe_core.backbones.checkpoint import References
-from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.errors import UserError
 from feature_cache import request as request_module
 from feature_cache import store as store_module
@@ -166,11 +165,9 @@ def test_only_damaged_and_missing_shards_are_computed_again(shapes, cli, forward
     assert "all 6 shards" in cli("cache", "verify", "out/cache").out
 
 
-def test_no_work_is_done_twice(cli, forward_rows, monkeypatch):
+def test_no_work_is_done_twice(cli, forward_rows, decoded):
     root = write_shapes(Path("data"), domains=["day", "night", "dusk"])
     write_checkpoint("model"), write_checkpoint("plain", anchored=False)
-    decoded, open_image = [], Images.open
-    monkeypatch.setattr(Images, "open", lambda self, row: decoded.append(self.ids[row]) or open_image(self, row))
     models = {"m": {"weights": "model", "sweep": {"features.references.count": [1, 2, 4, 8]}}}
     config = write_config(root, models=models, cache_dir="shared", features={"workers": 0})
 

@@ -1,34 +1,25 @@
 """`kind: folders`: data described by its folder tree."""
 
-import os
+import re
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from anchorprobe_core.data.manifest import UNLABELLED, UNSPLIT, Images, Manifest, chosen_domains
-from anchorprobe_core.data.names import SPLIT_NAMES, canonical
+from anchorprobe_core.data.names import SPLIT_NAMES, canonical, loose, split_meant
 from anchorprobe_core.data.patterns import Pattern
-from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES, looks_like_image
 from anchorprobe_core.data.settings import FoldersSettings
 from anchorprobe_core.data.sources.label_files import filed_by_label, shipped_label_file
-from anchorprobe_core.data.sources.layouts import (
-    SEVERITIES,
-    Folder,
-    Tree,
-    UnclearError,
-    infer_layout,
-    layout_advice,
-    without_fillers,
-)
+from anchorprobe_core.data.sources.layouts import SEVERITIES, PartsError, UnclearError, infer_layout, layout_advice
+from anchorprobe_core.data.sources.masks import names_masks, without_masks
 from anchorprobe_core.data.sources.subjects import subject_numbers, with_subjects
-from anchorprobe_core.data.sources.table_files import has_tables, kind_advice, metadata_files
+from anchorprobe_core.data.sources.table_files import has_tables, kind_advice, metadata_files, tables_naming
+from anchorprobe_core.data.sources.trees import Folder, Tree, tree_of, without_fillers
 from anchorprobe_core.data.splits import as_yaml, meant_splits
 from anchorprobe_core.errors import UserError, listing, require_path
 from anchorprobe_core.storage.hashes import short_hashes_of_texts
 
-_LITTER = {"__macosx", "thumbs.db", "desktop.ini"}
-_SIDECARS = {"txt", "md", "csv", "tsv", "json", "jsonl", "xml", "yaml", "yml"}
+_NO_CLASS = re.compile(r"test.*|unknown|unlabell?ed|all|data")
 Matches = list[tuple[dict[str, str], list[str]]]
 """What the pattern's names stand for, with the images for which they do."""
 
@@ -73,15 +64,33 @@ def _tree(settings: FoldersSettings, manifest: Manifest) -> Tree:
         manifest.notes.append(f"{len(others):,} files are not images and were ignored: {listing(others, 3)}")
     if not tree:
         raise UserError(f'"{settings.root}" holds no images' + (f"; {kind_advice(settings.root)}" if others else ""))
+    if not any(map(names_masks, (settings.pattern or "").split("/"))):
+        tree, masks = without_masks(settings.root, tree)
+        if masks:
+            manifest.choices.append(
+                f"{len(masks):,} files are masks of other images, and are left out: {listing(masks, 2)}"
+            )
     is_inferred = not settings.layout and not settings.pattern
     may_be_shipped = is_inferred or settings.layout == "split/class"
     if labels := settings.labels or (shipped_label_file(settings.root, tree) if may_be_shipped else None):
         tree = filed_by_label(tree, require_path(labels, "file"), settings.root, manifest.choices)
     plain = {folder: without_fillers(folder) if is_inferred or labels else folder for folder in tree}
-    if not settings.pattern and any(len(f) == 2 and SPLIT_NAMES.get(f[0]) == "val" for f in plain.values()):
-        for folder in [folder for folder in tree if plain[folder] == ("test",)]:  # As in ImageNet.
-            manifest.notes.append(f"{len(tree.pop(folder)):,} unlabelled images in test/ were ignored")
+    for folder in () if settings.pattern else _unlabelled_tests(plain):
+        manifest.notes.append(
+            f"{len(tree.pop(folder)):,} unlabelled images in {'/'.join(folder)}/ were ignored; "
+            "if a file holds their labels, name it under `labels`"
+        )
     return tree
+
+
+def _unlabelled_tests(plain: dict[Folder, Folder]) -> list[Folder]:
+    """As ImageNet and Kaggle ship them: beside splits with class folders, and in none, or in one that is no class."""
+    splits = {folder: split_meant(re.sub(r"\d+$", "", own[0])) for folder, own in plain.items() if own}
+    others = [plain[folder] for folder, split in splits.items() if split in ("train", "val")]
+    classes, tests = {loose(own[-1]) for own in others if len(own) == 2}, [f for f in splits if splits[f] == "test"]
+    inner = [loose(name) for folder in tests for name in plain[folder][1:]]
+    is_unlabelled = not inner or (len(tests) == 1 and inner[-1] not in classes and _NO_CLASS.fullmatch(inner[-1]))
+    return tests if len(classes) > 1 and is_unlabelled else []
 
 
 def _matches(tree: Tree, settings: FoldersSettings, manifest: Manifest) -> Matches:
@@ -106,12 +115,17 @@ def _inferred(tree: Tree, settings: FoldersSettings, manifest: Manifest) -> tupl
             plain[without_fillers(folder)] += files
         try:
             layout = infer_layout(plain, settings.splits)
+        except PartsError as parts:
+            table = f"{kind_advice(settings.root)}; or, " if has_tables(settings.root) else ""
+            layout = "split/class" if max(map(len, plain)) > 1 else "class"
+            raise UserError(f"{parts}, and not classes; {table}if they really are, set layout to {layout}") from None
         except UnclearError:
             raise UserError(f"{doubt}; {_advice(tree, settings)}") from None
         fillers = sorted({name for folder in tree for name in folder} - {name for folder in plain for name in folder})
         tree, passed = plain, f", passing through the folders named {listing(fillers)}"
     manifest.choices.append(f"the folders are read as layout: {layout}{passed}")
-    if metadata_files(settings.root) or (layout == "flat" and has_tables(settings.root)):
+    is_described = has_tables(settings.root) and (layout == "flat" or tables_naming(settings.root, tree))
+    if not settings.labels and (metadata_files(settings.root) or is_described):
         manifest.notes.append(f"no label is taken from a table; {kind_advice(settings.root)}")
     return layout, tree
 
@@ -153,37 +167,6 @@ def _by_pattern(tree: Tree, settings: FoldersSettings, manifest: Manifest) -> Ma
             f"some names fit the pattern in two ways, and their class is {listing(doubts.values(), 3)}"
         )
     return matches
-
-
-def tree_of(root: Path) -> tuple[Tree, list[str]]:
-    """With the paths of the files that are not images."""
-    others: list[str] = []
-    return dict(_walk(root, (), frozenset(), others)), others
-
-
-def _walk(path: Path, folder: Folder, above: frozenset[Path], others: list[str]) -> Iterator[tuple[Folder, list[str]]]:
-    """Each folder that holds images, with their paths from the root, in sorted order. Follows links."""
-    if (real := path.resolve()) in above:
-        raise UserError(f'the link "{path}" leads back to a folder above it')
-    prefix = "".join(f"{part}/" for part in folder)
-    images, below = [], []
-    with os.scandir(path) as entries:
-        for entry in sorted(entries, key=lambda entry: canonical(entry.name)):
-            extension = entry.name.rpartition(".")[2].lower()
-            if entry.name.startswith(".") or entry.name.lower() in _LITTER:
-                continue
-            if entry.is_dir():
-                below.append(entry.name)
-            elif entry.is_symlink() and extension not in IMAGE_SUFFIXES and not os.path.exists(entry.path):
-                raise UserError(f'the link "{entry.path}" leads nowhere')
-            elif extension in IMAGE_SUFFIXES or (extension not in _SIDECARS and looks_like_image(entry.path)):
-                images.append(prefix + entry.name)
-            else:
-                others.append(prefix + entry.name)
-    if images:
-        yield folder, images
-    for child in below:
-        yield from _walk(path / child, (*folder, child), above | {real}, others)
 
 
 def _with_shared_origins(images: Images, dataset: str, depth: int) -> Images:

@@ -10,6 +10,7 @@ import datasets
 import numpy as np
 from PIL import Image
 
+from anchorprobe_core.data.labels import no_label
 from anchorprobe_core.data.manifest import (
     UNLABELLED,
     UNSPLIT,
@@ -23,10 +24,10 @@ from anchorprobe_core.data.names import SPLIT_NAMES, canonical, is_number, split
 from anchorprobe_core.data.pixels.decoding import Decode
 from anchorprobe_core.data.settings import AUTO, HubSettings
 from anchorprobe_core.data.sources.parquet import open_parquet
-from anchorprobe_core.data.sources.rows import Column, candidates, column_advice
+from anchorprobe_core.data.sources.rows import Column, candidates, column_advice, column_for
 from anchorprobe_core.data.sources.subjects import Candidates, subject_columns, subjects_in, with_subjects
 from anchorprobe_core.data.splits import splits_advice, told_splits
-from anchorprobe_core.errors import UserError, first_line, listing, require_path, unknown
+from anchorprobe_core.errors import UserError, first_line, gated, listing, require_path, unknown
 from anchorprobe_core.runtime.terminal import bars_if_wanted
 from anchorprobe_core.storage.hashes import (
     HASH,
@@ -105,7 +106,7 @@ def read_hub(name: str, settings: HubSettings, memory: Path) -> Manifest:
         domains = np.array(_texts(table, columns["domain"]) if columns["domain"] else [name] * len(table))
         for domain in np.unique(domains).tolist():
             if not is_told and taken.setdefault((domain, split), given) != given:
-                advice = splits_advice([given], settings.splits)
+                advice = splits_advice([given], settings.splits, tables)
                 raise UserError(f'more than one of its splits is a "{split}" split; {advice}')
             manifest.add(domain, split, images.take(domains == domain))
     kept = chosen_domains(manifest.parts, settings.domains, name)
@@ -116,6 +117,7 @@ def read_hub(name: str, settings: HubSettings, memory: Path) -> Manifest:
         manifest.take_ids(named or {label: int(label) for label in labels})
     else:
         manifest.number_classes(images.class_names for images in manifest.parts.values())
+    manifest.declares_classes = bool(named)
     manifest.parts = {key: images for key, images in manifest.parts.items() if key[0] in kept}
     return manifest
 
@@ -126,19 +128,22 @@ def _used(tables: dict[str, Any], settings: HubSettings, manifest: Manifest) -> 
         split = told[given] if given in told else _split(given, tables)
         if split is None:
             if given not in told:
-                manifest.notes.append(f'the split "{given}" was ignored; {splits_advice([given], settings.splits)}')
+                manifest.notes.append(
+                    f'the split "{given}" was ignored; {splits_advice([given], settings.splits, tables)}'
+                )
             continue
         columns = _columns(table.features, settings)
         classes = _texts(table, columns["label"]) if columns["label"] else [UNLABELLED] * len(table)
         if columns["label"] and UNLABELLED in classes:
-            if set(classes) != {UNLABELLED}:
-                raise UserError(f'row {classes.index(UNLABELLED)} of the split "{given}" has no label')
-            manifest.notes.append(f'the split "{given}" has no labels and was ignored')
-            continue
+            if set(classes) == {UNLABELLED} and not settings.relabel.get(UNLABELLED):
+                manifest.notes.append(f'the split "{given}" has no labels and was ignored')
+                continue
+            if UNLABELLED not in settings.relabel:
+                raise no_label(f'row {classes.index(UNLABELLED)} of the split "{given}"', settings)
         if split not in (given, UNSPLIT) and given not in told:
             manifest.choices.append(f'"{given}" is the {split} split')
         if not columns["label"] and (rest := [name for name in table.features if name not in columns.values()]):
-            advice = column_advice("label", rest[0])
+            advice = column_advice("label", rest)
             manifest.notes += [f"it has no labels, unless one of {listing(rest)} is: {advice}"]
         found = {role: column for role, column in columns.items() if column and not settings.column(role)}
         if found:
@@ -176,6 +181,8 @@ def _open(settings: HubSettings, memory: Path) -> dict[str, Any]:
     except UserError:
         raise
     except Exception as error:  # The hub client, Arrow and datasets share no base class.
+        if "gated" in str(error):
+            raise UserError(gated(settings.path)) from error
         raise UserError(f'cannot open "{settings.path}" as a folder or hub name: {first_line(error)}') from error
 
 
@@ -188,7 +195,7 @@ def _columns(features: Any, settings: HubSettings) -> dict[str, Any]:
         if usual in features:
             return usual
         if len(candidates) > 1:
-            raise UserError(f"the {role} could be any of {listing(candidates)}; {column_advice(role, candidates[0])}")
+            raise UserError(f"the {role} could be any of {listing(candidates)}; {column_advice(role, candidates)}")
         return candidates[0] if candidates else None
 
     pictures = [
@@ -204,20 +211,25 @@ def _columns(features: Any, settings: HubSettings) -> dict[str, Any]:
     }
     if columns["image"] is None:
         raw = [column for column, kind in features.items() if "binary" in getattr(kind, "dtype", "")]
-        advice = column_advice("image", raw[0]) if raw else "for a table of paths, use `kind: table`"
+        advice = column_advice("image", raw) if raw else "for a table of paths, use `kind: table`"
         raise UserError(f"none of the columns {listing(features)} is marked as pictures; {advice}")
     rest = [column for column in features if column not in columns.values()]
     labels = [column for column in rest if isinstance(features[column], datasets.ClassLabel)]
     labels = labels or [column for column in rest if column == "cls" and "__key__" in features]  # WebDataset's.
+    if not labels and settings.label_column is None:
+        labels = list(filter(None, [column_for("label", None, rest)]))
     return {**columns, "label": choose("label", "label", labels)}
 
 
 def _texts(table: Any, column: str) -> list[str]:
     values = table.with_format("arrow")[column]
-    values = values[:].to_pylist()
+    values = [None if value != value else value for value in values[:].to_pylist()]
+    if any(isinstance(value, list | dict) for value in values):
+        raise UserError(f'the column "{column}" holds lists, and an image has one class, one domain and one id')
     names = getattr(table.features[column], "names", None)
+    gaps = (None, -1) if names else (None,)  # The library's own mark for a class label that is not known.
     texts = {
-        value: UNLABELLED if value in (None, -1) else canonical(names[value] if names else str(value))
+        value: UNLABELLED if value in gaps else canonical(names[value] if names else str(value))
         for value in set(values)
     }
     return [texts[value] for value in values]

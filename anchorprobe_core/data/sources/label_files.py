@@ -5,8 +5,8 @@ from pathlib import Path
 
 from anchorprobe_core.data.names import canonical, is_number, splits_in, unquoted
 from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES
-from anchorprobe_core.data.sources.layouts import Folder, Tree, without_fillers
 from anchorprobe_core.data.sources.text_files import lines_of, plain_path
+from anchorprobe_core.data.sources.trees import Folder, Tree, without_fillers
 from anchorprobe_core.errors import UserError, first_line, listing
 
 _SHIPPED = ("val/val_annotations.txt", "LOC_val_solution.csv")

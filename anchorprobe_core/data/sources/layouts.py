@@ -5,23 +5,20 @@ import re
 from collections.abc import Iterator
 
 from anchorprobe_core.data.names import SPLIT_NAMES, split_meant
+from anchorprobe_core.data.sources.trees import Folder, Tree
 from anchorprobe_core.data.splits import Told, is_split, splits_advice
 from anchorprobe_core.errors import UserError, listing
 
-Folder = tuple[str, ...]
-Tree = dict[Folder, list[str]]
-"""The paths of the images in each folder that has any."""
 SEVERITIES = set("12345")
-_FILLERS = {"images", "image", "imgs", "img", "jpg", "jpegimages"}
+_PART = re.compile(r"(.*?(?:part|batch|chunk|shard|vol|volume|image|img|dis[kc]|zip|archive|download)s?[-_. ]*)\d+")
 
 
 class UnclearError(UserError):
     """The levels could be read in several ways."""
 
 
-def without_fillers(folder: Folder) -> Folder:
-    """Without those, such as `images`, that are only there to hold the files."""
-    return tuple(name for name in folder if name.lower() not in _FILLERS)
+class PartsError(UnclearError):
+    """What would be the classes are the pieces of a download."""
 
 
 def infer_layout(tree: Tree, told: Told) -> str:
@@ -34,6 +31,9 @@ def infer_layout(tree: Tree, told: Told) -> str:
         return "flat"
     if splits[-1]:
         raise UnclearError(f"the innermost folders, {listing(sorted(levels[-1]))}, could be splits or classes")
+    stems = {match and match[1] for match in map(_PART.fullmatch, levels[-1])}
+    if len(stems) == 1 and all(stems) and len(levels[-1]) > 1:
+        raise PartsError(f"the folders {listing(sorted({own[-1] for own in tree}), 3)} look like parts of a download")
     if len(levels) == 1:
         return "class"
     if len(levels[-1]) == 1:
@@ -67,11 +67,16 @@ def layout_advice(tree: Tree, told: Told) -> str:
         for names in _levels(list(filter(None, tree)), depths[0])[:-1]:
             strangers = [name for name in names if not is_split(name, told)]
             if 0 < len(strangers) < len(names) and _infers(tree, dict(told) | dict.fromkeys(strangers)):
-                return f"if {listing(strangers)} are splits, {splits_advice(strangers, told)}"
-    found = dict.fromkeys(
-        one for depth in depths for one in _patterns([f for f in tree if len(f) >= depth], depth, told)
+                return f"if {listing(strangers)} are splits, {splits_advice(strangers, told, names)}"
+    found = {
+        pattern: classes
+        for depth in depths
+        for pattern, classes in _patterns([folder for folder in tree if len(folder) >= depth], depth, told)
+    }
+    examples = " or ".join(
+        f"`pattern: {json.dumps(pattern, ensure_ascii=False)}`" + (f" for the classes {listing(own, 3)}" if own else "")
+        for pattern, own in sorted(found.items(), key=lambda item: not item[1])[:3]
     )
-    examples = " or ".join(f"`pattern: {json.dumps(one, ensure_ascii=False)}`" for one in list(found)[:3])
     return f"say what the levels are, as in {examples}"
 
 
@@ -86,18 +91,21 @@ def _levels(folders: list[Folder], depth: int) -> list[list[str]]:
     return [sorted({folder[level] for folder in folders}) for level in range(depth)]
 
 
-def _patterns(folders: list[Folder], depth: int, told: Told) -> Iterator[str]:
-    """With the class at the innermost level that varies, and then at the outermost."""
+def _patterns(folders: list[Folder], depth: int, told: Told) -> Iterator[tuple[str, list[str]]]:
+    """Each with its classes: those of the innermost level that varies, and then of the outermost. Splits are none."""
     levels = _levels(folders, depth)
     words = [names[0] if len(names) == 1 and not re.search(r"[{}*\\]", names[0]) else "*" for names in levels]
     split = next((at for at, names in enumerate(levels) if all(is_split(name, told) for name in names)), None)
     free = [at for at, names in enumerate(levels) if len(names) > 1 and at != split]
-    if not free:  # All that varies is taken for the class, or else there is only one.
-        place = split if split is not None and len(levels[split]) > 1 else depth - 1
-        yield "/".join([*words[:place], "{class}"])
-        return
     if split is not None:
         words[split] = "{split}"
-    for named in dict.fromkeys([tuple(free[-2:]), tuple(free[:1])]):
+    if not free and (split is None or split < depth - 1):  # There is only one class.
+        yield "/".join([*words[:-1], "{class}"]), levels[-1]
+    elif not free:
+        yield "/".join(words), []
+    for named in dict.fromkeys([tuple(free[-2:]), tuple(free[:1])]) if free else ():
         own = dict(zip(reversed(named), ("{class}", "{domain}"), strict=False))
-        yield "/".join(own.get(at, word) for at, word in enumerate(words[: max(*named, split or 0) + 1]))
+        yield (
+            "/".join(own.get(at, word) for at, word in enumerate(words[: max(*named, split or 0) + 1])),
+            levels[named[-1]],
+        )

@@ -10,16 +10,20 @@ from pathlib import Path
 
 from anchorprobe_core.data.manifest import UNSPLIT, Images, Manifest, chosen_domains
 from anchorprobe_core.data.names import QUOTES, as_matches, canonical, main_spellings, seems_renumbered, unquoted
+from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES
 from anchorprobe_core.data.settings import DomainNetSettings, ListsSettings
+from anchorprobe_core.data.sources.finding import Below, folder_of_images, found_in, sample_of, spelling_on_disk
 from anchorprobe_core.data.sources.list_files import ListFiles, find_plain_lists, is_kfold
 from anchorprobe_core.data.sources.table_files import kind_advice
-from anchorprobe_core.data.sources.text_files import folder_of_images, plain_path, spelling_on_disk, text_of
+from anchorprobe_core.data.sources.text_files import plain_path, text_of
 from anchorprobe_core.data.splits import Told, as_yaml, meant_splits
-from anchorprobe_core.errors import UserError, listing, require_path
+from anchorprobe_core.errors import UserError, listing, located, require_path
 
 _TIDY = 0.8
 _NUMBER = re.compile(r"-?[0-9]+")
 _QUOTED_LABEL = re.compile(r"""(.+?)\s+("[^"]*"|'[^']*')""")
+_SUFFIX = rf"\.(?:{'|'.join(IMAGE_SUFFIXES)})"
+_FIELD_AFTER_PATH = re.compile(rf"""{_SUFFIX}["']?\s(?!.*{_SUFFIX}$)""", re.IGNORECASE)
 Pairs = set[tuple[str, str]]
 """Of (folder, label)."""
 
@@ -43,7 +47,7 @@ class _List:
     @cached_property
     def level(self) -> int | None:
         """Of its class folders. They lie higher than 1 where a class has subfolders, such as for a video's frames."""
-        levels = range(1, self.paths[0].count("/") + 1) if self.labels[0].isdigit() else ()
+        levels = range(1, self.paths[0].count("/") + 1) if _NUMBER.fullmatch(self.labels[0]) else ()
         for level in levels:
             if len(_one_to_one(self.folders(level), self.labels)) >= min(level, 2):
                 return level
@@ -89,7 +93,7 @@ def read_lists(name: str, settings: ListsSettings, memory: Path) -> Manifest:
         raise UserError(f'"{top}" holds no list named <domain>_<split>.txt or <domain>.txt; {kind_advice(top)}')
     (folder, (files, notes)), *others = found.items()
     if others:
-        raise UserError(f"each of {listing(found)} holds lists; choose one, as in `lists: {as_yaml(folder)}`")
+        raise UserError(f"each of {listing(found)} holds lists; choose one, as in `lists: <folder>`")
     manifest = manifest_of_lists(name, settings, files, settings.class_names, memory)
     manifest.notes += notes
     manifest.choices += [f'the lists are those in "{folder}"'] if folder != top else []
@@ -124,32 +128,54 @@ def manifest_of_lists(
         return manifest
     _without_repeats(lists, manifest.choices)
 
-    def advice(folder: Path) -> str:
-        return f"`root: {as_yaml(folder)}, lists: {as_yaml(next(iter(files.values())).parent)}`"
+    def advice(folder: str) -> str:
+        return f"`root: {folder}, lists: {as_yaml(next(iter(files.values())).parent)}`"
 
     sample = [path for listed in lists.values() for path in listed.paths[:: max(1, len(listed.paths) // 16)]]
     root = folder_of_images(settings.root, sample, manifest.choices, advice)
+    below = None if any(found_in(root, sample)) else Below(root)
     if class_names == "auto":
         classes = _inferred_classes(list(lists.values()), manifest)
     else:
         classes = [listed.folders() if class_names == "folders" else listed.labels for listed in lists.values()]
     for ((domain, given), listed), names in zip(lists.items(), classes, strict=True):
         pairs.update(zip(names, listed.labels, strict=True))
-        paths = [spelling_on_disk(root, path) for path in listed.paths]
+        paths = _found(listed, below, manifest) if below else [spelling_on_disk(root, path) for path in listed.paths]
         manifest.add(domain, splits[given] or UNSPLIT, Images.of_files(root, paths, names, memory))
     variants = main_spellings(images.class_names for images in manifest.parts.values())
     ids = {name: int(label) for name, label in sorted(pairs) if _NUMBER.fullmatch(label)}
-    if len({(variants.get(name, name), label) for name, label in pairs}) == len(set(ids.values())):
+    if min(ids.values(), default=0) < 0:
+        manifest.number_classes(images.class_names for images in manifest.parts.values())
+    elif len({(variants.get(name, name), label) for name, label in pairs}) == len(set(ids.values())):
         manifest.take_ids(ids)
+        manifest.declares_classes = True
     else:
         manifest.number_classes(images.class_names for images in manifest.parts.values())
         manifest.notes += ["the lists number the classes differently, so classes are matched by name"] if ids else []
     return manifest
 
 
+def _found(listed: _List, below: Below, manifest: Manifest) -> list[str]:
+    """For a list whose paths are not there as they stand."""
+    sample = sample_of(listed.paths)
+    if below.knows(sample):
+        with located(listed.file):
+            return below.files_of(listed.paths, manifest.choices, listed.file.stem)
+    if any(below.knows([field]) for field in sample[0].split()):
+        raise _extra_fields(f"{listed.file}, line 1", f"{sample[0]} {listed.labels[0]}")
+    return listed.paths
+
+
+def _extra_fields(where: str, line: str) -> UserError:
+    return UserError(
+        f'{where}: {line[:200]!r} has {len(line.split())} fields, where a list has two, "path label". Put quotes '
+        "around a label that holds spaces; or give the file a header row and commas, and read it as a table"
+    )
+
+
 def _inferred_classes(lists: list[_List], manifest: Manifest) -> list[list[str]]:
     """Each list's column of class names. What is decided on the way goes into the notes and choices of `manifest`."""
-    numeric = [listed for listed in lists if listed.labels[0].isdigit()]
+    numeric = [listed for listed in lists if _NUMBER.fullmatch(listed.labels[0])]
     spellings = main_spellings({folder for folder, _ in listed.pairs} for listed in numeric)
     above = [listed for listed in numeric if listed.level == 1]
 
@@ -165,6 +191,8 @@ def _inferred_classes(lists: list[_List], manifest: Manifest) -> list[list[str]]
     if renamed := _clash((label, folder) for folder, label in pairs(above)):
         raise UserError(f"the label {renamed[0]} stands for the folders {listing(renamed[1])}; {advice}")
     names = {label: folder for folder, label in pairs(above)}
+    if names.keys() != {"-1", "1"}:  # Whatever its folder is called, it may stand for no label.
+        names.pop("-1", None)
     if names:
         manifest.choices.append("labels decide the classes, and their images' folders name them")
     if spellings:
@@ -178,7 +206,7 @@ def _own_numberings(lists: list[_List]) -> Iterator[str]:
     every = set().union(*numbers)
     for listed, own in zip(lists, numbers, strict=True):
         unchecked = not listed.pairs or not any(other.pairs & listed.pairs for other in lists if other is not listed)
-        if unchecked and seems_renumbered(own, every):
+        if unchecked and own and seems_renumbered(own, every):
             yield (
                 f"{listed.file.name} has only the labels {min(own)} to {max(own)}, where the lists have "
                 f"{min(every)} to {max(every)}. It is matched by number, which is wrong if it has its own numbering"
@@ -196,14 +224,14 @@ def _parse(file: Path) -> _List:
         if len(cells) != 2 or "\0" in line:
             raise UserError(f'{file}, line {number}: expected "path label", got {line[:200]!r}')
         path, label = plain_path(unquoted(cells[0])), unquoted(cells[1])
+        if _FIELD_AFTER_PATH.search(path):
+            raise _extra_fields(f"{file}, line {number}", line)
         if not label:
             raise UserError(f"{file}, line {number}: the label is empty")
         if label not in labels:
             labels[label] = str(int(label)) if _NUMBER.fullmatch(label) else canonical(label)
-            if labels[label].startswith("-"):
-                raise UserError(f"{file}, line {number}: the label {label} is negative")
             first = next(iter(labels.values()))
-            if first.isdigit() != labels[label].isdigit() and not _names_its_folder(path, label):
+            if bool(_NUMBER.fullmatch(first)) != bool(_NUMBER.fullmatch(label)) and not _names_its_folder(path, label):
                 raise UserError(f'{file}, line {number}: label "{label}" after "{first}" mixes ids and names')
         listed.paths.append(path)
         listed.labels.append(labels[label])

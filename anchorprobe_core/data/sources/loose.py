@@ -10,7 +10,7 @@ from PIL import Image
 
 from anchorprobe_core.data.pixels.decoding import as_viewed, decode, require_size
 from anchorprobe_core.data.pixels.depth import NoRangeError, PixelRange, scale_for
-from anchorprobe_core.data.sources.folders import tree_of
+from anchorprobe_core.data.sources.trees import tree_of
 from anchorprobe_core.errors import UserError, first_line, listing, require_path
 from anchorprobe_core.runtime.terminal import say
 from anchorprobe_core.storage.hashes import hash_bytes

@@ -65,6 +65,7 @@ def read_torchvision(name: str, settings: TorchvisionSettings, memory: Path) -> 
         manifest.choices.append("the splits are those of the first of DTD's ten partitions")
     if "val" in splits.values() and "test" in splits.values():
         manifest.choices.append("no head is fitted on the val split, unless `splits: {val: train}` adds it")
+    manifest.declares_classes = True
     return manifest
 
 

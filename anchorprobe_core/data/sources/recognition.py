@@ -1,13 +1,16 @@
 """Telling the kind of a data set from the files that it comes with."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from anchorprobe_core.data.settings import HubSettings
 from anchorprobe_core.data.sources import domainnet, idx, of_torchvision
+from anchorprobe_core.data.sources.layouts import UnclearError, infer_layout
 from anchorprobe_core.data.sources.list_files import lists_images
 from anchorprobe_core.data.sources.lists import folders_with_lists
+from anchorprobe_core.data.sources.masks import without_masks
 from anchorprobe_core.data.sources.shards import is_saved_dataset, local_shards
 from anchorprobe_core.data.sources.table_files import (
     NUMBERED_SHARDS,
@@ -16,7 +19,10 @@ from anchorprobe_core.data.sources.table_files import (
     holds_pictures,
     pictures_in_parquet,
     tables_in,
+    tables_naming,
 )
+from anchorprobe_core.data.sources.text_files import text_of
+from anchorprobe_core.data.sources.trees import tree_of
 from anchorprobe_core.errors import UserError, listing, require_path
 
 
@@ -65,7 +71,7 @@ def _of_folder(folder: Path) -> Recognised:
         return Recognised({"kind": "lists", **root}, f"images are listed in {names}", not any(lists.values()))
     if has_named_tables(folder):
         return Recognised({"kind": "table", **path}, "it holds tables named after splits, or metadata files")
-    if tables := [file for file in tables_in(folder) if lists_images(file)]:
+    if tables := [file for file in tables_in(folder) if lists_images(file)] or _tables_of_ids(folder):
         if len(tables) > 1:
             raise UserError(
                 f"each of {listing(tables)} lists images; give one of them, or add `--data-key kind=folders`"
@@ -74,3 +80,13 @@ def _of_folder(folder: Path) -> Recognised:
     if any(folder.glob(NUMBERED_SHARDS)) or any(folder.glob(f"[!.]*/{NUMBERED_SHARDS}")):
         return Recognised({"kind": "hub", **path}, "it holds numbered shards")
     return Recognised({"kind": "folders", **root}, "it holds no list, table or shard that names its images")
+
+
+def _tables_of_ids(folder: Path) -> list[Path]:
+    """Those that name the images without a suffix. Beside class folders, they must plainly have labels."""
+    tree = without_masks(folder, tree_of(folder)[0])[0] if tables_in(folder) else {}
+    tables = tables_naming(folder, tree) if tree else []
+    with suppress(UnclearError):
+        if tables and len(tree) > 1 and infer_layout(tree, {}):
+            return [file for file in tables if re.search(r"(?i)label|class|categ", text_of(file).partition("\n")[0])]
+    return tables

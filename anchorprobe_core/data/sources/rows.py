@@ -1,24 +1,23 @@
 """From rows that each say their own label, domain and split, as those of tables and shards do, to a manifest."""
 
-import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 
+from anchorprobe_core.data.labels import no_label
 from anchorprobe_core.data.manifest import UNLABELLED, UNSPLIT, Images, Manifest, chosen_domains
-from anchorprobe_core.data.names import canonical, is_number, loose, quoted
+from anchorprobe_core.data.names import canonical, is_number
 from anchorprobe_core.data.settings import DatasetSettings
-from anchorprobe_core.data.sources.subjects import Candidates, subject_numbers, subjects_in, with_subjects
+from anchorprobe_core.data.sources.subjects import Candidates, plain_column, subject_numbers, subjects_in, with_subjects
 from anchorprobe_core.data.splits import as_yaml, is_split, meant_splits
-from anchorprobe_core.errors import UserError, listing, located, unknown
+from anchorprobe_core.errors import UserError, listing, unknown
 from anchorprobe_core.storage.hashes import short_hashes_of_texts
 
 USUAL_COLUMNS = {
     "path": ("path", "file_name", "file_path", "image_path", "image", "file", "img_path", "img"),
-    "label": ("label", "class", "class_name", "category", "cls"),
+    "label": ("label", "labels", "class", "class_name", "category", "cls"),
     "domain": ("domain",),
     "split": ("split",),
 }
@@ -97,11 +96,12 @@ def as_text(value: object) -> str:
 def column_for(role: str, given: str | None, columns: Sequence[str]) -> str | None:
     """The one that `<role>_column` names, or else the one with a usual name."""
     for wanted in [[given]] if given is not None else [USUAL_COLUMNS[role][:1], USUAL_COLUMNS[role][1:]]:
-        found = [name for name in columns if name == given] or [n for n in columns if loose(n) in map(loose, wanted)]
+        alike = [name for name in columns if plain_column(name) in map(plain_column, wanted)]
+        found = [name for name in columns if name == given] or alike
         if len(set(found)) < len(found):
             raise UserError(f'two columns are named "{found[0]}"; rename one')
         if len(found) > 1:
-            raise UserError(f"the {role} could be any of {listing(found)}; {column_advice(role, found[0])}")
+            raise UserError(f"the {role} could be any of {listing(found)}; {column_advice(role, found)}")
         if found:
             return found[0]
     if given is not None:
@@ -109,8 +109,9 @@ def column_for(role: str, given: str | None, columns: Sequence[str]) -> str | No
     return None
 
 
-def column_advice(role: str, column: str) -> str:
-    return f"name its column, as in `{role}_column: {as_yaml(column)}`"
+def column_advice(role: str, columns: Sequence[str]) -> str:
+    """Among several it names none, since advice gets pasted."""
+    return f"name its column, as in `{role}_column: {as_yaml(columns[0]) if len(columns) == 1 else '<column>'}`"
 
 
 def fill(manifest: Manifest, files: Sequence[Rows], settings: DatasetSettings) -> None:
@@ -130,34 +131,32 @@ def fill(manifest: Manifest, files: Sequence[Rows], settings: DatasetSettings) -
     subjects = dict(zip(files, subjects_in(offered, settings.column("group"), manifest), strict=True))
     for (file, _, _, rows), (domain, split) in zip(parts, keys, strict=True):
         names.append(set(file.labels.take(rows)))
-        if has_labels and names[-1] == {UNLABELLED} and split != UNSPLIT:
+        if has_labels and names[-1] == {UNLABELLED} and split != UNSPLIT and not settings.relabel.get(UNLABELLED):
             manifest.notes.append(f"{len(rows):,} images of {domain} {split} have no labels and were ignored")
-        elif has_labels and UNLABELLED in names[-1]:
-            raise UserError(f"{file.where(next(row for row in rows if file.labels[row] == UNLABELLED))} has no label")
+        elif has_labels and UNLABELLED in names[-1] and UNLABELLED not in settings.relabel:
+            raise no_label(file.where(next(row for row in rows if file.labels[row] == UNLABELLED)), settings)
         elif domain in kept:
             images = with_subjects(file.images(rows, file.labels.take(rows)), subjects[file][rows])
             pieces[domain, split or (UNSPLIT if has_labels else "test")].append(images)
     manifest.parts = {key: Images.join(own) for key, own in pieces.items()}
     labels = set().union(*names) - {UNLABELLED}
-    manifest.notes += _doubtful(labels)
     if len({int(label) for label in labels if is_number(label)}) == len(labels):
         manifest.take_ids({label: int(label) for label in labels})
     else:
         manifest.number_classes(names)
 
 
-def _doubtful(labels: set[str]) -> Iterator[str]:
-    if "-1" in labels and len(labels) > 2:
-        yield 'the label "-1" is a class like any other; remove the rows that it marks as unlabelled'
-    if twins := sorted(
-        label for label in labels if (whole := re.fullmatch(r"(\d+)[.,]0+", label)) and whole[1] in labels
-    ):
-        yield f"labels are text, so {quoted(twins, 3)} and the same without the point are different classes"
-
-
 def _splits(
     parts: list[tuple[Rows, str, str, np.ndarray]], settings: DatasetSettings, manifest: Manifest
 ) -> dict[str, str | None]:
     strange = [(file, rows) for file, _, split, rows in parts if split and not is_split(split, settings.splits)]
-    with located(strange[0][0].where(strange[0][1][0])) if strange else nullcontext():
-        return meant_splits((split for _, _, split, _ in parts), settings.splits, manifest.choices)
+    sizes = Counter[str]()
+    for _, _, split, rows in parts:
+        sizes[split] += len(rows)
+    try:
+        return meant_splits(sizes, settings.splits, manifest.choices)
+    except UserError as error:
+        if not strange:
+            raise
+        counts = listing(f'"{split}" has {size:,}' for split, size in sorted(sizes.items()))
+        raise UserError(f"{strange[0][0].where(strange[0][1][0])}: {error}. Of the rows, {counts}") from None

@@ -22,7 +22,7 @@ from anchorprobe_core.data.settings import AUTO, HubSettings
 from anchorprobe_core.data.sources.rows import Column, Rows, as_text, column_advice, column_for, fill
 from anchorprobe_core.data.sources.subjects import is_subject_name, subject_columns
 from anchorprobe_core.data.sources.unpacked import unpacked
-from anchorprobe_core.data.splits import Told, as_yaml, is_split, places
+from anchorprobe_core.data.splits import Told, is_split, places
 from anchorprobe_core.errors import UserError, first_line, listing, located
 from anchorprobe_core.runtime.terminal import progress
 from anchorprobe_core.storage.hashes import file_stamp, hash_bytes, hash_json, read_kept, write_kept
@@ -90,7 +90,7 @@ def read_shards(name: str, files: dict[Path, str], settings: HubSettings, memory
     fields = list(dict.fromkeys(field for shard in shards for field in shard.fields))
     roles = {role: column_for(role, _field(settings.column(role)), fields) for role in ("label", "domain", "split")}
     if roles["label"] is None and (rest := [field for field in fields if field not in roles.values()]):
-        manifest.notes.append(f"it has no labels, unless one of {listing(rest)} is: {column_advice('label', rest[0])}")
+        manifest.notes.append(f"it has no labels, unless one of {listing(rest)} is: {column_advice('label', rest)}")
     if chosen := [
         f'{role}_column is "{field}"' for role, field in roles.items() if field and not settings.column(role)
     ]:
@@ -155,7 +155,6 @@ def _rows(shard: _Shard, roles: dict[str, str | None], subjects: list[str], plac
         return f'{shard.file}: the sample "{shard.pictures[row][0]}"'
 
     labels, domains, splits = texts("label", ""), texts("domain", place[0]), texts("split", place[1])
-    labels = ["" if label == "-1" else label for label in labels]  # As the `datasets` library has it.
     named = {field: Column.of(shard.fields[field]) for field in subjects if field in shard.fields}
     return Rows(Column.of(labels), Column.of(domains), Column.of(splits), named, where, images)
 
@@ -211,9 +210,7 @@ def _samples(tar: Any) -> dict[str, dict[str, tarfile.TarInfo]]:
 def _picture(key: str, members: dict[str, tarfile.TarInfo], wanted: str | None) -> tarfile.TarInfo:
     found = [field for field in members if field.rpartition(".")[2].lower() in IMAGE_SUFFIXES]
     if wanted is None and len(found) > 1:
-        raise UserError(
-            f'the sample "{key}" has the images {listing(found)}; choose one, as in `image_column: {as_yaml(found[0])}`'
-        )
+        raise UserError(f'the sample "{key}" has the images {listing(found)}; {column_advice("image", found)}')
     if (wanted or next(iter(found), None)) not in members:
         raise UserError(f'the sample "{key}" has no {wanted or "image"}, only {listing(members)}')
     return members[wanted or found[0]]

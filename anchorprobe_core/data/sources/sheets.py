@@ -4,7 +4,8 @@ import csv
 import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import pandas as pd
 
 from anchorprobe_core.data.sources.rows import as_text
 from anchorprobe_core.data.sources.table_files import holds_pictures
+from anchorprobe_core.data.sources.text_files import text_of
 from anchorprobe_core.errors import UserError, first_line
 
 SAMPLE = 50
@@ -35,11 +37,22 @@ class Sheet:
     """How many rows come before the data, the header among them."""
     width: int = 0
     """Of the widest of the first rows."""
+    content: bytes = field(default=b"", repr=False)
+    """In UTF-8."""
 
     def values(self, column: str) -> list[str]:
         """In the sample, less the empty ones."""
         place = self.columns.index(column)
         return [row[place] for row in self.sample if place < len(row) and row[place]]
+
+    def distinct(self, columns: Sequence[str]) -> tuple[dict[str, set[str]], int]:
+        """The values of each of `columns` in the whole file, less the empty ones; and how many rows have any."""
+        found, count = {column: set[str]() for column in columns}, 0
+        for _, values in self.read(columns) if columns else ():
+            count += sum(map(any, zip(*values, strict=True)))
+            for column, own in zip(columns, values, strict=True):
+                found[column] |= set(own) - {"", column}
+        return found, count
 
     def read(self, columns: Sequence[str]) -> Iterator[tuple[np.ndarray, list[list[str]]]]:
         """In chunks: the number that a spreadsheet shows beside each row, and the rows' `columns`."""
@@ -57,8 +70,8 @@ class Sheet:
             "dtype": object,
             "na_filter": False,
         }
-        options |= {"skip_blank_lines": False, "skipinitialspace": True, "encoding": "utf-8-sig", "chunksize": _CHUNK}
-        with pd.read_csv(self.file, sep=self.separator, **options) as chunks:
+        options |= {"skip_blank_lines": False, "skipinitialspace": True, "chunksize": _CHUNK}
+        with pd.read_csv(io.BytesIO(self.content), sep=self.separator, **options) as chunks:
             for chunk in chunks:
                 cells = chunk.loc[self.above :]
                 spilt = (cells.iloc[:, len(self.columns) :].to_numpy() != "").any(1)
@@ -82,19 +95,21 @@ class Sheet:
 def open_sheet(file: Path, is_datum: Callable[[str], bool]) -> Sheet:
     """The header is above the first row with a cell that `is_datum`."""
     if file.suffix.lower() in _WORKBOOKS:
-        raise UserError(f"{file} is a workbook; save its sheet as CSV UTF-8")
+        raise UserError(f"{file} is a workbook; save its sheet as CSV")
     with _reading(file):
         if file.suffix.lower() == ".parquet":
             return _parquet_sheet(file)
-        with file.open(encoding="utf-8-sig", newline="") as opened:
-            head = "".join(islice(iter(lambda: opened.readline(1 << 16), ""), SAMPLE))
+        content = text_of(file).encode(errors="replace")
+        head = b"".join(islice(iter(partial(io.BytesIO(content).readline, 1 << 16), b""), SAMPLE)).decode(
+            errors="ignore"
+        )
         if "\0" in head:
-            raise UserError(f"{file} is not UTF-8 text; save it as CSV UTF-8")
+            raise UserError(f"{file} is not text; save it as CSV")
         sheets = [_sheet(file, head, separator, is_datum) for separator in _SEPARATORS]
     sheet = max(sheets, key=lambda one: sum(map(bool, one.columns)))
     if not sheet.columns or any(map(is_datum, sheet.columns)):
         raise UserError(f"{file} has no header; begin it with a row of names, such as path,label")
-    return sheet
+    return replace(sheet, content=content)
 
 
 def _sheet(file: Path, head: str, separator: str, is_datum: Callable[[str], bool]) -> Sheet:
@@ -125,10 +140,6 @@ def _parquet_sheet(file: Path) -> Sheet:
 def _reading(file: Path) -> Iterator[None]:
     try:
         yield
-    except UnicodeDecodeError as error:
-        lines = file.read_bytes().decode(errors="replace").splitlines()
-        line = next((number for number, text in enumerate(lines, 1) if "\ufffd" in text), 1)
-        raise UserError(f"{file}, line {line} is not UTF-8 text; save it as CSV UTF-8") from error
     except (ValueError, OSError, csv.Error) as error:
         problem = first_line(error).removeprefix("Error tokenizing data. C error: ")
         raise UserError(f"cannot read {file}: {problem}") from error

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from anchorprobe_core.data.manifest import Images, Manifest
+from anchorprobe_core.data.names import canonical
 from anchorprobe_core.data.settings import AUTO
-from anchorprobe_core.data.splits import as_yaml
 from anchorprobe_core.errors import UserError, counted, listing
 from anchorprobe_core.storage.hashes import find_rows, first_rows, short_hashes_of_texts
 
@@ -101,7 +101,7 @@ def _chosen(columns: Mapping[str, np.ndarray], labels: np.ndarray, manifest: Man
     if not outer:
         raise UserError(
             f"the subject could be any of {listing(found)}, and none of them holds the others; name the column whose "
-            f"images must stay on one side of a split, as in `group_column: {as_yaml(next(iter(found)))}`, or set it "
+            f"images must stay on one side of a split, as in `group_column: <column>`, or set it "
             "to null if there is none"
         )
     name = max(outer, key=lambda name: (np.count_nonzero(found[name]), -len(np.unique(found[name]))))
@@ -119,7 +119,8 @@ def _chosen(columns: Mapping[str, np.ndarray], labels: np.ndarray, manifest: Man
 
 
 def plain_column(column: str) -> str:
-    return re.sub(r"[\W_]+", "", column.casefold())
+    """Equal for every spelling of a column's name."""
+    return re.sub(r"[\W_]+", "", canonical(column).casefold()) or column
 
 
 def is_subject_name(column: str) -> bool:

@@ -1,9 +1,8 @@
 """`kind: table`: files with a row for each image: its path, its label, and perhaps its domain and its split."""
 
-import os
 import re
-import sys
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from itertools import compress
 from pathlib import Path
@@ -11,14 +10,18 @@ from pathlib import Path
 import numpy as np
 
 from anchorprobe_core.data.manifest import Images, Manifest
+from anchorprobe_core.data.names import split_meant
 from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES
 from anchorprobe_core.data.settings import AUTO, TableSettings
+from anchorprobe_core.data.sources.finding import Below, folder_of_images, found_in, sample_of, spelling_on_disk
+from anchorprobe_core.data.sources.label_columns import flag, from_flags, label_columns
+from anchorprobe_core.data.sources.masks import names_masks
 from anchorprobe_core.data.sources.rows import USUAL_COLUMNS, Column, Rows, column_advice, column_for, fill
 from anchorprobe_core.data.sources.sheets import Sheet, open_sheet
 from anchorprobe_core.data.sources.subjects import plain_column, subject_columns
 from anchorprobe_core.data.sources.table_files import find_tables, kind_advice
-from anchorprobe_core.data.sources.text_files import folder_of_images, plain_path, sample_of, spelling_on_disk
-from anchorprobe_core.data.splits import as_yaml, is_split
+from anchorprobe_core.data.sources.text_files import plain_path
+from anchorprobe_core.data.splits import is_split
 from anchorprobe_core.errors import UserError, listing, located, require_path
 from anchorprobe_core.storage.hashes import among
 
@@ -54,31 +57,46 @@ def _unused(sheet: Sheet, roles: dict[str, str]) -> list[str]:
 
 
 def _roles(sheets: list[Sheet], settings: TableSettings, manifest: Manifest, has_splits: bool) -> list[dict[str, str]]:
-    """For each sheet, the column of each role that it has."""
+    """For each sheet, the column of each role that it has. A class's own column has the role `label <name>`."""
     found = []
     for sheet in sheets:
         with located(sheet.file):
             found.append(_columns_of(sheet, settings, has_splits))
-    for sheet, roles in zip(sheets, found, strict=True):
-        rest = _unused(sheet, roles)
-        if rest and not any("label" in other for other in found):
-            fewest = min(rest, key=lambda column: len(set(sheet.values(column))) or sys.maxsize)
-            raise UserError(f"{sheet.file}: the label is one of {listing(rest)}; {column_advice('label', fewest)}")
-        chosen = [f'{role}_column is "{name}"' for role, name in roles.items() if settings.column(role) is None]
+    if not any(role.startswith("label") for roles in found for role in roles):
+        sheet, roles = max(zip(sheets, found, strict=True), key=lambda pair: len(_unused(*pair)))
+        with located(sheet.file):
+            names = label_columns(sheet, rest) if (rest := _unused(sheet, roles)) else []
+        for sheet, roles in zip(sheets, found, strict=True):
+            roles |= _label_roles([name for name in names if name in sheet.columns], len(names) > 1)
+    for roles in found:
+        own = {role: name for role, name in roles.items() if " " not in role}
+        chosen = [f'{role}_column is "{name}"' for role, name in own.items() if settings.column(role) is None]
         manifest.choices += [", ".join(chosen)] if chosen else []
+        if settings.label_column is None and (classes := [roles[role] for role in roles if role not in own]):
+            manifest.choices.append(f"each class has a column of 0 and 1: {listing(classes)}")
     return found
+
+
+def _label_roles(columns: Iterable[str], is_one_hot: bool) -> dict[str, str]:
+    return {f"label {name}" if is_one_hot else "label": name for name in columns}
 
 
 def _columns_of(sheet: Sheet, settings: TableSettings, has_splits: bool) -> dict[str, str]:
     """A path is also known by its values, and so is a split, unless the files' own names give them."""
     given = {role: settings.column(role) for role in USUAL_COLUMNS}
+    classes = settings.label_column if isinstance(settings.label_column, list) else []
+    given |= _label_roles(classes, True) | ({"label": None} if classes else {})
     given["group"] = None if settings.group_column == AUTO else settings.group_column
-    found = {role: column for role, name in given.items() if name and (column := column_for(role, name, sheet.columns))}
+    found = {
+        role: column
+        for role, name in given.items()
+        if name and (column := column_for(role.split()[0], name, sheet.columns))
+    }
     rest = partial(_unused, sheet, found)
 
     def take(role: str, usual: str | None, alike: list[str]) -> None:
         if usual is None and len(alike) > 1:
-            raise UserError(f"the {role} could be any of {listing(alike)}; {column_advice(role, alike[0])}")
+            raise UserError(f"the {role} could be any of {listing(alike)}; {column_advice(role, alike)}")
         if usual or alike:
             found[role] = usual or alike[0]
 
@@ -88,17 +106,38 @@ def _columns_of(sheet: Sheet, settings: TableSettings, has_splits: bool) -> dict
 
     if "path" not in found:
         paths = [column for column in rest() if share(column, _is_image_path) > 0.5]
-        take("path", column_for("path", None, paths or rest()), paths)
+        paths = [column for column in paths if not names_masks(column)] or paths
+        take("path", column_for("path", None, paths or rest()), paths or _columns_of_ids(sheet, rest(), settings))
     if "path" not in found:
-        advice = column_advice("path", next(iter(rest()), "id"))
+        advice = column_advice("path", [])
         raise UserError(f"none of the columns {listing(sheet.columns)} looks like paths of images; {advice}")
-    for role in ("label", "domain"):
+    for role in ("domain",) if classes else ("label", "domain"):
         if role not in found:
             take(role, column_for(role, None, rest()), [])
     if "split" not in found:
         splits = [column for column in rest() if share(column, partial(is_split, told=settings.splits)) >= 0.5]
+        splits = splits or [column for column in rest() if _split_flagged(column) and share(column, _is_flag) == 1]
         take("split", column_for("split", None, rest()), [] if has_splits else splits)
     return found
+
+
+def _columns_of_ids(sheet: Sheet, columns: list[str], settings: TableSettings) -> list[str]:
+    """Those whose values are the names of images, less a suffix."""
+    if column_for("path", None, columns):
+        return []
+    below = Below(require_path(settings.root) if settings.root else sheet.file.parent)
+    own = {column: sheet.values(column) for column in columns}
+    return [column for column, names in own.items() if 2 * len(set(names)) > len(names) and below.knows(names)]
+
+
+def _is_flag(text: str) -> bool:
+    return flag(text) is not None
+
+
+def _split_flagged(column: str) -> str | None:
+    """The split that a column such as CUB's `is_training_img` marks with 1."""
+    match = re.fullmatch(r"is(.+?)(?:img|image)?", plain_column(column))
+    return match and split_meant(match[1])
 
 
 def _rows(
@@ -113,22 +152,29 @@ def _rows(
     named = [roles["group"]] if "group" in roles else subject_columns(settings.group_column, _unused(sheet, roles))
     numbers, paths, columns = _read(sheet, roles | {f"subject {name}": name for name in named})
     subjects = {name: columns.pop(f"subject {name}") for name in dict.fromkeys(named)}
-    for role, value in zip(("domain", "split", "label"), (*place, ""), strict=True):
-        columns.setdefault(role, Column.filled(value, len(paths)))
 
     def where(row: int) -> str:
         return f"{sheet.file}, row {numbers[row]}"
 
+    if classes := {name: columns.pop(role) for role, name in roles.items() if role.startswith("label ")}:
+        columns["label"] = from_flags(classes, where)
+    if "label" in roles and not any(columns["label"].values) and not place[1]:
+        raise UserError(f'{sheet.file}: its label column "{roles["label"]}" is empty')
+    marked = _split_flagged(roles.get("split", ""))
+    if marked and all(map(_is_flag, values := columns["split"].values)) and not any(map(_is_flag, settings.splits)):
+        other = "test" if marked == "train" else "train"
+        columns["split"] = replace(
+            columns["split"], values=[one and (marked if flag(one) else other) for one in values]
+        )
+    for role, value in zip(("domain", "split", "label"), (*place, ""), strict=True):
+        columns.setdefault(role, Column.filled(value, len(paths)))
     if not all(paths):
         raise UserError(f"{where(int(np.argmax(paths == '')))} has no path")
     for role, column in columns.items():
         if broken := [code for code, value in enumerate(column.values) if "\n" in value or "\r" in value]:
             row = int(np.argmax(column.codes == broken[0]))
             raise UserError(f"{where(row)}: its {role} runs over several lines; a quote may be left open")
-    start, suffix = _start(sheet.file, sample_of(paths), settings, manifest)
-    root, prefix = _root(start, settings) if not Path(paths[0]).is_absolute() else (start, "")
-    for row, path in enumerate(paths):
-        paths[row] = spelling_on_disk(root, prefix + path + suffix)
+    root = _locate(paths, sheet.file, settings, manifest)
     _require_one_label(paths, columns["label"], numbers, sheet.file)
 
     def images(rows: np.ndarray, classes: Iterable[str]) -> Images:
@@ -162,16 +208,25 @@ def _read(sheet: Sheet, roles: dict[str, str]) -> tuple[np.ndarray, np.ndarray, 
     return np.concatenate(numbers), np.concatenate(paths), {role: Column.join(own) for role, own in others.items()}
 
 
-def _start(file: Path, sample: list[str], settings: TableSettings, manifest: Manifest) -> tuple[Path, str]:
-    """The folder that a `sample` of the paths start from, and the suffix that they lack."""
-    given = require_path(settings.root) if settings.root else file.parent
+def _locate(paths: np.ndarray, file: Path, settings: TableSettings, manifest: Manifest) -> Path:
+    """The folder that the images' ids start from. `paths` are changed to start there too."""
+    given, sample = require_path(settings.root) if settings.root else file.parent, sample_of(paths)
+    start, ending = given, ""
     for suffix in ("",) if _is_image_path(sample[0]) else ("", *_SUFFIXES):
-        named = [path + suffix for path in sample]
-        start = folder_of_images(given, named, manifest.choices, lambda one: f"`root: {as_yaml(one)}`", file.stem)
-        if any(os.path.isfile(start / spelling_on_disk(start, path)) for path in named):
-            manifest.choices += [f'"{suffix}" is added to the paths'] if suffix else []
-            return start, suffix
-    return given, ""
+        named, choices = [path + suffix for path in sample], list[str]()
+        folder = folder_of_images(given, named, choices, lambda one: f"`root: {one}`", file.stem)
+        if (all if suffix else any)(found_in(folder, named)):
+            manifest.choices += [*choices, *([f'"{suffix}" is added to the paths'] if suffix else [])]
+            start, ending = folder, suffix
+            break
+    else:
+        if (below := Below(given)).knows(sample):
+            with located(file):
+                paths[:] = below.files_of(paths.tolist(), manifest.choices, file.stem)
+    root, prefix = _root(start, settings) if not Path(paths[0]).is_absolute() else (start, "")
+    for row, path in enumerate(paths):
+        paths[row] = spelling_on_disk(root, prefix + path + ending)
+    return root
 
 
 def _root(start: Path, settings: TableSettings) -> tuple[Path, str]:

@@ -1,14 +1,18 @@
 """Finding the tables of a folder, for `kind: table` and for the advice of the other kinds."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 
 from anchorprobe_core.data.manifest import UNSPLIT, Manifest
+from anchorprobe_core.data.sources.text_files import text_of
+from anchorprobe_core.data.sources.trees import Tree, plain_stem
 from anchorprobe_core.data.splits import Told, as_yaml, places
 from anchorprobe_core.errors import listing
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
 NUMBERED_SHARDS = "[!.]*[0-9].tar*"
+_CELLS = re.compile(r'[ "]*[,;\t|][ "]*|"')
 
 
 def tables_in(folder: Path, pattern: str = "[!.]*") -> list[Path]:
@@ -17,7 +21,19 @@ def tables_in(folder: Path, pattern: str = "[!.]*") -> list[Path]:
 
 
 def metadata_files(folder: Path) -> list[Path]:
-    return [file for depth in range(3) for file in tables_in(folder, "[!.]*/" * depth + "[Mm]etadata.*")]
+    """As the datasets library and Roboflow name them."""
+    patterns = ["[!.]*/" * depth + name for depth in range(3) for name in ("[Mm]etadata.*", "_classes.csv")]
+    return [file for pattern in patterns for file in tables_in(folder, pattern)]
+
+
+def tables_naming(folder: Path, tree: Tree) -> list[Path]:
+    """Those in `folder` whose rows name most of the images of `tree`, with or without a suffix."""
+    stems, found = {plain_stem(file) for files in tree.values() for file in files}, []
+    for table in (file for file in tables_in(folder) if file.suffix.lower() != ".parquet"):
+        rows = [line for line in text_of(table).split("\n") if line]
+        named = [not stems.isdisjoint(map(plain_stem, _CELLS.split(line))) for line in rows[:: 1 + len(rows) // 50]]
+        found += [table] if 2 * len(rows) > len(stems) and 2 * sum(named) > len(named) else []
+    return found
 
 
 def find_tables(folder: Path, told: Told, manifest: Manifest) -> dict[Path, tuple[str, str]]:
@@ -42,6 +58,8 @@ def kind_advice(folder: Path) -> str:
         return f"for shards, or parquet files of pictures, use `kind: hub, path: {path}`"
     if has_named_tables(folder):
         return f"for the tables in it, use `kind: table, path: {path}`"
+    if len(beside) > 1:
+        return f"for one of the tables {listing(beside)}, use `kind: table, path: <table>`"
     if beside:
         return f"for a table in it, use `kind: table, path: {as_yaml(beside[0])}`"
     return f"for folders of images, use `kind: folders, root: {path}`"

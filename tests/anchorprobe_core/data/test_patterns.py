@@ -36,7 +36,7 @@ def test_a_pattern_names_the_parts_of_a_path(pattern, path, meaning):
 
 
 def test_images_that_do_not_fit_are_counted_and_never_become_classes():
-    root = write_tree("a/images/mug/1.png", "a/images/stray.png", "a/masks/mug/1.png")
+    root = write_tree("a/images/mug/1.png", "a/images/stray.png", "a/thumbs/mug/1.png")
     manifest = manifest_of("folders", root=root, pattern="{domain}/images/{class}")
     assert list(found_in(manifest)) == ["a/images/mug/1.png"]
     assert mentions(manifest.notes, "2 images do not fit", "stray.png")
@@ -88,7 +88,6 @@ def test_a_bad_pattern_is_refused_with_its_cause(pattern, message):
         (["{c}", "dog/old"], {}),
         (["", "{c}"], {}),
         (["", "{c}"], {"layout": "class"}),
-        (["{s}"], {}),
         (["{c}/{s}"], {}),
         (["{s}/{c}", "extra/{c}"], {}),
         (["{s}/{c}", "extra/{c}"], {"layout": "split/class"}),

@@ -36,7 +36,7 @@ def pictures(count):
 
 def signed(own):
     hashes = [hash_json([row, hash_array(np.asarray(image))]) for row, image in enumerate(own)]
-    images = Images.of(hashes, hashes, "x" * len(own), lambda row, _: own[row].convert("RGB"), range(len(own)))
+    images = Images.of(hashes, hashes, "x" * len(own), lambda row, *_: own[row].convert("RGB"), range(len(own)))
     return signatures_of(images, Path("memory"))
 
 
@@ -99,9 +99,8 @@ def test_names_give_augmented_copies_away(names, groups):
         assert (found[first] == found[second]) == (groups[first] == groups[second])
 
 
-def test_an_image_is_decoded_once_whatever_its_name_and_a_lost_result_is_found_again(monkeypatch):
-    root, decoded, open_image = write_shapes(Path("data"), train=3, test=2), [], Images.open
-    monkeypatch.setattr(Images, "open", lambda self, row: decoded.append(self.ids[row]) or open_image(self, row))
+def test_an_image_is_decoded_once_whatever_its_name_and_a_lost_result_is_found_again(decoded):
+    root = write_shapes(Path("data"), train=3, test=2)
 
     def groups():
         return len(Images.join(list(manifest_of("folders", root=root).parts.values())).distinct_groups)

@@ -60,7 +60,7 @@ def test_an_unknown_split_is_not_taken_for_a_further_domain(split):
         write_tar(f"data/{name}-0.tar", members())
     with pytest.raises(UserError) as error:
         manifest_of("hub", path="data")
-    assert advised(error.value) == [{"splits": {split: None}}]
+    assert advised(error.value, "test") == [{"splits": {split: "test"}}]
     assert manifest_of("hub", path="data", splits={split: "test"}).domains("test") == ["photo"]
 
 
@@ -90,7 +90,7 @@ def test_a_shard_that_is_cut_short_is_refused(at):
     [
         ([("x.cls", "1")], 'the sample "x" has no image'),
         ([("x.png", b"1")], 'the sample "x.png" has no label'),
-        ([("x.png", b"1"), ("x.json", '{"label": -1}')], 'the sample "x.png" has no label'),
+        ([("x.png", b"1"), ("x.json", '{"label": -1}')], "the label is -1 for 1 image, beside ant"),
         ([("x.png", b"1"), ("x.json", "{")], 'cannot read "x.json"'),
         (members()[:1], "twice"),
     ],
@@ -109,7 +109,7 @@ def test_the_advice_for_shards_works():
     for _ in range(2):
         with pytest.raises(UserError) as error:
             manifest_of("hub", path="data", **settings)
-        settings |= advised(error.value)[0]
+        settings |= advised(error.value, "jpg")[0]
     settings |= advised(manifest_of("hub", path="data", **settings).notes)[0]
     assert settings == {"image_column": "jpg", "splits": {"id_val": None}, "label_column": "txt"}
     assert list(manifest_of("hub", path="data", **settings).class_ids) == ["ant", "bee", "cow"]

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.pixels import sharing
 from anchorprobe_core.data.pixels import store as store_module
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
@@ -27,13 +26,6 @@ def images(shapes, monkeypatch):
     begin_command()
     monkeypatch.setattr(sharing, "_chunks", lambda count, _: np.split(np.arange(count), range(6, count, 6)))
     return manifest_of("lists", root=shapes).part("day", "train")
-
-
-@pytest.fixture
-def decoded(monkeypatch):
-    found, open_image = [], Images.open
-    monkeypatch.setattr(Images, "open", lambda self, row: found.append(self.ids[row]) or open_image(self, row))
-    return found
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -129,8 +129,7 @@ def test_listed_paths_may_hold_spaces_and_decomposed_accents():
     [
         (b"path label\ncat/1.png 0", "line 2.*mixes ids and names"),
         (b"cat/1.png", 'line 1: expected "path label"'),
-        (b"cat/1.png -1", "negative"),
-        ("cat/1.png 0".encode("utf-16"), "not UTF-8"),
+        (b"cat/1.png 0\n\0\0 \0", 'line 2: expected "path label"'),
         (b"\n", "lists no images"),
     ],
 )

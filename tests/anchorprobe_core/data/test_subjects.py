@@ -69,7 +69,7 @@ def test_a_column_that_names_something_else_is_not(columns):
 
 def test_of_several_the_one_that_holds_the_others_is_taken_or_else_the_user_is_asked():
     assert groups_of(table(lesion_id=ROWS // 2, patient_id=ROWS // 4)) == every(4)
-    with pytest.raises(UserError, match=r"any of slide, patient.*`group_column: slide`"):
+    with pytest.raises(UserError, match=r"any of slide, patient.*`group_column: <column>`"):
         table(slide=ROWS // 3, patient=ROWS // 4)
     assert groups_of(table({"group_column": "Slide"}, slide=ROWS // 3, patient=ROWS // 4)) == every(3)
 

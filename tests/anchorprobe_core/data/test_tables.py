@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from pydantic import ValidationError
 
 from anchorprobe_core.data.sources import sheets
 from anchorprobe_core.errors import UserError
@@ -55,18 +56,20 @@ def test_a_table_as_a_spreadsheet_saves_it_reads_as_the_clean_one(clean, mess, m
     assert content(read(mess(TABLE.read_text()))) == clean
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_every_encoding_that_excel_saves_gives_the_same_names(encoding):
+    write_tree("é.png", "b.png")
+    put("tree/test.txt", 'é.png "café €"\r\nb.png œuf\r\n'.encode(encoding))
+    table = read("path,label,split\r\né.png,café €,test\r\nb.png,œuf,test\r\n".encode(encoding), root="tree")
+    for manifest in (table, manifest_of("lists", root="tree")):
+        assert manifest.part("data", "test").classes.tolist() == ["café €", "œuf"]
+
+
 def test_labels_stay_text():
     labels = ["007", "1.0", "1e3", "NA", "None", "TRUE", "null", "2026-01-02", "hot, dog"]
     write_tree(*(f"{n}.png" for n in range(len(labels))))
     text = "path,label,split\n" + "".join(f'{n}.png,"{label}",test\n' for n, label in enumerate(labels))
     assert read(text, root="tree").part("data", "test").classes.tolist() == labels
-
-
-def test_labels_that_may_not_be_meant_as_classes_are_pointed_out():
-    write_tree("0.png", "1.png", "2.png")
-    notes = read("path,label\n0.png,1\n1.png,1.0\n2.png,-1", root="tree").notes
-    assert mentions(notes, '"-1" is a class')
-    assert mentions(notes, '"1.0" and the same without')
 
 
 def test_numbers_are_their_own_ids_and_in_parquet_lose_their_point():
@@ -106,8 +109,9 @@ def test_an_error_names_the_row_that_a_spreadsheet_shows(clean, row, message, mo
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("path,label\na.png,café".encode("cp1252"), "line 2 is not UTF-8"),
-        ("path,label\na.png,cafe".encode("utf-16"), "not UTF-8"),
+        (b"PK\3\4\0\0", "is not text"),
+        ("path,label\na.png,\nb.png,", 'its label column "label" is empty'),
+        ("path,site\na.png,x\nb.png,x", "none of its columns can be the label"),
         ("a.png,cat\nb.png,dog", "has no header"),
         ("", "has no header"),
         ("path,label\n", "lists no images"),
@@ -137,24 +141,37 @@ def test_a_class_called_train_is_no_split():
 
 
 @pytest.mark.parametrize(
-    "text",
+    ("text", "answers"),
     [
-        "path,breed,age\n{0},cat,1\n{1},cat,2\n{2},dog,3",
-        "path,class,category\n{0},cat,pet\n{1},cat,pet\n{2},dog,pet",
-        "left,right,label\n{0},{1},cat\n{1},{2},cat\n{2},{0},dog",
-        "path,label,subset\n{0},cat,train\n{1},cat,dev\n{2},dog,test",
-        "id,label\n0,cat\n1,cat\n2,dog",
-        "path,label,split\n{0},cat,0\n{1},cat,1\n{2},dog,0",
-        "path,label,split\n{0},cat,train\n{1},cat,id val\n{2},dog,test",
+        ("path,sex,breed,site\n{0},f,cat,x\n{1},m,cat,x\n{2},f,dog,x", ["breed"]),
+        ("path,site,breed,age\n{0},x,cat,1\n{1},x,cat,2\n{2},x,dog,3", []),
+        ("path,category,class\n{0},pet,cat\n{1},pet,cat\n{2},pet,dog", ["class"]),
+        ("left,right,label\n{1},{0},cat\n{2},{1},cat\n{0},{2},dog", ["right"]),
+        ("path,label,subset\n{0},cat,train\n{1},cat,dev\n{2},dog,test", []),
+        ("path,label,subset\n{0},cat,train\n{1},cat,val\n{2},dog,holdout", ["test"]),
+        ("path,label,split\n{0},cat,1\n{1},cat,1\n{2},dog,0", ["test", "train"]),
+        ("path,label,split\n{0},cat,0\n{1},cat,1\n{2},dog,2", ["train", "val", "test"]),
+        ("path,label,split\n{0},cat,train\n{1},cat,id val\n{2},dog,test", []),
+        ("path,label\n{0},cat\n{1},\n{2},dog", []),
     ],
 )
-def test_the_advice_for_a_table_works(text):
+def test_advice_is_right_as_it_stands_or_has_blanks_that_must_be_filled_in(text, answers):
     write_tree("0.png", "1.png", "2.png")
     text = text.format("0.png", "1.png", "2.png")
     with pytest.raises(UserError) as error:
         read(text, root="tree")
-    (advice,) = advised(error.value)
-    assert read(text, root="tree", **advice).class_ids.keys() == {"cat", "dog"}
+    (advice,) = advised(error.value, *answers)
+    found = {
+        (split, *row)
+        for (_, split), own in read(text, root="tree", **advice).parts.items()
+        for row in zip(own.ids, own.classes, strict=True)
+    }
+    assert {("0.png", "cat"), ("2.png", "dog")} <= {row[1:] for row in found}
+    if "split" in text or "subset" in text:
+        assert {("train", "0.png", "cat"), ("test", "2.png", "dog")} <= found
+    if answers:
+        with pytest.raises((UserError, ValidationError)):
+            read(text, root="tree", **advised(error.value)[0])
 
 
 def test_the_tables_of_a_folder_give_its_splits_and_find_their_images():
@@ -167,7 +184,9 @@ def test_the_tables_of_a_folder_give_its_splits_and_find_their_images():
     assert manifest.notes == ["these tables are not read: sample_submission.csv"]
     with pytest.raises(UserError) as error:
         manifest_of("table", path=root / "sample_submission.csv")
-    assert manifest_of("table", path=root / "sample_submission.csv", **advised(error.value)[0]).class_ids
+    assert manifest_of(
+        "table", path=root / "sample_submission.csv", **advised(error.value, "tree/test_images")[0]
+    ).class_ids
 
 
 def test_the_folders_above_metadata_files_are_domains_and_splits():

@@ -109,7 +109,8 @@ class Bank:
             return whole, what
         pixels = whole.pixels.copy()
         pixels[unread] = blurred(pixels[unread])
-        return replace(whole, pixels=pixels), f"{what}, and {_THUMBNAIL} x {_THUMBNAIL} thumbnails of {len(unread):,}"
+        geometry = whole.geometry | {"blurred": len(unread)}  # So that it is no bank for another choice.
+        return replace(whole, pixels=pixels, geometry=geometry), f"{what}, and {_THUMBNAIL} x {_THUMBNAIL} thumbnails of {len(unread):,}"
 
     def residual_pairs(self) -> np.ndarray:
         """Rows [P, 2] of the indexed residuals. A sample: with every pair, all candidates would tie."""

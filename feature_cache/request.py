@@ -74,7 +74,8 @@ class Request:
         if chosen.passes > usable:
             raise UserError(
                 f"references.count is {chosen.count}, but a bank of {size} images "
-                f"gives the {chosen.protocol} protocol at most {usable}"
+                f"gives the {chosen.protocol} protocol at most {usable}; lower it, or name a train split in "
+                "features.references.bank"
             )
 
     @property

@@ -228,6 +228,46 @@ def test_stored_exports_of_other_libraries_predict(model, factory):
     assert [one.confidence for one in predictions] == pytest.approx(expected, abs=1e-3)
 
 
+@stored_in("v2-mended")
+def test_imports_that_were_wrong_are_made_again_and_the_others_stay(cli):
+    """Its DINOv2 was resampled as timm does it, and its bare ViT was given a mean of 0.5."""
+    work, before = stored_work(), {cell["model"]: cell["nll"] for cell in findings()["cells"]}
+    shown = cli("check", "study.yaml").out
+    assert re.findall(r"redone: \S+ for (\w+) is imported again", shown) == ["average", "stated", "clip"]
+    assert "bare: it keeps the mean [0.5, 0.5, 0.5]" in shown and 'models.follow stays "timm"' in shown
+
+    def scores(*overrides):
+        return {cell["model"]: cell["nll"] for cell in findings_of("study.yaml", *overrides)["cells"]}
+
+    now = scores()
+    assert [name for name in now if now[name] == before[name]] == ["bare", "dinov2"]
+    assert work.items() < stored_work().items()
+    assert "redone" not in cli("check", "study.yaml").out
+    assert scores("models.average.part=state_dict_ema")["average"] == before["average"]
+    told = [f"models.{name}.{key}=[0.5, 0.5, 0.5]" for name in ("bare", "average") for key in ("mean", "std")]
+    fresh = scores("output=fresh", *told)
+    assert [name for name in now if now[name] != pytest.approx(fresh[name], abs=1e-4)] == ["dinov2"]
+    assert "nothing tells the mean" in cli("run", "study.yaml", "output=new", status=2).err
+
+
+@stored_in("v2-mended")
+def test_work_on_12_bits_is_done_again_unless_the_config_keeps_the_old_range(cli, forward_rows):
+    before = stored_report(Path("deep-out"))["cells"][0]["head"]
+    assert findings_of("deep.yaml", "datasets.deep.pixel_range=[0, 65535]")["cells"][0]["head"] == before
+    assert not forward_rows
+    shown = cli("run", "deep.yaml").out
+    assert 'redone: all work on "deep"' in shown and "trained, seed 0 is trained again" in shown
+    assert results("deep-out")[0]["head"] != before and Path("deep-out", before).exists()
+    assert "redone" not in cli("run", "deep.yaml", "seeds=[0, 1]").out
+
+
+@stored_in("v2-mended")
+def test_an_export_with_a_pixel_range_predicts():
+    stored = ROOT / "tests/fixtures/v3"
+    found = [one.confidence for one in anchorprobe.load(stored / "exported").predict("deep/test")]
+    assert found == pytest.approx(json.loads((stored / "confidence.json").read_text()), abs=1e-3)
+
+
 @pytest.mark.parametrize("kind", formats.VERSIONS)
 def test_a_newer_format_is_refused_by_name(cli, monkeypatch, kind):
     shutil.copytree(ROOT / "tests/fixtures/v1-speed", "out", dirs_exist_ok=True)

@@ -28,6 +28,8 @@ from tests.test_defaults import groups
 FIXED = ["models.m={weights: anchored}"]
 BARE = ["models.m={weights: one.safetensors, backbone: vit_tiny_patch16_224, image_size: 16}"]
 BARE += ["models.m.backbone_args={patch_size: 4, embed_dim: 16, depth: 2, num_heads: 2}"]
+BARE += ["models.m.mean=[0.5, 0.5, 0.5]", "models.m.std=[0.5, 0.5, 0.5]"]
+DINO = "vit_small_patch16_224.dino"
 OWN = ["evaluations.e.probe={kind: none}"]
 FACTORY = ["pretrain.backbone=null", "pretrain.backbone_args=null", "pretrain.factory=mynet.py:build"]
 RESNET = ["pretrain.backbone=resnet18", "pretrain.backbone_args={layers: [1, 1, 1, 1], channels: [8, 8, 8, 8]}"]
@@ -73,7 +75,8 @@ CASES = {
     **under("pretrain", ["pretrain.steps=null", "pretrain.epochs=1"], epochs=2),
     **under("pretrain", ["pretrain.optimizer=sgd"], nesterov="false"),
     **under("pretrain", ["pretrain.init=plain", "pretrain.dataset=pair"], zero_head="false"),
-    **under("pretrain", ["pretrain.init=both.pth", "pretrain.part=one"], part="two"),
+    **under("pretrain", ["pretrain.init=both.pth", "pretrain.part=one", f"pretrain.backbone={DINO}"], part="two"),
+    **under("pretrain", ["pretrain.init=one.safetensors", f"pretrain.backbone={DINO}", "pretrain.image_size=8"], follow="timm"),
     **under("pretrain", ["pretrain.backbone=deit_tiny_distilled_patch16_224"], backbone="vit_tiny_patch16_224"),
     **under(
         "pretrain",
@@ -95,6 +98,7 @@ CASES = {
     **of_model(FIXED, weights="plain"),
     **of_model(BARE, **INPUT, backbone_args="{patch_size: 4, embed_dim: 16, depth: 2, num_heads: 1}"),
     **of_model([*BARE, "models.m.image_size=8"], interpolation="nearest"),
+    **of_model([*BARE, "models.m.image_size=8", f"models.m.backbone={DINO}"], follow="timm"),
     **of_model([*BARE, "models.m.backbone=null"], backbone="vit_tiny_patch16_224"),
     **of_model([*BARE, "models.m.weights=both.pth", "models.m.part=one"], part="two"),
     **of_model(["models.m={factory: 'mynet.py:build', image_size: 16}"], factory="two.py:Net"),
@@ -125,6 +129,9 @@ CASES = {
     **of_data(FIXED, domains=["day"], splits="{train: test, test: train}", limit_per_class=3, corruptions="{}"),
     **of_data([*FIXED, "evaluations.e.probe.shots=2"], draw_by="order"),
     **of_data([*UNSPLIT, "datasets.shapes.root=mirrored"], find_copies="false"),
+    **of_data([*UNSPLIT, "datasets.shapes.root=patients"], find_subjects="false"),
+    **of_data([*FIXED, "datasets.shapes.root=deep"], pixel_range=[0, 600]),
+    **of_data(FIXED, relabel="{cow: bee}"),
     **of_data(UNSPLIT, test_fraction=0.5, split_by="content", seed=1),
     **of_data([*FIXED, *OWN, "models.m.classes_from=shapes"], label_names="reversed.txt"),
     **of_data([*FIXED, "datasets.shapes.root=broken"], on_unreadable="skip"),
@@ -184,6 +191,10 @@ def outcome(tmp_path_factory):
         Path("broken/day/test/ant/0.png").write_bytes(b"not a picture")
         for file in sorted(shutil.copytree("data/day/train", Path("mirrored")).glob("*/*")):
             ImageOps.mirror(Image.open(file)).save(file.with_stem(f"x{file.stem}"))
+        for file in shutil.copytree("data/day/train", Path("patients")).glob("*/?.png"):
+            file.rename(file.with_stem(f"patient{int(file.stem) // 2}{file.parent.name[0] == 'a':d}_{file.stem}"))
+        for file in shutil.copytree("data", Path("deep")).rglob("*.png"):
+            Image.fromarray(np.asarray(Image.open(file))[..., 0].astype(np.uint16)).save(file)
         Path("reversed.txt").write_text("cow\nbee\nant\n")
         Path("mynet.py").write_text(MYNET), Path("two.py").write_text(TWO_STEMS)
         write_checkpoint("anchored"), write_checkpoint("plain", anchored=False, seed=1)

@@ -18,6 +18,7 @@ from anchorprobe_core.data.pixels.corruptions import corrupted
 from anchorprobe_core.data.ranging import settle_range
 from anchorprobe_core.data.sampling import per_class
 from anchorprobe_core.data.sources import cifar_c, domainnet, folders, idx, lists, of_torchvision, shards
+from anchorprobe_core.data.sources.subjects import subjects_from_paths
 from anchorprobe_core.data.spelling import settle_classes, settle_domains
 from anchorprobe_core.errors import UserError, listing, located
 from anchorprobe_core.runtime.terminal import progress
@@ -47,6 +48,7 @@ def load_manifest(
         raise UserError("; ".join(["it holds no usable images", *manifest.notes, *manifest.choices]))
     settle_domains(manifest)
     settle_classes(manifest)
+    subjects_from_paths(manifest)
     manifest.pictures = {domain: _pictures(manifest, domain) for domain in manifest.domains()}
     _promote_val(manifest)
     unsplit = _unsplit(manifest)

@@ -84,6 +84,8 @@ class DatasetSettings(Settings):
     there are, or the list in its order."""
     find_copies: Annotated[bool, WasWrong(False, "it took copies of a picture for independent images")] = True
     """Put re-saved, resized, mirrored, turned and augmented copies in one group. Identical files always are."""
+    find_subjects: Annotated[bool, WasWrong(False, "it took the images of one subject for independent")] = True
+    """Where no column or pattern names subjects, take those in the paths, such as `patient13`."""
     limit_per_class: PositiveInt | None = None
     """Keep a seeded subset of each class in each split, for a trial."""
     seed: Seed = 0

@@ -24,7 +24,7 @@ FAMILIES = {
 
 def warm_started(root, architecture, source, **recipe):
     save_file(source.state_dict(), "source.safetensors")
-    recipe |= {"init": "source.safetensors", "anchoring": {}, "image_size": 32}
+    recipe |= {"init": "source.safetensors", "anchoring": {}, "image_size": 32, "mean": [0.5] * 3, "std": [0.5] * 3}
     config = write_config(root, pretrain={"backbone_args": None}, models={"m": {"pretrain": recipe}})
     given = json.loads(config.read_text())
     given["pretrain"] |= architecture

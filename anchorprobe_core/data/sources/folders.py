@@ -10,9 +10,9 @@ from anchorprobe_core.data.names import SPLIT_NAMES, canonical, loose, split_mea
 from anchorprobe_core.data.patterns import Pattern
 from anchorprobe_core.data.settings import FoldersSettings
 from anchorprobe_core.data.sources.label_files import filed_by_label, shipped_label_file
-from anchorprobe_core.data.sources.layouts import SEVERITIES, PartsError, UnclearError, infer_layout, layout_advice
+from anchorprobe_core.data.sources.layouts import SEVERITIES, PartsError, UnclearError, implied_splits, infer_layout, layout_advice
 from anchorprobe_core.data.sources.masks import names_masks, without_masks
-from anchorprobe_core.data.sources.subjects import subject_numbers, with_subjects
+from anchorprobe_core.data.sources.subjects import IN_PATH, subject_numbers, with_subjects
 from anchorprobe_core.data.sources.table_files import has_tables, kind_advice, metadata_files, tables_naming
 from anchorprobe_core.data.sources.trees import Folder, Tree, tree_of, without_fillers
 from anchorprobe_core.data.splits import as_yaml, meant_splits
@@ -26,7 +26,10 @@ Matches = list[tuple[dict[str, str], list[str]]]
 
 def read_folders(name: str, settings: FoldersSettings, memory: Path) -> Manifest:
     manifest = Manifest(name, {}, {})
-    matches = _matches(_tree(settings, manifest), settings, manifest)
+    tree = _tree(settings, manifest)
+    if not (settings.splits or settings.layout or settings.pattern):
+        settings = settings.model_copy(update={"splits": implied_splits(tree)})
+    matches = _matches(tree, settings, manifest)
     given = (level["split"] for level, _ in matches if "split" in level)
     splits = meant_splits(given, settings.splits, manifest.choices)
     rows: dict[tuple[str, str], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
@@ -112,7 +115,7 @@ def _inferred(tree: Tree, settings: FoldersSettings, manifest: Manifest) -> tupl
     except UnclearError as doubt:
         plain: Tree = defaultdict(list)
         for folder, files in tree.items():
-            plain[without_fillers(folder)] += files
+            plain[tuple(name for name in without_fillers(folder) if not IN_PATH.fullmatch(name))] += files
         try:
             layout = infer_layout(plain, settings.splits)
         except PartsError as parts:

@@ -128,9 +128,11 @@ def _used(tables: dict[str, Any], settings: HubSettings, manifest: Manifest) -> 
         split = told[given] if given in told else _split(given, tables)
         if split is None:
             if given not in told:
-                manifest.notes.append(
-                    f'the split "{given}" was ignored; {splits_advice([given], settings.splits, tables)}'
-                )
+                advice = splits_advice([given], settings.splits, tables)
+                known = {told[name] if name in told else _split(name, tables) for name in tables}
+                if not {"train", "test"} <= known and _has_labels(table, settings):
+                    raise UserError(f'"{given}" may be its train or test split; {advice}')
+                manifest.notes.append(f'the split "{given}" was ignored; {advice}')
             continue
         columns = _columns(table.features, settings)
         classes = _texts(table, columns["label"]) if columns["label"] else [UNLABELLED] * len(table)
@@ -149,6 +151,11 @@ def _used(tables: dict[str, Any], settings: HubSettings, manifest: Manifest) -> 
         if found:
             manifest.choices.append(", ".join(f'{role}_column is "{column}"' for role, column in found.items()))
         yield _Used(given, split, given in told, columns, classes)
+
+
+def _has_labels(table: Any, settings: HubSettings) -> bool:
+    column = _columns(table.features, settings)["label"]
+    return bool(column) and not set(_texts(table, column)) <= {UNLABELLED, "-1"}
 
 
 def _candidates(table: Any, used: _Used, group_column: str | None) -> Candidates:

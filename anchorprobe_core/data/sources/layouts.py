@@ -53,6 +53,15 @@ def infer_layout(tree: Tree, told: Told) -> str:
     raise UnclearError(f'no level of "{tree[deep][0]}" holds only splits')
 
 
+def implied_splits(tree: Tree) -> dict[str, str]:
+    """For top folders that differ only in the name of a split, as `seg_train` and `seg_test` do."""
+    words = {folder[0]: re.split(r"[\W_]+", folder[0].lower()) for folder in tree if len(folder) > 1}
+    splits = {name: split for name, own in words.items() for split in map(split_meant, own) if split}
+    rests = {tuple(word for word in own if not split_meant(word)) for own in words.values()}
+    are_splits = len(rests) == 1 and len(set(splits.values())) == len(words) > 1 and not any(map(split_meant, words))
+    return splits if are_splits else {}
+
+
 def _are_splits(names: set[str], told: Told) -> bool:
     """One folder named Training says little; beside Testing it is a split."""
     if not all(is_split(name, told) for name in names):

@@ -8,7 +8,7 @@ import numpy as np
 
 from anchorprobe_core.data.labels import no_label
 from anchorprobe_core.data.manifest import UNLABELLED, UNSPLIT, Images, Manifest, chosen_domains
-from anchorprobe_core.data.names import canonical, is_number
+from anchorprobe_core.data.names import as_matches, canonical, is_number, look_alikes, loose
 from anchorprobe_core.data.settings import DatasetSettings
 from anchorprobe_core.data.sources.subjects import Candidates, plain_column, subject_numbers, subjects_in, with_subjects
 from anchorprobe_core.data.splits import as_yaml, is_split, meant_splits
@@ -125,7 +125,8 @@ def fill(manifest: Manifest, files: Sequence[Rows], settings: DatasetSettings) -
         if (has_domains and not domain) or (split == UNSPLIT and domain in with_splits):
             raise UserError(f"{file.where(rows[0])} has no {'domain' if has_domains and not domain else 'split'}")
     has_labels = any(any(file.labels.values) for file in files)
-    keys = [(domain or manifest.name, split) for _, domain, split, _ in parts]
+    slips = _slips_in_domains(parts, manifest)
+    keys = [(slips.get(domain, domain) or manifest.name, split) for _, domain, split, _ in parts]
     kept, names = chosen_domains(keys, settings.domains, manifest.name), []
     pieces, offered = defaultdict(list), [candidates(file.subjects, file.labels) for file in files]
     subjects = dict(zip(files, subjects_in(offered, settings.column("group"), manifest), strict=True))
@@ -144,6 +145,16 @@ def fill(manifest: Manifest, files: Sequence[Rows], settings: DatasetSettings) -
         manifest.take_ids({label: int(label) for label in labels})
     else:
         manifest.number_classes(names)
+
+
+def _slips_in_domains(parts: list[tuple[Rows, str, str, np.ndarray]], manifest: Manifest) -> dict[str, str]:
+    """Those within one split, which would pass for a shift. Only a letter or two may be told apart by case."""
+    largest_first, slips = sorted(parts, key=lambda part: -len(part[3])), dict[str, str]()
+    for split in dict.fromkeys(split for _, _, split, _ in largest_first):
+        for main, *rest in look_alikes(slips.get(domain, domain) for _, domain, own, _ in largest_first if own == split):
+            slips |= dict.fromkeys(rest if len(loose(main)) > 2 else (), main)
+    manifest.notes += [f"domains that differ only in spelling are one: {as_matches(slips)}"] if slips else []
+    return slips
 
 
 def _splits(

@@ -1,4 +1,4 @@
-"""The column that says whose picture each row is: a patient's, a slide's, a video's."""
+"""The column, or the part of a path, that says whose picture each row is: a patient's, a slide's, a video's."""
 
 import re
 from collections import defaultdict
@@ -25,6 +25,7 @@ _NAME = re.compile(
     r"(?:(?P<after>(?:instance|submitter)?(?:ids?|u?uid|no|nb?r|num|number|idx|index|(?:bar)?code|identifier))"
     r"|s|(?:file)?(?:name|path)?)"
 )
+IN_PATH = re.compile(rf"(?<![a-z])({_SURE}|subject|subj|person|case)[-_ ]?(?:id[-_ ]?)?0*(\d+)", re.IGNORECASE)
 _UNKNOWN = {"", "na", "n/a", "#n/a", "nan", "none", "null", "unknown", "-", "-1", "?"}
 _MANY, _MOST_IF_MERGED = 10, 2 / 3
 
@@ -74,6 +75,34 @@ def subjects_in(files: Sequence[Candidates], given: str | None, manifest: Manife
     if manifest.subjects and (gaps := np.count_nonzero(subjects == 0)):
         manifest.notes.append(f'{gaps:,} images have no "{manifest.subjects}", and each counts as a subject of its own')
     return np.split(subjects, np.cumsum(list(map(len, blanks)))[:-1])
+
+
+def subjects_from_paths(manifest: Manifest) -> None:
+    """As in `patient13/` or `person7_virus_2.jpg`, unless those are the classes or the domains, or only count files."""
+    settings = manifest.settings
+    if manifest.subjects or not settings.find_subjects or getattr(settings, "group_column", AUTO) is None:
+        return
+    if not any(IN_PATH.search(name) for part in manifest.parts.values() for name in part.ids[:: 1 + len(part) // 16]):
+        return
+    found = {key: [IN_PATH.search(name) for name in part.ids] for key, part in manifest.parts.items()}
+    names = {key: [f"{one[1]} {one[2]}" if one else "" for one in own] for key, own in found.items()}
+    rows = [
+        (name, label, *key)
+        for key, part in manifest.parts.items()
+        for name, label in zip(names[key], part.classes, strict=True)
+        if name
+    ]
+    subjects, places = {row[0] for row in rows}, {row[1:3] for row in rows}
+    repeats = len(rows) - len(set(rows))
+    if len(subjects) < 3 or 10 * repeats < len(rows) or len({row[:3] for row in rows}) == len(places):
+        return
+    example = next(one for own in found.values() for one in own if one)
+    manifest.subjects = example[1]
+    manifest.parts = {key: with_subjects(part, subject_numbers(names[key])) for key, part in manifest.parts.items()}
+    manifest.choices.append(
+        f'the paths name {counted(len(subjects), "subject")}, such as "{example[0]}" in "{example.string}", whose '
+        "images are not independent; find_subjects: false turns this off"
+    )
 
 
 def _across(files: Sequence[Candidates], blanks: list[np.ndarray]) -> dict[str, list[np.ndarray]]:

@@ -39,8 +39,10 @@ def test_users_names_stay_text_everywhere(cli):
     assert not page.tags & {"b", "script", "link"}
     assert {link.partition(";")[0] for link in page.links if link[0] != "#"} == {
         "data:image/svg+xml",
-        "data:image/webp",
+        "examples.html#evaluation-1",
     }
+    examples = Page(Path("out/examples.html").read_text())
+    assert NAMES[0] in examples.text and not examples.tags & {"b", "script", "link"}
     cell = Page(anchorprobe.results("out")._repr_html_())
     assert all(name in cell.text for name in NAMES)
     assert "b" not in cell.tags

@@ -36,9 +36,10 @@ def test_check_the_run_the_page_and_the_document_show_the_same_choices(shapes, c
         ["layout: domain/class"],
         ["a test split is made for day, of 20%", "seed 0"],
         ['"Day" is "day"'],
-        ["fixed: ", "normalised with mean [0.5, 0.5, 0.5]"],
-        ["fixed: ", "timm's defaults for vit_tiny_patch16_224, and not from the file", "mean, std"],
-        ["fixed, warm: ", "moving average under state_dict_ema, and not state_dict"],
+        ["fixed: ", "normalised with mean [0.485, 0.456, 0.406]"],
+        ["fixed: ", "timm's defaults for vit_tiny_patch16_224, and not from the file", "crop_pct"],
+        ["fixed, warm: ", "taken from the arguments saved in theirs.pth: mean, std"],
+        ["fixed, warm: ", "the weights under state_dict, and not state_dict_ema"],
         ["warm: ", "goes on with the classifier"],
         ["the anchored probe is a linear one"],
         ["normalize: auto shrinks", "day (30)"],
@@ -50,24 +51,16 @@ def test_check_the_run_the_page_and_the_document_show_the_same_choices(shapes, c
     assert all(choice in page for choice in choices)
 
 
-def test_statistics_saved_in_a_file_are_warned_of_until_the_config_chooses(shapes):
-    save_theirs()
-    assert mentions(findings_on(shapes, models={"m": THEIRS})["warnings"], "have mean: [0.485, 0.456, 0.406]")
-    found = findings_on(shapes, models={"m": THEIRS | IMAGENET})
-    assert not mentions(found["warnings"], "have mean")
-    assert not mentions(found["choices"], "taken from", "mean")
-
-
 def test_dinov2_says_whose_resampling_it_follows(cli, shapes):
     folder = str(ROOT / "tests/fixtures/transformers/dinov2")
     config = write_config(shapes, models={"m": {"weights": folder, "image_size": 112}})
-    assert "resampled as timm does it, with antialiasing; transformers" in cli("import", config).out
+    assert "resampled as transformers does it" in cli("import", config).out
     assert "taken from its preprocessor_config.json" in cli("inspect", folder).out
 
 
 def test_weights_that_change_before_they_are_read_are_not_kept_under_the_old_name(shapes):
     save_theirs()
-    study = study_of(write_config(shapes, models={"m": THEIRS}))
+    study = study_of(write_config(shapes, models={"m": THEIRS | IMAGENET}))
     place = study.run("m", 0).imports.file
     torch.save(timm_model(VIT, 16).state_dict(), "theirs.pth")
     with pytest.raises(UserError, match="has changed since this run began"):

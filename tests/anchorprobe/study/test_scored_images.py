@@ -271,7 +271,7 @@ def test_numbered_folders_meet_an_imagenet_classifier_as_advised():
     net.head.bias.data[10] = 1
     torch.save(net.state_dict(), "net.pth")
     root = write_tree(*(f"test/{name}/{n}.png" for name, size in ((2, 1), (10, 3)) for n in range(size)))
-    study = {"models": {"m": {"weights": "net.pth", "image_size": 16, **VIT}}}
+    study = {"models": {"m": {"weights": "net.pth", "image_size": 16, "mean": [0.5] * 3, "std": [0.5] * 3, **VIT}}}
     evaluation = {"sources": None, "probe": {"kind": "none"}}
     with pytest.raises(UserError) as error:
         findings_on(root, evaluation, datasets=UNSPLIT, **study)

@@ -10,7 +10,7 @@ from PIL import Image
 from anchorprobe.study.given_data import GivenData
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.errors import UserError
-from tests.layouts import advised, put, samples
+from tests.layouts import advised, parquet, put, samples
 from tests.making import manifest_of, mentions
 
 ROWS = samples(each=4, splits=["train"])
@@ -207,3 +207,34 @@ def test_a_subject_column_is_found_in_any_spelling():
         write_table(f"path,label,{column}", "{number}.png,{name},p{label}", f"{name}.csv")
     parts = manifest_of("table", path="data", group_column="patient_id").parts
     assert [len(images.distinct_groups) for images in parts.values()] == [3, 3]
+
+
+@pytest.mark.parametrize("path", ["{name}/patient{part}{label}/{number}.png", "{name}/person{part}{label}_{number}.png"])
+def test_subjects_in_paths_stay_together(path):
+    write(path)
+    assert as_compare_reads() == EXPECTED
+    groups = [
+        len(Images.join(manifest_of("folders", root="data", find_subjects=finds).grouped).distinct_groups)
+        for finds in (True, False)
+    ]
+    assert groups == [6, 12]
+
+
+@pytest.mark.parametrize("path", ["person{label}/{number}.png", "{name}/case{number}.png", "subject{label}/{part}/{number}.png"])
+def test_a_subject_that_is_the_class_or_the_domain_or_one_file_is_no_group(path):
+    write(path)
+    assert manifest_of("folders", root="data").subjects is None
+
+
+def test_a_slip_in_a_domains_name_is_no_shift():
+    write("{number}.png")
+    sites = ["Site A", "site a", "Site B"]
+    put("data/t.csv", "path,label,domain\n" + "".join(f"{r.number}.png,{r.name},{sites[r.number % 3]}\n" for r in ROWS))
+    assert sorted(map(str.title, manifest_of("table", path="data/t.csv").domains())) == ["Site A", "Site B"]
+
+
+def test_a_hub_split_that_may_be_the_test_split_is_asked_about():
+    rows = samples(splits=["train", "holdout"])
+    with pytest.raises(UserError, match="may be its train or test split") as error:
+        manifest_of(**(settings := parquet(rows)))
+    assert len(manifest_of(**settings, **advised(error.value, "test")[0]).part("data", "test")) == 15

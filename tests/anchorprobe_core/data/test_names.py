@@ -93,8 +93,10 @@ def test_splits_are_known_by_their_usual_names(splits, pattern):
     assert mentions(manifest.choices, f'"{splits[0]}" is the train split')
 
 
-def test_domains_that_may_be_splits_are_pointed_out():
+def test_folders_that_differ_only_in_a_splits_name_are_splits():
     root = write_tree(*(f"seg_{split}/{name}/{n}.png" for split in ("train", "test") for name in "ab" for n in "12"))
+    assert list(manifest_of("folders", root=root).parts) == [("data", "test"), ("data", "train")]
+    write_tree("more_test/a/1.png")
     assert mentions(manifest_of("folders", root=root).notes, '"seg_test", "seg_train" may be splits')
 
 

@@ -99,7 +99,7 @@ def test_names_give_augmented_copies_away(names, groups):
         assert (found[first] == found[second]) == (groups[first] == groups[second])
 
 
-def test_an_image_is_decoded_once_whatever_its_name_and_a_lost_result_is_found_again(decoded):
+def test_an_image_is_decoded_once_whatever_its_name_and_a_lost_result_is_found_again(decoded, monkeypatch):
     root = write_shapes(Path("data"), train=3, test=2)
 
     def groups():

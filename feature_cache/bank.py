@@ -1,6 +1,5 @@
 """The reference bank, and the five protocols that choose from it."""
 
-from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise, product
 from pathlib import Path
@@ -97,20 +96,22 @@ class Bank:
     def for_export(self) -> tuple[References, str]:
         """No more of the training images than its protocol reads, and what that is. Shared ones come in their order."""
         whole, protocol = self.references, self.settings.protocol
-        if protocol == "mean":
-            mean = replace(whole, pixels=self.pixels, hashes=np.zeros(1, HASH))
-            return mean, f"the mean of {counted(len(whole), 'training image')}"
-        if self.settings.is_shared:
-            chosen = replace(whole, pixels=whole.pixels[self.shared], hashes=whole.hashes[self.shared])
-            return chosen, f"{counted(len(chosen), 'training image')}, pixel for pixel"
         unread = self._permutation[TRANSDUCTIVE_CANDIDATES + 1 :] if protocol == "transductive" else np.zeros(0, int)
-        what = f"{counted(len(whole) - len(unread), 'training image')}, pixel for pixel"
-        if not len(unread):
-            return whole, what
-        pixels = whole.pixels.copy()
-        pixels[unread] = blurred(pixels[unread])
-        geometry = whole.geometry | {"blurred": len(unread)}  # So that it is no bank for another choice.
-        return replace(whole, pixels=pixels, geometry=geometry), f"{what}, and {_THUMBNAIL} x {_THUMBNAIL} thumbnails of {len(unread):,}"
+        if protocol == "mean":
+            pixels, hashes, what = (
+                self.pixels,
+                np.zeros(1, HASH),
+                f"the mean of {counted(len(whole), 'training image')}",
+            )
+        else:
+            rows = self.shared if self.settings.is_shared else np.arange(len(whole))
+            pixels, hashes = whole.pixels[rows], whole.hashes[rows]
+            what = f"{counted(len(rows) - len(unread), 'training image')}, pixel for pixel"
+        if len(unread):
+            pixels[unread] = blurred(pixels[unread])
+            what += f", and {_THUMBNAIL} x {_THUMBNAIL} thumbnails of {len(unread):,}"
+        is_whole = not self.settings.is_shared and not len(unread)
+        return References(pixels, hashes, whole.geometry, None if is_whole else self.settings.choice), what
 
     def residual_pairs(self) -> np.ndarray:
         """Rows [P, 2] of the indexed residuals. A sample: with every pair, all candidates would tie."""

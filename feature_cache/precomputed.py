@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -87,10 +88,11 @@ class FeatureFiles:
         rows, hashes = self._by_id(), self._listed.hashes
         if others := [name for (name, picture), row in rows.items() if hashes[row] not in (b"", picture)]:
             raise UserError(f"by the {HASHES} in {self.name}, these ids are now other pictures: {listing(others, 5)}")
-        if all(is_number(name.rpartition("/")[2]) for name, _ in rows) and (doubt := self._other_labels(rows)):
+        are_row_numbers = all(is_number(name.rpartition("/")[2]) for name, _ in rows)
+        if are_row_numbers and self._has_same_class_sizes(rows) and (doubt := self._other_labels(rows)):
             raise UserError(
                 f"{doubt}. Its ids are row numbers, so the data's rows have probably been put in another order; "
-                f"write the file again, with `cache export` or with your own {HASHES}"
+                "write it again with `cache export`. If its labels are only of another column, save it without them"
             )
         return rows
 
@@ -123,6 +125,13 @@ class FeatureFiles:
     def _lacks(self, missing: list[str]) -> str:
         return f"{self.name} lacks {len(missing):,} of {len(self._classes):,} images in use: {listing(missing, 5)}"
 
+    def _has_same_class_sizes(self, rows: Rows) -> bool:
+        """As it has after sorting, and seldom for the labels of another column."""
+        theirs = Counter(self._listed.labels[row].partition(" ")[2] for row in rows.values())
+        ours = Counter(map(self._classes.__getitem__, rows))
+        pairs = zip_longest(*(sorted(own.values(), reverse=True) for own in (theirs, ours)), fillvalue=0)
+        return sum(abs(first - second) for first, second in pairs) <= 2 * _RELABELLED * len(rows)
+
     def _other_labels(self, rows: Rows) -> str | None:
         """If the files' labels contradict the data's. They may be numbered otherwise, or be coarser or finer."""
         labels = self._listed.labels
@@ -135,7 +144,7 @@ class FeatureFiles:
 
     def warnings(self) -> Iterator[str]:
         if not self._goes_by_content and (doubt := self._other_labels(self.rows)):
-            yield f"{doubt}; if files have been renamed since, its features are of other pictures"
+            yield f"{doubt}; if the data has been renamed or sorted since, its features are of other pictures"
 
     def values(self) -> np.ndarray:
         """float32 [rows, D]. Those in use are finite."""

@@ -70,6 +70,11 @@ class Request:
                 f"({geometry}); name a train split in features.references.bank"
             )
         chosen, size = self.settings.references, len(self.references)
+        if self.references.only_for not in (None, chosen.choice):
+            raise UserError(
+                f"this export holds only its {self.references.only_for}; for {chosen.choice}, name a train split in "
+                "features.references.bank"
+            )
         usable = size if chosen.is_shared else size - 1  # An image may be in the bank, and is never its own reference.
         if chosen.passes > usable:
             raise UserError(

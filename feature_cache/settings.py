@@ -48,6 +48,11 @@ class ReferenceSettings(Settings):
         return 1 if self.protocol == "mean" else self.count
 
     @property
+    def choice(self) -> str:
+        """In words. It decides which of a bank's images are read."""
+        return f"{self.protocol} references with seed {self.seed}"
+
+    @property
     def is_shared(self) -> bool:
         """Whether every image gets the same references."""
         return self.protocol in ("random", "diverse", "mean")

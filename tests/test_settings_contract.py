@@ -76,7 +76,11 @@ CASES = {
     **under("pretrain", ["pretrain.optimizer=sgd"], nesterov="false"),
     **under("pretrain", ["pretrain.init=plain", "pretrain.dataset=pair"], zero_head="false"),
     **under("pretrain", ["pretrain.init=both.pth", "pretrain.part=one", f"pretrain.backbone={DINO}"], part="two"),
-    **under("pretrain", ["pretrain.init=one.safetensors", f"pretrain.backbone={DINO}", "pretrain.image_size=8"], follow="timm"),
+    **under(
+        "pretrain",
+        ["pretrain.init=one.safetensors", f"pretrain.backbone={DINO}", "pretrain.image_size=8"],
+        follow="timm",
+    ),
     **under("pretrain", ["pretrain.backbone=deit_tiny_distilled_patch16_224"], backbone="vit_tiny_patch16_224"),
     **under(
         "pretrain",

@@ -52,7 +52,7 @@ def describe(weights: WeightsSettings, images: Path | None) -> dict[str, object]
         return facts
     sample = _sample(images, card) if images else references_beside(weights)
     if sample is None or len(sample) < 2:
-        return facts | {"references": "none beside it; pass --images FOLDER to measure spread and entropy"}
+        return facts | {"references": "too few beside it; pass --images FOLDER to measure spread and entropy"}
     return facts | {"references": len(sample)} | _behaviour(backbone, sample)
 
 

@@ -35,7 +35,7 @@ class Probing(Step[Run]):
     def redone(self) -> Iterator[str]:
         places: dict[str, dict[str, None]] = defaultdict(dict)
         for probe in (probe for probe in self.probes() if not probe.folder.exists()):
-            for key, whys in probe.spec.superseded():
+            for key, whys in probe.superseded():
                 if probe.folder_of(key).exists():
                     places["; ".join(whys)][f"{probe.source.name} in {probe.evaluation.name}"] = None
         for why, own in places.items():

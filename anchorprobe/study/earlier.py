@@ -1,7 +1,9 @@
 """Finding the work of earlier releases, where today's rules alone would give it another key."""
 
 import re
+import zipfile
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -54,16 +56,27 @@ def faults_of_import(card: ModelCard, settings: WeightsSettings) -> Iterator[str
         yield "it may have taken a moving average, or passed over the file's mean and std"
     if "the arguments saved in" in notes:
         yield "it was not normalised with the mean and std that its file states"
+    elif path and not settings.mean and _speaks_of_a_mean(path):
+        yield "its file may state another mean and std than it was given"
     beside = path and path.is_dir() and (path / "config.json").is_file()
     told = " ".join(
         [settings.name, card.backbone, (path / "config.json").read_text("latin-1") if path and beside else ""]
     )
-    if "_clip_" in card.backbone and "quick" not in card.architecture and re.search(_QUICK_GELU, told):
+    is_untuned = "_clip_" in card.backbone and card.num_classes in (0, 512, 768, 1024, 1280)
+    if is_untuned and not re.search("quick|act_layer", card.architecture) and re.search(_QUICK_GELU, told):
         yield "it ran with GELU, and was trained with QuickGELU"
     sides = re.search(r'"input_size":\s*\[\s*\d+,\s*(\d+),\s*(\d+)', told)
     is_oblong = not settings.image_size and ("sapiens2" in told or (sides and sides[1] != sides[2]))
     if is_oblong or re.search(r'deepseek_vit|"border"', told) or "does more than resize" in notes:
         yield "it was given a centred square, where it may need borders or another shape"
+
+
+def _speaks_of_a_mean(file: Path) -> bool:
+    """Whether a key in a torch file ends so, other than batch norm's. In its pickle, q or r follows a new text."""
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
+        pickled = (archive.read(name) for name in archive.namelist() if name.endswith("/data.pkl"))
+        return any(re.search(rb"(?i)(?<!running_)mean[qr]", content) for content in pickled)
+    return False
 
 
 def has_guessed_mean(card: ModelCard) -> bool:

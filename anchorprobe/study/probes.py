@@ -1,7 +1,7 @@
 """Where a run's heads and their per-image results are kept, and which features each is made from."""
 
 from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -43,14 +43,28 @@ class Probe:
     @cached_property
     def settings(self) -> Method:
         """What the config's come to for this model and this source."""
+        if self.features.requests or not self._for_a_network.is_fitted:
+            return self._for_a_network
+        return self._for_a_network.for_columns(lambda: self.features.reader()(self.source.train, "mean")["mean"])
+
+    @cached_property
+    def _for_a_network(self) -> Method:
         settings = self.run.arm.probes[self.evaluation.name]
         settings = settings if self.features.views else settings.without_views()
         if not settings.is_fitted:
             return settings
-        settings = settings.for_images(self.source.size(settings.shots), len(self.source.classes))
-        if self.features.requests:  # A network's.
-            return settings
-        return settings.for_columns(lambda: self.features.reader()(self.source.train, "mean")["mean"])
+        return settings.for_images(self.source.size(settings.shots), len(self.source.classes))
+
+    @property
+    def is_in_mixed_units(self) -> bool:
+        return self.settings is not self._for_a_network
+
+    def superseded(self) -> Iterator[tuple[str, list[str]]]:
+        """Each key that its heads had while something was wrong with them, and what that was."""
+        yield from self.spec.superseded()
+        if self.is_in_mixed_units:
+            earlier = replace(self.spec, parts={**self.spec.parts, "settings": self._for_a_network})
+            yield earlier.key, ["its columns are in mixed units, and were scaled as a network's features are"]
 
     @property
     def folds(self) -> int | None:

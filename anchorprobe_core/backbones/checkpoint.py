@@ -123,6 +123,8 @@ class References:
     pixels: np.ndarray
     hashes: np.ndarray
     geometry: dict[str, Any]
+    only_for: str | None = None
+    """In an export, the one choice of references that they are enough for."""
 
     @classmethod
     def sample(cls, images: Images, preprocessing: Preprocessing, size: int, seed: int) -> "References":
@@ -133,11 +135,11 @@ class References:
     @classmethod
     def read(cls, file: Path) -> "References":
         arrays, header = read_arrays(file, "references")
-        return cls(arrays["pixels"], arrays["hashes"].view(HASH).ravel(), header["geometry"])
+        return cls(arrays["pixels"], arrays["hashes"].view(HASH).ravel(), header["geometry"], header.get("only_for"))
 
     def write(self, file: Path) -> None:
         arrays = {"pixels": self.pixels, "hashes": self.hashes[:, None].view(np.uint8)}
-        write_file(file, pack_arrays("references", arrays, {"geometry": self.geometry}))
+        write_file(file, pack_arrays("references", arrays, {"geometry": self.geometry, "only_for": self.only_for}))
 
     def __len__(self) -> int:
         return len(self.hashes)

@@ -32,7 +32,7 @@ class InputSettings(Settings):
     stem: str | list[str] | None = None
     """For anchoring: the submodule that meets the pixels, or several, if that cannot be found."""
     image_size: Annotated[PositiveInt, Field(le=4096)] | None = None
-    """Side of the input, which is square unless the weights say otherwise and this is unset."""
+    """Side of the square input. Weights whose input is not square keep their shape at their own height."""
     crop_pct: Annotated[float, Field(gt=0, le=1)] | None = None
     """Share of the resized shorter side that evaluation keeps."""
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] | None = None

@@ -40,16 +40,18 @@ def settle_labels(manifest: Manifest) -> None:
         return
     settled = {*told, *filter(None, told.values())}
     sizes = _sizes(manifest)
-    if gaps := [name for name in _gaps(sizes) if name not in settled]:
-        manifest.notes.append(
-            f"{sum(sizes[name] for name in gaps):,} images have {quoted(gaps)} for a label, and are left out"
-        )
+    has_cells = manifest.settings.kind != "folders"  # Nobody names a folder by accident.
+    if gaps := [name for name in _gaps(sizes) if has_cells and name not in settled]:
+        count = counted(sum(map(sizes.__getitem__, gaps)), "image")
+        manifest.notes.append(f"{quoted(gaps)} is no label, so {count} are left out; relabel can make it a class")
         _change(manifest, dict.fromkeys(gaps))
     if "-1" not in map(loose, settled):
         _settle_minus_one(manifest)
     _require_single_labels(set(_sizes(manifest)) - settled)
     if slips := dict(_slips(manifest, set(told))):
-        manifest.notes.append(f"labels that differ only in spelling are one class: {as_matches(slips)}")
+        manifest.notes.append(
+            f"labels that differ only in spelling are one class, unless relabel names them: {as_matches(slips)}"
+        )
         _change(manifest, slips)
 
 
@@ -63,22 +65,23 @@ def _advice(settings: DatasetSettings, more: Changes) -> str:
 
 
 def _told(manifest: Manifest) -> dict[str, str | None]:
-    """A number or a name stands for all of its spellings, unless the data has that very name."""
-    present = {name for images in manifest.parts.values() for name in images.class_names}
+    """A key stands for the labels that differ from it at most by a ".0", or else for all of its spellings."""
+    present = sorted({name for images in manifest.parts.values() for name in images.class_names})
+    numbers = {_without_point(name): name for name in reversed(present) if is_whole_number(name)}
     found: dict[str, str | None] = {}
     for key, to in manifest.settings.relabel.items():
         if to == "<class>":
             raise UserError(f'relabel: put the class of "{key}" in place of <class>')
-        meant = [key] if key in present and not is_whole_number(key) else [n for n in present if loose(n) == loose(key)]
-        if (
-            not meant
-            and key != UNLABELLED
-            and not manifest.settings.domains
-            and loose(key) not in map(loose, manifest.class_ids)
-        ):
-            raise UserError(f"relabel: {unknown('label', key, sorted(present))}")
-        found |= {name: name if to == key else to or None for name in sorted(meant)}
+        meant = [name for name in present if _without_point(name) == _without_point(key)]
+        meant = meant or [name for name in present if loose(name) == loose(key)]
+        if not meant and key != UNLABELLED and not manifest.settings.domains:
+            raise UserError(f"relabel: {unknown('label', key, present)}")
+        found |= {name: name if to == key else numbers.get(to, to) if to else None for name in meant}
     return found
+
+
+def _without_point(name: str) -> str:
+    return re.split("[.,]", name)[0] if is_whole_number(name) else name
 
 
 def _change(manifest: Manifest, changes: Changes) -> None:
@@ -101,7 +104,7 @@ def _change(manifest: Manifest, changes: Changes) -> None:
 
 def _gaps(names: Mapping[str, int]) -> list[str]:
     """Beside words, "NA" and "None" may well be classes."""
-    rest = [name for name in names if not _GAP.fullmatch(name) and not _GAP_AMONG_NUMBERS.fullmatch(name)]
+    rest = {name for name in names if not _GAP.fullmatch(name) and not _GAP_AMONG_NUMBERS.fullmatch(name)}
     are_numbers = len(rest) > 1 and all(map(is_whole_number, rest))
     return [name for name in names if name not in rest and (are_numbers or _GAP.fullmatch(name))]
 
@@ -143,9 +146,9 @@ def _slips(manifest: Manifest, told: set[str]) -> Iterator[tuple[str, str]]:
     has_alphabet = sum(len(name) == 1 and not name.isdigit() for name in sizes) >= _ALPHABET
     for group in groups:
         main, *rest = sorted(group, key=lambda name: len(name) if is_whole_number(name) else -sizes[name])
-        is_one: bool | None = all(map(is_whole_number, group))
+        is_one: bool | None = len(set(map(_without_point, group))) == 1
         if not is_one and told.isdisjoint(group):
-            is_one = _is_one_class(group, sizes, has_alphabet, len(groups) == 1)
+            is_one = all(map(is_whole_number, group)) or _is_one_class(group, sizes, has_alphabet, len(groups) == 1)
         if is_one is None:
             advice = _advice(manifest.settings, dict.fromkeys(group, "<class>"))
             raise UserError(f"the labels {quoted(group)} could be one class or several; say which each is: {advice}")
@@ -156,12 +159,10 @@ def _is_one_class(group: list[str], sizes: Counter[str], has_alphabet: bool, is_
     """None if it cannot be told. A slip divides a class, so its parts are smaller than the others."""
     plain, (least, *_, most) = loose(group[0]), sorted(sizes[name] for name in group)
     if len(plain) <= 2 or plain.startswith("\\") or _is_greek(plain):
-        if plain in ("no", "ok"):
+        if plain in ("no", "ok", "ng"):
             return True
-        letters = {loose(name) for name in sizes}
-        is_typed = (
-            5 * least < most or letters <= {"m", "f"} or letters <= {"y", "n"} or (plain.isalpha() and len(plain) > 2)
-        )
+        letters, is_word = set(map(loose, sizes)), plain.isalpha() and len(plain) > 1
+        is_typed = is_word or 5 * least < most or letters <= {"m", "f"} or letters <= {"y", "n"}
         return None if is_typed and not has_alphabet else False
     others = [size for name, size in sizes.items() if name not in group]
     if is_alone and group == ["Cardigan", "cardigan"] and 2 * least >= most:  # ImageNet's dog, and its garment.

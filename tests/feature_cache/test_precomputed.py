@@ -204,3 +204,12 @@ def test_labels_in_another_numbering_agree_and_those_of_other_images_do_not(shap
     for given, is_doubted in ((labels, False), (labels > 30, False), (labels[::-1], True)):
         np.savez("theirs.npz", ids=table[0], values=table[1], labels=given)
         assert mentions(findings_on(shapes, models=THEIRS)["warnings"], "theirs.npz disagree") == is_doubted
+
+
+def test_measurements_in_mixed_units_score_as_they_do_in_like_ones(shapes, table):
+    found = []
+    for units, probe in ((1, {"normalize": "standardize"}), (np.logspace(-3, 3, 16), {})):
+        np.savez("theirs.npz", ids=table[0], values=table[1] * units)
+        found.append(findings_on(shapes, {"probe": {"C": 1.0, **probe}}, models=THEIRS))
+    assert [cell["nll"] for cell in found[1]["cells"]] == pytest.approx([c["nll"] for c in found[0]["cells"]], abs=1e-3)
+    assert mentions(found[1]["choices"], "in mixed units")

@@ -8,6 +8,7 @@ from anchorprobe.config.arms import Arm
 from anchorprobe.config.origins import FeaturesOnly
 from anchorprobe.study.models.joins import Use, joined, uses_in
 from anchorprobe.study.models.run import Run, Weights
+from anchorprobe.study.probes import probes_of
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from feature_cache.precomputed import FeatureFiles, Precomputed
 
@@ -50,6 +51,8 @@ class PrecomputedRun(Run):
     def choices(self, card: ModelCard | None) -> Iterator[str]:
         for table in self._tables:
             yield from table.choices()
+        if any(probe.is_in_mixed_units for probe in probes_of(self)):
+            yield "its columns are in mixed units, so normalize: auto standardises them however few the images"
         yield "nothing is known of what made its features, so leaks into that are not looked for"
 
     def warnings(self, card: ModelCard | None) -> Iterator[str]:

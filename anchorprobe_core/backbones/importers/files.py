@@ -38,6 +38,7 @@ def from_file(file: Path, settings: WeightsSettings, factory: Factory | None = N
     else:
         card = from_timm.card_of(settings.backbone, timm_config(settings.backbone), {}, settings)
         card, state = from_timm.found_in(read, card, settings)
+        card = card if read.timm_model else from_timm.with_makers_activation(card, {}, settings)
         card = card.noting(*settings.defaults_taken(f"timm's defaults for {settings.backbone}, and not from the file"))
         if is_in_doubt(settings.backbone):
             card = guessing(card, settings, "it is a bare state dict; add its timm tag to backbone")
@@ -100,5 +101,6 @@ def _from_timms_folder(file: Path, config: dict[str, Any], settings: WeightsSett
     pretrained = config.get("pretrained_cfg", config)
     card = from_timm.card_of(config["architecture"], pretrained, config, settings)
     card, state = from_timm.found_in(read_state_file(file), card, settings)
+    card = from_timm.with_makers_activation(card, pretrained, settings)
     stated = "its config.json" if {"mean", "std"} <= pretrained.keys() else "its config.json, or else ImageNet's"
     return card.noting(*settings.defaults_taken(stated)), state

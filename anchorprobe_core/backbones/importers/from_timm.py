@@ -48,7 +48,8 @@ def download(name: str, pretrained: dict[str, Any], config: dict[str, Any], sett
     except Exception as error:  # Download and loading errors share no base class.
         raise UserError(f"cannot load {settings.weights}: {first_line(error)}") from error
     card = card.noting(*settings.defaults_taken("its timm configuration"))
-    return card.model_copy(update={"num_classes": net.num_classes}), net.state_dict()
+    card = card.model_copy(update={"num_classes": net.num_classes})
+    return with_makers_activation(card, pretrained, settings), net.state_dict()
 
 
 def card_of(
@@ -56,23 +57,23 @@ def card_of(
 ) -> ModelCard:
     """Without its classifier, which the weights tell."""
     names = config.get("label_names") or pretrained.get("label_names")
-    card = ModelCard(
+    return ModelCard(
         backbone=backbone,
         backbone_args=config.get("model_args", {}),
         classes=names if isinstance(names, list) else None,
         preprocessing=of_timm.preprocessing_of(pretrained, settings),
     )
-    if "quickgelu" in backbone or "act_layer" in card.backbone_args or not _needs_quick_gelu(backbone, pretrained):
+
+
+def with_makers_activation(card: ModelCard, pretrained: Mapping[str, Any], settings: WeightsSettings) -> ModelCard:
+    """timm notes on a tag that it needs QuickGELU. With a new classifier, it was tuned in timm, and so with GELU."""
+    tagged = card.backbone if "." in card.backbone else f"{card.backbone}.{pretrained.get('tag')}"
+    known = of_timm.timm_config(tagged) if tagged in timm.list_pretrained() else pretrained
+    is_open = "quickgelu" not in card.backbone and "act_layer" not in card.backbone_args | settings.backbone_args
+    if not (is_open and "QuickGELU" in str(known.get("notes")) and card.num_classes in (0, known.get("num_classes"))):
         return card
     card = card.model_copy(update={"backbone_args": card.backbone_args | {"act_layer": "quick_gelu"}})
     return card.noting("it runs with QuickGELU, which it was trained with, and not with timm's GELU")
-
-
-def _needs_quick_gelu(backbone: str, pretrained: Mapping[str, Any]) -> bool:
-    """timm notes that on the tag. A config.json from before it did so has only the tag."""
-    tagged = f"{backbone.partition('.')[0]}.{pretrained.get('tag')}"
-    known = of_timm.timm_config(tagged) if tagged in timm.list_pretrained() else {}
-    return any("QuickGELU" in str(config.get("notes")) for config in (pretrained, known))
 
 
 def found_in(file: StateFile, card: ModelCard, settings: WeightsSettings) -> Found:

@@ -12,7 +12,9 @@ from anchorprobe_core.backbones.settings import WeightsSettings
 from anchorprobe_core.errors import UserError, listing
 
 _IMAGENETS = {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD}
-_SELF_SUPERVISED = re.compile(r"(^|\.)(teacher|dino_loss|momentum_encoder|encoder_k|decoder_embed)\.")
+_SELF_SUPERVISED = re.compile(
+    r"(^|\.)(dino_loss|dino_head|head\.last_layer|momentum_encoder|encoder_k|decoder_embed)\."
+)
 """Keys of the checkpoints of DINO, MoCo and MAE, whose code has ImageNet's values built in."""
 _PLAIN_VIT = re.compile(r"vit_[a-z0-9]+_patch\d+_\d+")
 
@@ -23,12 +25,14 @@ def told_by(file: StateFile, settings: WeightsSettings) -> tuple[WeightsSettings
     for key in (key for key in _IMAGENETS if getattr(settings, key) is None):
         if len(stated := file.statistics.get(key, [])) > 1:
             raise UserError(f"{source} have each of {listing(map(list, stated))} as {key}; set the one to use")
+        if stated == [()]:
+            raise UserError(f"{source} have a {key} as a NumPy array, which is not opened; set mean and std")
         told |= {key: stated[0]} if stated else {}
-    if not told and settings.mean is None and is_in_doubt(settings.backbone):
-        if file.timm_model and timm.is_model(file.timm_model):
-            config, source = timm_config(file.timm_model), f"{file.timm_model}, which timm's script trained it as"
+    if not told and settings.mean is None:
+        if file.timm_model and timm.is_model(file.timm_model) and "mean" in (config := timm_config(file.timm_model)):
             told = {key: tuple(config[key]) for key in _IMAGENETS if getattr(settings, key) is None}
-        elif any(map(_SELF_SUPERVISED.search, file.tensors)):
+            source = f"{file.timm_model}, which timm's script trained it as"
+        elif is_in_doubt(settings.backbone) and any(map(_SELF_SUPERVISED.search, file.tensors)):
             told = {key: value for key, value in _IMAGENETS.items() if getattr(settings, key) is None}
             source = "DINO, MoCo and MAE, whose layout its file has"
     return settings.model_copy(update=told), [f"taken from {source}: {listing(told)}"] if told else []

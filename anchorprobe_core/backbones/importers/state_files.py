@@ -19,6 +19,7 @@ Found = tuple[ModelCard, dict[str, Tensor]]
 _NESTS = ("model", "state_dict", "model_ema", "state_dict_ema")
 """The trained weights come first. A moving average may still be mostly those that the run began with."""
 _ARGUMENTS = ("args", "hyper_parameters", "hparams", "config", "cfg")
+_ABOUT_INPUT = re.compile(r"(?i)data|norm|transform|preproc|input|model|backbone|train|val|test|args|cfg|conf|param")
 _MAX_ENTRIES = 1_000_000
 
 
@@ -29,9 +30,10 @@ class StateFile(NamedTuple):
     nests: list[str]
     """Those of its dicts in which training scripts keep the model, the best first."""
     statistics: dict[str, list[tuple[float, ...]]]
-    """The distinct values of `mean` and of `std` among the arguments of the training that wrote it."""
+    """The distinct values of `mean` and of `std` among the arguments of the training that wrote it. An empty
+    one cannot be read."""
     timm_model: str | None
-    """If timm's script wrote it, and normalised as that model does by default."""
+    """The model that timm's script trained, if that wrote it."""
 
 
 def read_state_file(file: Path) -> StateFile:
@@ -54,8 +56,9 @@ def read_state_file(file: Path) -> StateFile:
     if not isinstance(state, dict) or not (tensors := _tensors_in(state, file)):
         raise UserError(f"{file} holds no state dict")
     nests = [nest for nest in _NESTS if isinstance(state.get(nest), dict)]
-    groups = list(_groups([state.get(name) for name in _ARGUMENTS]))
-    by_timm = (str(own.get("model")) for own in groups if own.get("mean", 0) is None and "gp" in own)
+    beside = {key: state[key] for key in ("mean", "std") if isinstance(state.get(key), list | tuple)}
+    groups = list(_groups([beside, *(state.get(name) for name in _ARGUMENTS)]))
+    by_timm = (str(own.get("model")) for own in groups if own.keys() >= {"model", "mean", "gp"})
     return StateFile(file.name, tensors, nests, _statistics(groups), next(by_timm, None))
 
 
@@ -112,12 +115,12 @@ def _plain(value: Any) -> Any:
 
 
 def _groups(pending: list[Any]) -> Iterator[dict[Any, Any]]:
-    """Each mapping among these arguments, however deep."""
+    """These arguments, and their groups that may be about the input. Noise, for one, has a mean too."""
     seen = set()
     for group in map(_plain, pending):
         if isinstance(group, dict) and id(group) not in seen:
             seen.add(id(group))
-            pending += group.values()
+            pending += [value for name, value in group.items() if _ABOUT_INPUT.search(str(name))]
             yield group
 
 
@@ -126,9 +129,11 @@ def _statistics(groups: list[dict[Any, Any]]) -> dict[str, list[tuple[float, ...
     found: dict[str, dict[tuple[float, ...], None]] = {"mean": {}, "std": {}}
     for group in groups:
         own = {key: _colour(value) for name, value in group.items() if (key := _statistic_named(name))}
-        scale = 255 if any(value > 2 for colour in own.values() for value in colour) else 1
+        scale = 255 if any(value > 2 for colour in own.values() for value in colour or ()) else 1
         for key, colour in own.items():
-            if colour and (key == "mean" or min(colour) > 0):
+            if colour is None:
+                found[key][()] = None
+            elif colour and (key == "mean" or min(colour) > 0):
                 found[key][tuple(value / scale for value in colour)] = None
     return {key: list(values) for key, values in found.items()}
 
@@ -138,7 +143,10 @@ def _statistic_named(name: object) -> str | None:
     return match and match[1]
 
 
-def _colour(given: Any) -> list[float]:
-    """Empty unless it is three numbers."""
-    values = list(map(_plain, _plain(given))) if isinstance(_plain(given), list | tuple) else []
-    return values if len(values) == 3 and all(isinstance(value, int | float) for value in values) else []
+def _colour(given: Any) -> list[float] | None:
+    """Empty unless it is three numbers, or one for grey. None for an array that was not opened."""
+    given = given.flatten()[:4].tolist() if isinstance(given, Tensor) else _plain(given)
+    if isinstance(given, _Unread):
+        return None
+    values = list(map(_plain, given)) if isinstance(given, list | tuple) else []
+    return (3 * values)[:3] if len(values) in (1, 3) and all(isinstance(one, int | float) for one in values) else []

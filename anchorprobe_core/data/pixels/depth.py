@@ -43,10 +43,14 @@ SIXTEEN_BITS = PixelRange(0.0, 65535.0)
 
 
 def extremes(values: np.ndarray) -> tuple[float, float]:
-    """The darkest and the brightest, but for a few dead or hot pixels."""
-    finite = values[np.isfinite(values)]
+    """The darkest and the brightest, but for a few dead or hot pixels, and a mark of "no data" far from the rest."""
+    finite = values[np.isfinite(values)].astype(np.float64)
     if not finite.size:
         return 0, 0
+    least, most = finite.min(), finite.max()
+    inner = finite[(finite > least) & (finite < most)]
+    if 4 * inner.size > finite.size and (span := 8 * (inner.max() - inner.min())):
+        finite = finite[(finite >= inner.min() - span) & (finite <= inner.max() + span)]
     spared = min(3 + finite.size // 10_000, finite.size // 16)
     low, high = np.partition(finite, [spared, -1 - spared])[[spared, -1 - spared]].tolist()
     return low, high

@@ -4,9 +4,9 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import cached_property
-from itertools import takewhile
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property, lru_cache
+from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -58,48 +58,68 @@ class Below:
     """The images anywhere under `root`, for bare names and for the paths or addresses of another machine."""
 
     def __init__(self, root: Path) -> None:
-        self.root = root
+        self.root, self._ending_in = root, cache(self._index)
 
     @cached_property
-    def _by_stem(self) -> dict[str, list[str]]:
+    def _files(self) -> list[str]:
+        return [file for files in without_masks(self.root, tree_of(self.root)[0])[0].values() for file in files]
+
+    def _index(self, depth: int) -> dict[tuple[str, ...], list[str]]:
         found = defaultdict(list)
-        for files in without_masks(self.root, tree_of(self.root)[0])[0].values():
-            for file in files:
-                found[plain_stem(file)].append(file)
+        for file in self._files:
+            found[_ending(file, depth)].append(file)
         return found
 
-    def _matches(self, path: str) -> dict[str, int]:
-        """The files of that name, whatever its suffix, with how many of the last levels of their paths agree."""
-        levels = _levels(path)
-        files = self._by_stem.get(plain_stem(levels[-1]), ())
-        return {file: 1 + _agreeing(levels[-2::-1], _levels(file)[-2::-1]) for file in files}
+    def _matches(self, path: str) -> tuple[int, list[str]]:
+        """The files that share the most levels with the end of `path`, whatever their suffix, and how many that is."""
+        found: tuple[int, list[str]] = 0, []
+        for depth in range(1, len(_levels(path)) + 1):
+            if not (files := self._ending_in(depth).get(_ending(path, depth))):
+                break
+            found = depth, files
+        return found
 
     def knows(self, paths: Sequence[str]) -> bool:
-        return 2 * sum(map(bool, map(self._matches, paths))) > len(paths)
+        return 2 * sum(bool(self._matches(path)[1]) for path in paths) > len(paths)
 
-    def files_of(self, paths: Sequence[str], choices: list[str], likely: str = "") -> list[str]:
-        """Each path from `root`, or as it is if there is no such file. One in the split that `likely` names wins.
+    def files_of(self, paths: Sequence[str], splits: Iterable[str], choices: list[str]) -> list[str]:
+        """Each path from `root`, or as it is if there is no such file. A file in the folder of the row's split wins.
 
         All must agree on as many levels as most do, or a missing `cat/1.jpg` would be taken to be `dog/1.jpg`.
         """
         matches = list(map(self._matches, paths))
-        depths = sorted(max(own.values()) for own in matches if own)
+        depths = sorted(depth for depth, _ in matches if depth)
         files, named = [], dict[str, str]()
-        for path, own in zip(paths, matches, strict=True):
-            least = max(min(depths[len(depths) // 10], len(_levels(path))), *own.values(), 0)
-            options = [file for file, depth in own.items() if depth >= least]
-            options = [file for file in options if _levels(file)[-1] == _levels(path)[-1]] or options
-            options = [
-                file for file in options if splits_in(os.path.dirname(file)) == splits_in(likely) != set()
-            ] or options
+        for path, split, (depth, options) in zip(paths, splits, matches, strict=False):
+            is_near = depth >= min(depths[len(depths) // 10], len(_levels(path)))
+            options = _likeliest(path, split, options) if is_near else []
             if len(options) > 1:
                 raise UserError(f'"{path}" could be any of {listing(options, 3)}; give its path from "{self.root}"')
             if options and named.setdefault(options[0], path) != path:
                 raise UserError(f'"{named[options[0]]}" and "{path}" would both be {self.root / options[0]}')
             files.append(options[0] if options else path)
-        path, file = next(((named[file], file) for file in named), (paths[0], paths[0]))
-        choices.append(f'the images are found by name under "{self.root}": "{path}" is "{file}"')
+        choices += [
+            f'the images are found by name under "{self.root}": "{named[one]}" is "{one}"' for one in islice(named, 1)
+        ]
         return files
+
+
+def _likeliest(path: str, split: str, files: list[str]) -> list[str]:
+    """Never one in the folder of another split than the path itself names."""
+    if own := _splits_of(os.path.dirname(path)):
+        files = [file for file in files if not _splits_of(os.path.dirname(file)) - own]
+    if len(files) > 1:
+        files = [file for file in files if _levels(file)[-1] == _levels(path)[-1]] or files
+        files = [file for file in files if _splits_of(os.path.dirname(file)) == _splits_of(split) != set()] or files
+    return files
+
+
+_splits_of = lru_cache(4096)(splits_in)
+
+
+def _ending(path: str, depth: int) -> tuple[str, ...]:
+    *folders, name = _levels(path)[-depth:]
+    return *folders, plain_stem(name)
 
 
 def _levels(path: str) -> list[str]:
@@ -107,7 +127,3 @@ def _levels(path: str) -> list[str]:
     if "://" in path or "?d=" in path:
         path = unquote(re.sub(r"\?.*", "", path.replace("?d=", "/")))
     return canonical(path).casefold().split("/")
-
-
-def _agreeing(first: list[str], second: list[str]) -> int:
-    return len(list(takewhile(bool, map(str.__eq__, first, second))))

@@ -6,11 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from anchorprobe_core.data.manifest import UNLABELLED, UNSPLIT, Images, Manifest, chosen_domains
-from anchorprobe_core.data.names import SPLIT_NAMES, canonical, loose, split_meant
+from anchorprobe_core.data.names import SPLIT_NAMES, canonical, loose, splits_in
 from anchorprobe_core.data.patterns import Pattern
 from anchorprobe_core.data.settings import FoldersSettings
 from anchorprobe_core.data.sources.label_files import filed_by_label, shipped_label_file
-from anchorprobe_core.data.sources.layouts import SEVERITIES, PartsError, UnclearError, implied_splits, infer_layout, layout_advice
+from anchorprobe_core.data.sources.layouts import (
+    SEVERITIES,
+    PartsError,
+    UnclearError,
+    implied_splits,
+    infer_layout,
+    layout_advice,
+)
 from anchorprobe_core.data.sources.masks import names_masks, without_masks
 from anchorprobe_core.data.sources.subjects import IN_PATH, subject_numbers, with_subjects
 from anchorprobe_core.data.sources.table_files import has_tables, kind_advice, metadata_files, tables_naming
@@ -19,6 +26,7 @@ from anchorprobe_core.data.splits import as_yaml, meant_splits
 from anchorprobe_core.errors import UserError, listing, require_path
 from anchorprobe_core.storage.hashes import short_hashes_of_texts
 
+_TO_PREDICT = re.compile(r"(?<![a-z])(pred(ict(ions?)?)?|unlabell?ed)$", re.IGNORECASE)
 _NO_CLASS = re.compile(r"test.*|unknown|unlabell?ed|all|data")
 Matches = list[tuple[dict[str, str], list[str]]]
 """What the pattern's names stand for, with the images for which they do."""
@@ -68,7 +76,7 @@ def _tree(settings: FoldersSettings, manifest: Manifest) -> Tree:
     if not tree:
         raise UserError(f'"{settings.root}" holds no images' + (f"; {kind_advice(settings.root)}" if others else ""))
     if not any(map(names_masks, (settings.pattern or "").split("/"))):
-        tree, masks = without_masks(settings.root, tree)
+        tree, masks = without_masks(settings.root, tree, settings.relabel)
         if masks:
             manifest.choices.append(
                 f"{len(masks):,} files are masks of other images, and are left out: {listing(masks, 2)}"
@@ -77,6 +85,12 @@ def _tree(settings: FoldersSettings, manifest: Manifest) -> Tree:
     may_be_shipped = is_inferred or settings.layout == "split/class"
     if labels := settings.labels or (shipped_label_file(settings.root, tree) if may_be_shipped else None):
         tree = filed_by_label(tree, require_path(labels, "file"), settings.root, manifest.choices)
+    if (
+        is_inferred
+        and all(len(own) > 1 and own[0] == own[1] for own in tree)
+        and any(splits_in(own[0]) for own in tree)
+    ):
+        tree = {folder[1:]: files for folder, files in tree.items()}  # Each archive unpacks into a folder of its name.
     plain = {folder: without_fillers(folder) if is_inferred or labels else folder for folder in tree}
     for folder in () if settings.pattern else _unlabelled_tests(plain):
         manifest.notes.append(
@@ -88,9 +102,11 @@ def _tree(settings: FoldersSettings, manifest: Manifest) -> Tree:
 
 def _unlabelled_tests(plain: dict[Folder, Folder]) -> list[Folder]:
     """As ImageNet and Kaggle ship them: beside splits with class folders, and in none, or in one that is no class."""
-    splits = {folder: split_meant(re.sub(r"\d+$", "", own[0])) for folder, own in plain.items() if own}
-    others = [plain[folder] for folder, split in splits.items() if split in ("train", "val")]
-    classes, tests = {loose(own[-1]) for own in others if len(own) == 2}, [f for f in splits if splits[f] == "test"]
+    tops = {folder: own[0] for folder, own in plain.items() if own}
+    sorted_ = [plain[folder] for folder, top in tops.items() if splits_in(top) & {"train", "val"}]
+    classes = {loose(own[-1]) for own in sorted_ if len(own) == 2}
+    tests = [folder for folder, top in tops.items() if _TO_PREDICT.search(top) and len(plain[folder]) == 1]
+    tests = tests or [folder for folder, top in tops.items() if splits_in(top) == {"test"}]
     inner = [loose(name) for folder in tests for name in plain[folder][1:]]
     is_unlabelled = not inner or (len(tests) == 1 and inner[-1] not in classes and _NO_CLASS.fullmatch(inner[-1]))
     return tests if len(classes) > 1 and is_unlabelled else []

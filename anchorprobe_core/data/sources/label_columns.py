@@ -1,6 +1,5 @@
 """The columns of a table that hold its labels: one, or one for each class."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -19,14 +18,16 @@ def flag(text: str) -> bool | None:
 
 
 def label_columns(sheet: Sheet, unused: Sequence[str]) -> list[str]:
-    """Where no column has a usual name: the one that says "label" in its name, or one of 0 and 1 for each class."""
+    """Where no column has a usual name: those of 0 and 1 for each class, if nothing else could be the label."""
     values, count = sheet.distinct(unused)
     options = [name for name in unused if 1 < len(values[name]) < max(count, 3) and not is_subject_name(name)]
-    if len(named := [name for name in options if re.search(r"(?i)(?<![a-z])(label|class)(s|es)?\b", name)]) == 1:
-        return named
     flags = [name for name in unused if values[name] and all(flag(value) is not None for value in values[name])]
     if len(flags) > 1 and set(flags) >= set(options):
-        return flags
+        marks = [
+            sum(bool(flag(cell)) for cell in row) for _, own in sheet.read(flags) for row in zip(*own, strict=True)
+        ]
+        if marks.count(1) >= 0.9 * count:  # Or they are findings that do not exclude each other.
+            return flags
     if not options:
         raise UserError(
             f"none of its columns can be the label, since {listing(unused)} have one value, or a new one each row"

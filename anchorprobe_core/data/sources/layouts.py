@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
-from anchorprobe_core.data.names import SPLIT_NAMES, split_meant
+from anchorprobe_core.data.names import SPLIT_NAMES, split_meant, splits_in
+from anchorprobe_core.data.sources.subjects import IN_PATH
 from anchorprobe_core.data.sources.trees import Folder, Tree
 from anchorprobe_core.data.splits import Told, is_split, splits_advice
 from anchorprobe_core.errors import UserError, listing
@@ -29,13 +30,16 @@ def infer_layout(tree: Tree, told: Told) -> str:
     splits = [_are_splits(names, told) for names in levels]
     if not levels:
         return "flat"
-    if splits[-1]:
+    if splits[-1] or _speak_of_splits(levels[-1]):
         raise UnclearError(f"the innermost folders, {listing(sorted(levels[-1]))}, could be splits or classes")
     stems = {match and match[1] for match in map(_PART.fullmatch, levels[-1])}
     if len(stems) == 1 and all(stems) and len(levels[-1]) > 1:
         raise PartsError(f"the folders {listing(sorted({own[-1] for own in tree}), 3)} look like parts of a download")
     if len(levels) == 1:
         return "class"
+    subjects = [IN_PATH.fullmatch(name) for name in levels[-1]]
+    if all(subjects) and (len(levels[-1]) == len(tree) or not re.search("person|subj", deep[-1].lower())):
+        raise UnclearError(f'the innermost folders, such as "{deep[-1]}", could be subjects or classes')
     if len(levels[-1]) == 1:
         raise UnclearError(f'every image lies in a folder "{deep[-1]}", which may not be a class')
     if splits[0] and len(levels) <= 3:
@@ -62,6 +66,12 @@ def implied_splits(tree: Tree) -> dict[str, str]:
     return splits if are_splits else {}
 
 
+def _speak_of_splits(names: Collection[str]) -> bool:
+    """As `train` and `test1` do. A class may be called "train", but hardly beside "test"."""
+    found = [splits_in(name) for name in names]
+    return {"train"} in found and {"test"} in found and 2 * sum(map(bool, found)) > len(found)
+
+
 def _are_splits(names: set[str], told: Told) -> bool:
     """One folder named Training says little; beside Testing it is a split."""
     if not all(is_split(name, told) for name in names):
@@ -82,11 +92,22 @@ def layout_advice(tree: Tree, told: Told) -> str:
         for depth in depths
         for pattern, classes in _patterns([folder for folder in tree if len(folder) >= depth], depth, told)
     }
+    found |= _by_names_of_files(tree)
     examples = " or ".join(
         f"`pattern: {json.dumps(pattern, ensure_ascii=False)}`" + (f" for the classes {listing(own, 3)}" if own else "")
         for pattern, own in sorted(found.items(), key=lambda item: not item[1])[:3]
     )
     return f"say what the levels are, as in {examples}"
+
+
+def _by_names_of_files(tree: Tree) -> dict[str, list[str]]:
+    """For a folder of training images that are named as `cat.12.jpg` is."""
+    for folder, files in tree.items():
+        found = [re.fullmatch(r"([^\W\d_]+)([-_. ])\d+\.\w+", file.rpartition("/")[2]) for file in files]
+        classes, gaps = ({match[part] for match in found if match} for part in (1, 2))
+        if folder and splits_in(folder[-1]) == {"train"} and all(found) and len(classes) > 1 == len(gaps):
+            return {"/".join([*folder, f"{{class}}{gaps.pop()}*.*"]): sorted(classes)}
+    return {}
 
 
 def _infers(tree: Tree, told: Told) -> bool:
@@ -105,10 +126,10 @@ def _patterns(folders: list[Folder], depth: int, told: Told) -> Iterator[tuple[s
     levels = _levels(folders, depth)
     words = [names[0] if len(names) == 1 and not re.search(r"[{}*\\]", names[0]) else "*" for names in levels]
     split = next((at for at, names in enumerate(levels) if all(is_split(name, told) for name in names)), None)
-    free = [at for at, names in enumerate(levels) if len(names) > 1 and at != split]
+    free = [at for at, names in enumerate(levels) if len(names) > 1 and at != split and not _speak_of_splits(names)]
     if split is not None:
         words[split] = "{split}"
-    if not free and (split is None or split < depth - 1):  # There is only one class.
+    if not free and len(levels[-1]) == 1 and split != depth - 1:  # There is only one class.
         yield "/".join([*words[:-1], "{class}"]), levels[-1]
     elif not free:
         yield "/".join(words), []

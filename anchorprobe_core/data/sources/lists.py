@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 
 from anchorprobe_core.data.manifest import UNSPLIT, Images, Manifest, chosen_domains
@@ -160,7 +161,7 @@ def _found(listed: _List, below: Below, manifest: Manifest) -> list[str]:
     sample = sample_of(listed.paths)
     if below.knows(sample):
         with located(listed.file):
-            return below.files_of(listed.paths, manifest.choices, listed.file.stem)
+            return below.files_of(listed.paths, repeat(listed.file.stem), manifest.choices)
     if any(below.knows([field]) for field in sample[0].split()):
         raise _extra_fields(f"{listed.file}, line 1", f"{sample[0]} {listed.labels[0]}")
     return listed.paths

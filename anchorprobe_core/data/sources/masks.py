@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from anchorprobe_core.data.sources.trees import Folder, Tree, plain_stem, withou
 _WORD = r"masks?|segs?|segm|segmaps?|segmentations?|ground[-_ ]?truths?|gts?|annotations?|labels?|trimaps?"
 _ANYWHERE = re.compile(_WORD)
 _FOLDER = re.compile(rf"(?:.*[-_. ])?(?:{_WORD})(?:[-_. ].*|class|object|fine)?", re.IGNORECASE)
-_MARK = re.compile(rf"[-_. ](?:{_WORD})(?:[-_ ]?\d+)?$|^(?:{_WORD})[-_]")
+_MARK = re.compile(rf"(?:[-_. ]|(?<=\d))(?:{_WORD})(?:[-_ ]?\d+)?$|^(?:{_WORD})[-_]")
 _SAMPLE, _FLAT_COLOURS = 7, 64
 
 
@@ -22,11 +23,11 @@ def names_masks(name: str) -> bool:
     return bool(_FOLDER.fullmatch(name))
 
 
-def without_masks(root: Path, tree: Tree) -> tuple[Tree, list[str]]:
+def without_masks(root: Path, tree: Tree, classes: Container[str] = ()) -> tuple[Tree, list[str]]:
     """With the masks' paths. A name is not enough, since "mask" may be a class: each must have a picture of its own."""
     suspects: dict[tuple[str, bool], list[tuple[Folder, str]]] = defaultdict(list)
     for folder, files in tree.items():
-        if named := next(filter(names_masks, folder), None):
+        if named := next((name for name in folder if names_masks(name) and name not in classes), None):
             suspects[named, False] += [(folder, file) for file in files]
         elif _ANYWHERE.search("/".join(files).lower()):
             for file in (file for file in files if _MARK.search(plain_stem(file))):
@@ -42,12 +43,15 @@ def without_masks(root: Path, tree: Tree) -> tuple[Tree, list[str]]:
 
 def _are_masks(root: Path, suspects: list[tuple[Folder, str]], pictures: dict[str, list[tuple[Folder, str]]]) -> bool:
     """They are if they lie in a folder beside `images`, or are flat where their pictures are not or lie among them."""
-    pairs = []
-    for folder, file in suspects:
+    pairs, sample = [], suspects[:: 1 + len(suspects) // 100]
+    for folder, file in sample:
         stem = plain_stem(file)
         own = pictures.get(stem) or pictures.get(re.sub(r"^(?:image|img)[-_]", "", _MARK.sub("", stem)), [])
-        pairs += [(folder, file, *max(own, key=lambda one: len(set(one[0]) & set(folder))))] if own else []
-    if 2 * len(pairs) <= len(suspects):
+        nearness = [len(set(beside) & set(folder)) + (beside == folder) for beside, _ in own]
+        # A mask is of one picture. Class folders that each number their files from 0 offer several, none nearer.
+        if len(own) == 1 or any(nearness):
+            pairs.append((folder, file, *own[int(np.argmax(nearness))]))
+    if 2 * len(pairs) <= len(sample):
         return False
     votes = [
         (without_fillers(beside) == tuple(name for name in folder if not names_masks(name)) != beside)

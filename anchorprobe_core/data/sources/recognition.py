@@ -71,7 +71,8 @@ def _of_folder(folder: Path) -> Recognised:
         return Recognised({"kind": "lists", **root}, f"images are listed in {names}", not any(lists.values()))
     if has_named_tables(folder):
         return Recognised({"kind": "table", **path}, "it holds tables named after splits, or metadata files")
-    if tables := [file for file in tables_in(folder) if lists_images(file)] or _tables_of_ids(folder):
+    tables = list(filter(lists_images, tables_in(folder))) or _tables_of_ids(folder)
+    if tables := [file for file in tables if "submission" not in file.name.lower()]:
         if len(tables) > 1:
             raise UserError(
                 f"each of {listing(tables)} lists images; give one of them, or add `--data-key kind=folders`"

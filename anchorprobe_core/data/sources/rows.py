@@ -151,7 +151,9 @@ def _slips_in_domains(parts: list[tuple[Rows, str, str, np.ndarray]], manifest: 
     """Those within one split, which would pass for a shift. Only a letter or two may be told apart by case."""
     largest_first, slips = sorted(parts, key=lambda part: -len(part[3])), dict[str, str]()
     for split in dict.fromkeys(split for _, _, split, _ in largest_first):
-        for main, *rest in look_alikes(slips.get(domain, domain) for _, domain, own, _ in largest_first if own == split):
+        for main, *rest in look_alikes(
+            slips.get(domain, domain) for _, domain, own, _ in largest_first if own == split
+        ):
             slips |= dict.fromkeys(rest if len(loose(main)) > 2 else (), main)
     manifest.notes += [f"domains that differ only in spelling are one: {as_matches(slips)}"] if slips else []
     return slips

@@ -121,7 +121,10 @@ def _sheet(file: Path, head: str, separator: str, is_datum: Callable[[str], bool
     first = next((place for place in filled if any(map(is_datum, rows[place]))), None)
     above = filled if first is None else [place for place in filled if place < first] or [first]
     # A title, or a row that does not look like data, may come between. A header fills the most cells.
-    header = max(above, key=lambda place: (sum(map(bool, rows[place])), -place))
+    widths = {place: sum(map(bool, rows[place])) for place in above}
+    # Where nothing marks the data, it fills one more than a header over pandas' index does.
+    has_index = first is None and not rows[above[0]][0] and widths[above[0]] == max(widths.values()) - 1 > 1
+    header = above[0] if has_index else max(above, key=lambda place: (widths[place], -place))
     return Sheet(file, rows[header], rows[header + 1 :], separator, header + 1, max(map(len, rows)))
 
 

@@ -1,5 +1,6 @@
 """`kind: table`: files with a row for each image: its path, its label, and perhaps its domain and its split."""
 
+import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from anchorprobe_core.data.manifest import Images, Manifest
-from anchorprobe_core.data.names import split_meant
+from anchorprobe_core.data.names import split_meant, splits_in
 from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES
 from anchorprobe_core.data.settings import AUTO, TableSettings
 from anchorprobe_core.data.sources.finding import Below, folder_of_images, found_in, sample_of, spelling_on_disk
@@ -19,7 +20,7 @@ from anchorprobe_core.data.sources.masks import names_masks
 from anchorprobe_core.data.sources.rows import USUAL_COLUMNS, Column, Rows, column_advice, column_for, fill
 from anchorprobe_core.data.sources.sheets import Sheet, open_sheet
 from anchorprobe_core.data.sources.subjects import plain_column, subject_columns
-from anchorprobe_core.data.sources.table_files import find_tables, kind_advice
+from anchorprobe_core.data.sources.table_files import ROBOFLOWS, find_tables, kind_advice
 from anchorprobe_core.data.sources.text_files import plain_path
 from anchorprobe_core.data.splits import is_split
 from anchorprobe_core.errors import UserError, listing, located, require_path
@@ -111,7 +112,7 @@ def _columns_of(sheet: Sheet, settings: TableSettings, has_splits: bool) -> dict
     if "path" not in found:
         advice = column_advice("path", [])
         raise UserError(f"none of the columns {listing(sheet.columns)} looks like paths of images; {advice}")
-    for role in ("domain",) if classes else ("label", "domain"):
+    for role in ("domain",) if classes or sheet.file.name == ROBOFLOWS else ("label", "domain"):
         if role not in found:
             take(role, column_for(role, None, rest()), [])
     if "split" not in found:
@@ -174,7 +175,7 @@ def _rows(
         if broken := [code for code, value in enumerate(column.values) if "\n" in value or "\r" in value]:
             row = int(np.argmax(column.codes == broken[0]))
             raise UserError(f"{where(row)}: its {role} runs over several lines; a quote may be left open")
-    root = _locate(paths, sheet.file, settings, manifest)
+    root = _locate(paths, columns["split"], sheet.file, settings, manifest)
     _require_one_label(paths, columns["label"], numbers, sheet.file)
 
     def images(rows: np.ndarray, classes: Iterable[str]) -> Images:
@@ -208,25 +209,47 @@ def _read(sheet: Sheet, roles: dict[str, str]) -> tuple[np.ndarray, np.ndarray, 
     return np.concatenate(numbers), np.concatenate(paths), {role: Column.join(own) for role, own in others.items()}
 
 
-def _locate(paths: np.ndarray, file: Path, settings: TableSettings, manifest: Manifest) -> Path:
+def _locate(paths: np.ndarray, splits: Column, file: Path, settings: TableSettings, manifest: Manifest) -> Path:
     """The folder that the images' ids start from. `paths` are changed to start there too."""
-    given, sample = require_path(settings.root) if settings.root else file.parent, sample_of(paths)
-    start, ending = given, ""
-    for suffix in ("",) if _is_image_path(sample[0]) else ("", *_SUFFIXES):
-        named, choices = [path + suffix for path in sample], list[str]()
-        folder = folder_of_images(given, named, choices, lambda one: f"`root: {one}`", file.stem)
-        if (all if suffix else any)(found_in(folder, named)):
-            manifest.choices += [*choices, *([f'"{suffix}" is added to the paths'] if suffix else [])]
-            start, ending = folder, suffix
-            break
-    else:
-        if (below := Below(given)).knows(sample):
-            with located(file):
-                paths[:] = below.files_of(paths.tolist(), manifest.choices, file.stem)
+    given, said = require_path(settings.root) if settings.root else file.parent, list[str]()
+    start, ending = _start(given, paths, len(splits.values) > 1, file, said)
+    # A folder that was guessed from a sample may hold only one part of a download, or one split's namesakes.
+    is_guess = (start, ending) != (given, "") and start is not None and start.is_relative_to(given)
+    is_partial = is_guess and not all(os.path.isfile(f"{start}/{path}{ending}") for path in paths)
+    if start is None or is_partial or (is_guess and len(splits.values) > 1 and splits_in(start.name)):
+        below, told = Below(given), list[str]()
+        with located(file):
+            own = (split or file.stem for split in splits.take(np.arange(len(paths))))
+            found = below.files_of(paths.tolist(), own, told) if below.knows(sample_of(paths)) else []
+        moved = (
+            one != path and (start is None or given / one != start / f"{path}{ending}")
+            for one, path in zip(found, paths, strict=False)
+        )
+        if any(moved):
+            paths[:], start, ending, said = found, given, "", told
+    manifest.choices += said
+    start = start or given
     root, prefix = _root(start, settings) if not Path(paths[0]).is_absolute() else (start, "")
     for row, path in enumerate(paths):
         paths[row] = spelling_on_disk(root, prefix + path + ending)
     return root
+
+
+def _start(given: Path, paths: np.ndarray, has_splits: bool, file: Path, choices: list[str]) -> tuple[Path | None, str]:
+    """The one folder that a sample of the paths start from, if there is one, and the suffix that they lack."""
+    sample = sample_of(paths)
+    for suffix in ("",) if _is_image_path(sample[0]) else ("", *_SUFFIXES):
+        named, said = [path + suffix for path in sample], list[str]()
+        try:
+            folder = folder_of_images(given, named, said, lambda one: f"`root: {one}`", file.stem)
+        except UserError:
+            if has_splits:  # Each may have a folder of its own.
+                break
+            raise
+        if (all if suffix else any)(found_in(folder, named)):
+            choices += [*said, *([f'"{suffix}" is added to the paths'] if suffix else [])]
+            return folder, suffix
+    return None, ""
 
 
 def _root(start: Path, settings: TableSettings) -> tuple[Path, str]:

@@ -11,6 +11,7 @@ from anchorprobe_core.data.splits import Told, as_yaml, places
 from anchorprobe_core.errors import listing
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
+ROBOFLOWS = "_classes.csv"
 NUMBERED_SHARDS = "[!.]*[0-9].tar*"
 _CELLS = re.compile(r'[ "]*[,;\t|][ "]*|"')
 
@@ -22,7 +23,7 @@ def tables_in(folder: Path, pattern: str = "[!.]*") -> list[Path]:
 
 def metadata_files(folder: Path) -> list[Path]:
     """As the datasets library and Roboflow name them."""
-    patterns = ["[!.]*/" * depth + name for depth in range(3) for name in ("[Mm]etadata.*", "_classes.csv")]
+    patterns = ["[!.]*/" * depth + name for depth in range(3) for name in ("[Mm]etadata.*", ROBOFLOWS)]
     return [file for pattern in patterns for file in tables_in(folder, pattern)]
 
 

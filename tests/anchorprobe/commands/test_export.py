@@ -11,7 +11,7 @@ import anchorprobe
 from anchoring.method.wrapper import anchor
 from anchorprobe_core.backbones.build import load_model
 from anchorprobe_core.backbones.folding import fold_reference
-from tests.making import SWIN, VIT, results, write_checkpoint, write_config
+from tests.making import SWIN, VIT, column, results, write_checkpoint, write_config
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 
@@ -47,6 +47,10 @@ def test_an_export_holds_only_the_training_images_that_its_protocol_reads(shapes
     assert (f"holds {shipped} training images, pixel" if shipped else "holds the mean of 72 training images") in said
     confidences = [one.confidence for one in anchorprobe.load("exported").predict(files)]
     np.testing.assert_allclose(confidences, saved["confidence"][0], atol=1e-5)
+    again = write_config(shapes, models={"m": {"weights": "exported"}}, output="again")
+    cli("run", again, f"features.references={{protocol: {protocol}, count: 3}}")
+    assert column(results("again"), "accuracy") == column(results(), "accuracy")
+    assert "this export holds only its" in cli("run", again, "features.references.protocol=nearest", status=2).err
 
 
 @pytest.mark.parametrize("features", [{"precision": "bf16"}, {"storage": "float16"}], ids=str)

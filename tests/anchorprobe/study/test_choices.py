@@ -11,7 +11,7 @@ import torch
 
 from anchorprobe import UserError
 from anchorprobe.steps.importing import import_missing
-from tests.making import ROOT, VIT, findings_on, mentions, study_of, timm_model, write_config
+from tests.making import ROOT, VIT, mentions, study_of, timm_model, write_config
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 

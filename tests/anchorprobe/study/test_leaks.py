@@ -40,7 +40,10 @@ def test_the_record_travels_with_the_weights(shapes, trained, moved, cli, route)
     if route in ("export", "folded", "grandchild"):
         findings_on(shapes, models={"m": model}, features={"references": {"count": 1}})
         cli("export", "study.yaml", "--model=m", "--to=exported", *(["--fold"] if route == "folded" else []))
-        model = {"weights": str(next(Path("out/checkpoints").glob("masked-*"), "exported")), "features": {"references": {"count": 1}}}
+        model = {
+            "weights": str(next(Path("out/checkpoints").glob("masked-*"), "exported")),
+            "features": {"references": {"count": 1}},
+        }
     found = findings_on(shapes, {"targets": ["dusk"]}, models={"m": model}, **moved)
     assert [(cell["target_seen"], cell["n_seen"]) for cell in found["cells"]] == [(True, 5)]
     assert mentions(found["warnings"], "5 of the 23 test images of dusk fed")

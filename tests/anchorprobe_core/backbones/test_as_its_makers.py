@@ -64,6 +64,8 @@ def bare(saved, **settings):
     [
         {"args": argparse.Namespace(**STATED)},
         {"hyper_parameters": {"data": {"transform": STATED}}},
+        STATED,
+        {"cfg": {"aug": {"noise": {"mean": [0, 0, 0]}}, "data": {key: torch.tensor(STATED[key]) for key in STATED}}},
         {"config": {"pixel_mean": [25.5, 51, 76.5], "pixel_std": [102, 127.5, 153]}},
     ],
 )
@@ -77,6 +79,11 @@ def test_a_bare_vit_is_given_no_mean_that_nothing_tells():
     state = timm_model(VIT).state_dict()
     with pytest.raises(UserError, match="nothing tells the mean and std"):
         bare(state)
+    with pytest.raises(UserError, match="nothing tells the mean and std"):
+        bare({"model": state, "teacher": zeros("fc.weight")})
+    with pytest.raises(UserError, match="as a NumPy array"):
+        bare({"model": state, "args": {"mean": np.zeros(3)}})
+    assert bare({"model": state, "args": {"mean": [0.13], "std": [0.3]}}).mean == (0.13, 0.13, 0.13)
     with pytest.raises(UserError, match="have each of"):
         bare({"model": state, "config": {"train": STATED, "val": {"mean": [0, 0, 0]}}})
     assert bare(state, backbone="vit_small_patch16_224.dino").mean == IMAGENETS
@@ -125,6 +132,18 @@ def test_clip_has_the_activation_that_it_was_trained_with(tag, architecture):
     tagged = {"backbone": f"vit_base_patch16_clip_224.{tag}", "backbone_args": ARGS, "image_size": 32}
     for backbone in (imported(weights="clip"), imported(weights="clip.pth", **tagged)):
         assert_near(backbone.features(X), right(X), 1e-6)
+
+
+def test_clip_that_was_tuned_in_timm_keeps_timms_activation_and_mean():
+    tagged = {"backbone": "vit_base_patch16_clip_224.openai", "backbone_args": ARGS}
+    net = timm_model(tagged)
+    script = argparse.Namespace(model=tagged["backbone"], mean=None, std=None, gp=None)
+    torch.save({"state_dict": net.state_dict(), "args": script}, "tuned.pth")
+    timm.models._hub.save_for_hf(net, "tuned", model_args=ARGS | {"img_size": 32}, safe_serialization=True)
+    for entry in ({"weights": "tuned.pth", **tagged}, {"weights": "tuned"}):
+        backbone = imported(**entry, image_size=32)
+        assert_near(backbone.net(X), net(X), 1e-6)
+        assert backbone.card.preprocessing.mean == timm.data.OPENAI_CLIP_MEAN
 
 
 def test_dinov3_gives_its_class_token_unless_it_follows_timm():

@@ -52,6 +52,7 @@ def as_compare_reads(place="data"):
         ("images/{name}/{number}.png", "ground_truth/{name}/{number}_mask.png"),
         ("{name}/{number}.png", "{name}/{number}_mask.png"),
         ("{name}/a ({number}).png", "{name}/a ({number})_mask_1.jpg"),
+        ("{name}/a{number}.png", "{name}/a{number}mask.png"),
         ("{name}/img_{number}.png", "{name}/mask_{number}.png"),
         ("{name}/{number}.png", "Lung Masks/{number}.jpg"),
     ],
@@ -209,7 +210,14 @@ def test_a_subject_column_is_found_in_any_spelling():
     assert [len(images.distinct_groups) for images in parts.values()] == [3, 3]
 
 
-@pytest.mark.parametrize("path", ["{name}/patient{part}{label}/{number}.png", "{name}/person{part}{label}_{number}.png"])
+@pytest.mark.parametrize(
+    "path",
+    [
+        "{name}/patient{part}{label}/{number}.png",
+        "{name}/person{part}{label}_{number}.png",
+        "train/{name}/patient{part}{label}/{number}.png",
+    ],
+)
 def test_subjects_in_paths_stay_together(path):
     write(path)
     assert as_compare_reads() == EXPECTED
@@ -220,7 +228,9 @@ def test_subjects_in_paths_stay_together(path):
     assert groups == [6, 12]
 
 
-@pytest.mark.parametrize("path", ["person{label}/{number}.png", "{name}/case{number}.png", "subject{label}/{part}/{number}.png"])
+@pytest.mark.parametrize(
+    "path", ["person{label}/{number}.png", "{name}/case{number}.png", "subject{label}/{part}/{number}.png"]
+)
 def test_a_subject_that_is_the_class_or_the_domain_or_one_file_is_no_group(path):
     write(path)
     assert manifest_of("folders", root="data").subjects is None
@@ -238,3 +248,56 @@ def test_a_hub_split_that_may_be_the_test_split_is_asked_about():
     with pytest.raises(UserError, match="may be its train or test split") as error:
         manifest_of(**(settings := parquet(rows)))
     assert len(manifest_of(**settings, **advised(error.value, "test")[0]).part("data", "test")) == 15
+
+
+def test_cats_and_dogs_are_not_scored_as_train_against_test():
+    write("train/{name}.{number}.jpg"), put("data/test1/0.jpg", samples(each=5)[-1].png)
+    put("data/sampleSubmission.csv", "id,label\n0.jpg,0\n1.jpg,0")
+    with pytest.raises(UserError, match="could be splits or classes") as error:
+        as_compare_reads()
+    assert read(kind="folders", root="data", **advised(error.value)[0]) == EXPECTED
+
+
+def test_archives_that_unpack_into_folders_of_their_own_names_are_splits():
+    for row in ROWS:
+        split = ("seg_train", "seg_test")[row.number % 2]
+        put(f"data/{split}/{split}/{row.name}/{row.number}.jpg", row.png)
+    put("data/seg_pred/seg_pred/0.jpg", samples(each=5)[-1].png)
+    assert as_compare_reads() == EXPECTED
+    assert list(manifest_of("folders", root="data").parts) == [("data", "test"), ("data", "train")]
+
+
+def test_a_class_of_flat_pictures_that_is_called_label_stays():
+    for row in ROWS:
+        put(f"data/{row.name}/{row.number % 4}.png", row.png)
+    write_masks("label/{label}.png")
+    assert set(as_compare_reads().values()) == {"ant", "bee", "cow", "label"}
+
+
+@pytest.mark.parametrize("columns", ["diagnosis,predicted_label", "tumour,blurry"])
+def test_columns_that_only_resemble_a_label_are_asked_about(columns):
+    write("{number}.png")
+    cells = [f"{row.number}.png,{row.label == 0:d},{row.number == 7:d}" for row in ROWS]
+    put("data/t.csv", "\n".join([f"path,{columns}", *cells]))
+    with pytest.raises(UserError, match="`label_column: <column>`"):
+        as_compare_reads()
+
+
+@pytest.mark.parametrize("tests", [3, 6])
+def test_each_split_finds_its_namesakes_in_its_own_folder(tests):
+    places = [("test", n) for n in range(tests)] + [("train", n) for n in range(12 - tests)]
+    for row, (split, number) in zip(ROWS, places, strict=True):
+        put(f"data/{split}/{number}.png", row.png)
+    lines = [f"{number}.png,{row.name},{split}" for row, (split, number) in zip(ROWS, places, strict=True)]
+    put("data/t.csv", "\n".join(["file,label,split", *lines]))
+    assert read(kind="table", path="data/t.csv") == EXPECTED
+    put("data/t.csv", "file,label\nval/0.png,ant\nval/1.png,bee")
+    with pytest.raises(UserError, match="2 images are missing"):
+        read(kind="table", path="data/t.csv")
+
+
+def test_a_small_last_part_of_a_download_is_found(monkeypatch):
+    for row in ROWS:
+        put(f"data/part_{1 + (row.number == 12)}/{row.number}.png", row.png)
+    monkeypatch.setattr("anchorprobe_core.data.sources.table.sample_of", lambda paths: list(paths[:4]))
+    assert read(**write_table(",id,label", "{number},{number},{name}"), path_column="id") == EXPECTED

@@ -85,6 +85,12 @@ def test_the_range_is_steady_against_hot_pixels_odd_images_and_test_images(form,
     assert manifest_of("folders", root="data").pixel_range == expected
 
 
+@pytest.mark.parametrize(("kind", "gap"), [(np.uint16, 0), (np.float32, -3.4e38), (np.float32, np.nan)])
+def test_a_border_of_no_data_has_no_say_in_the_range(kind, gap):
+    write("data", lambda x: np.pad(7450 + x // 5.0, 2, constant_values=gap).astype(kind))
+    assert manifest_of("folders", root="data").pixel_range == (7440, 7504)
+
+
 def test_other_targets_and_the_export_are_read_with_the_heads_range(cli):
     """The target is darker. By a range of its own, it would look like the source."""
     write_checkpoint("model", anchored=False)

@@ -83,7 +83,9 @@ def test_classes_that_only_look_alike_stay_apart(names):
 
 
 @pytest.mark.parametrize(
-    "names", [["M", "m", "F"], ["a"] * 9 + ["A", "b"], ["Turkey", "turkey", "hen", "duck"] * 3], ids=str
+    "names",
+    [["M", "m", "F"], ["CN", "cn", "AD"], ["a"] * 9 + ["A", "b"], ["Turkey", "turkey", "hen", "duck"] * 3],
+    ids=str,
 )
 def test_where_that_is_unclear_it_asks(names):
     settings = labelled(names)
@@ -120,7 +122,7 @@ def test_chexperts_blanks_and_doubts_are_the_users_to_settle():
             manifest_of(**settings, **told)
         told = advised(error.value)[0]
     assert sizes(settings, **told) == {"0.0": 1, "1.0": 2}
-    assert sizes(settings, relabel={"": 0, -1: 1}) == {"0": 2, "1": 3}
+    assert sizes(settings, relabel={"": 0, -1: 1}) == {"0.0": 2, "1.0": 3}
 
 
 @EVERY_KIND
@@ -148,3 +150,9 @@ def test_relabel_joins_and_drops_classes_and_refuses_a_slip():
 def test_several_labels_in_a_cell_are_no_class(name):
     with pytest.raises(UserError, match="several labels"):
         manifest_of(**labelled(["cat", "dog", name]))
+
+
+def test_numbers_with_leading_zeros_can_be_kept_apart_and_a_folder_is_never_a_gap():
+    settings = labelled(["0", "00", "7", "None"], layouts.folders)
+    assert sizes(settings) == {"0": 2, "7": 1, "None": 1}
+    assert sizes(settings, relabel={"00": "00"}).keys() == {"0", "00", "7", "None"}

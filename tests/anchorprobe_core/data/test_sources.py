@@ -315,9 +315,9 @@ def test_parquet_files_of_other_splits_and_configurations_are_not_merged(shapes)
     shutil.copytree("parquet/data", "parquet/cropped")
     with pytest.raises(UserError, match="choose a folder with `name`"):
         manifest_of("hub", path="parquet")
-    manifest = manifest_of("hub", path="parquet", name="data")
-    assert content(manifest) == before
-    assert [note.partition(";")[0] for note in manifest.notes] == ['the split "train_extra" was ignored']
+    with pytest.raises(UserError, match='"train_extra" may be its train or test split'):
+        manifest_of("hub", path="parquet", name="data")
+    assert content(manifest_of("hub", path="parquet", name="data", splits={"train_extra": None})) == before
 
 
 def test_a_split_by_content_keeps_each_image_on_its_side_as_files_are_added():

@@ -182,6 +182,7 @@ def test_the_tables_of_a_folder_give_its_splits_and_find_their_images():
     assert manifest.part("data", "test").ids.tolist() == ["test_images/0.png", "test_images/1.png"]
     assert mentions(manifest.choices, 'start from "tree/train_images"')
     assert manifest.notes == ["these tables are not read: sample_submission.csv"]
+    put(root / "sample_submission.csv", "file,label\n0.png,cat\n1.png,dog")
     with pytest.raises(UserError) as error:
         manifest_of("table", path=root / "sample_submission.csv")
     assert manifest_of(

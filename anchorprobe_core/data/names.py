@@ -10,7 +10,7 @@ from anchorprobe_core.errors import UserError, listing
 
 SPLIT_NAMES = {"train": "train", "test": "test", "val": "val", "valid": "val", "validation": "val"}
 QUOTES = "\"'`‘’“”"
-_WHOLE = re.compile(r"(-?)\+?([0-9]+)(?:\.0+|,00?)?")
+_WHOLE = re.compile(r"(-?)\+?([0-9]+)(?:\.0+(?:[eE]\+0+)?|,00?)?")
 """A whole number, as a spreadsheet or pandas may write it."""
 _SPLIT = re.compile(r"(train|test|val)(?:id|idation)?(?:ing)?(?:set|data|split|images|list)?")
 

@@ -32,6 +32,7 @@ class PixelRange(NamedTuple):
         """Round values, so that slightly other extremes give the same range: from 0 to a whole number of bits if the
         values fill half of that, and else in steps of about a third of their own span."""
         if 0 <= low <= high / 2 or low == high == 0:
+            high /= 1.05 if is_float else 1  # Resampling overshoots a little.
             if is_float and high <= 16:
                 return cls(0.0, 2.0 ** math.ceil(math.log2(high or 1)))
             return cls(0.0, 2.0 ** max(8, math.ceil(high).bit_length()) - 1)

@@ -110,8 +110,9 @@ def column_for(role: str, given: str | None, columns: Sequence[str]) -> str | No
 
 
 def column_advice(role: str, columns: Sequence[str]) -> str:
-    """Among several it names none, since advice gets pasted."""
-    return f"name its column, as in `{role}_column: {as_yaml(columns[0]) if len(columns) == 1 else '<column>'}`"
+    """Advice gets pasted, so it names none among several, and never a label: the only column left may be the age."""
+    is_sure = len(columns) == 1 and role != "label"
+    return f"name its column, as in `{role}_column: {as_yaml(columns[0]) if is_sure else '<column>'}`"
 
 
 def fill(manifest: Manifest, files: Sequence[Rows], settings: DatasetSettings) -> None:

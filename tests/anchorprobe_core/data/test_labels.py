@@ -61,7 +61,7 @@ def test_slips_of_spelling_are_one_class_under_the_usual_name(write):
 
 @pytest.mark.parametrize("write", [table, shards, parquet])
 def test_a_number_is_one_class_however_it_is_written(write):
-    settings = labelled(["1", "1.0", "1.0", "01", "2,0", "2", "10"], write, tests=["1.0", "2"])
+    settings = labelled(["1", "1.0", "1.000e+00", "01", "2,0", "2", "10"], write, tests=["1.0", "2"])
     assert sizes(settings) == {"1": 4, "2": 2, "10": 1}
     assert manifest_of(**settings).class_ids == {"1": 1, "2": 2, "10": 10}
 

@@ -110,6 +110,6 @@ def test_the_advice_for_shards_works():
         with pytest.raises(UserError) as error:
             manifest_of("hub", path="data", **settings)
         settings |= advised(error.value, "jpg")[0]
-    settings |= advised(manifest_of("hub", path="data", **settings).notes)[0]
+    settings |= advised(manifest_of("hub", path="data", **settings).notes, "txt")[0]
     assert settings == {"image_column": "jpg", "splits": {"id_val": None}, "label_column": "txt"}
     assert list(manifest_of("hub", path="data", **settings).class_ids) == ["ant", "bee", "cow"]

@@ -144,7 +144,7 @@ def test_a_class_called_train_is_no_split():
     ("text", "answers"),
     [
         ("path,sex,breed,site\n{0},f,cat,x\n{1},m,cat,x\n{2},f,dog,x", ["breed"]),
-        ("path,site,breed,age\n{0},x,cat,1\n{1},x,cat,2\n{2},x,dog,3", []),
+        ("path,site,breed,age\n{0},x,cat,1\n{1},x,cat,2\n{2},x,dog,3", ["breed"]),
         ("path,category,class\n{0},pet,cat\n{1},pet,cat\n{2},pet,dog", ["class"]),
         ("left,right,label\n{1},{0},cat\n{2},{1},cat\n{0},{2},dog", ["right"]),
         ("path,label,subset\n{0},cat,train\n{1},cat,dev\n{2},dog,test", []),

@@ -1,25 +1,18 @@
 """Finding the work of earlier releases, where today's rules alone would give it another key."""
 
-import re
-import zipfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from anchorprobe.config.experiment import Experiment, dataset_mentions
 from anchorprobe.study.report_files import stored_report
-from anchorprobe_core.backbones.checkpoint import REFERENCES_FILE, SEEN_FILE, ModelCard, cards_in
-from anchorprobe_core.backbones.settings import WeightsSettings
+from anchorprobe_core.backbones.checkpoint import REFERENCES_FILE, SEEN_FILE, cards_in
 from anchorprobe_core.data.manifest import Images, Manifest
 from anchorprobe_core.data.pixels.depth import SIXTEEN_BITS
 from anchorprobe_core.data.ranging import RANGE_CHOICE
 from anchorprobe_core.settings import earlier_defaults
 from pretrain.settings import PretrainSettings
 from pretrain.training import RUN_FOLDERS
-
-_QUICK_GELU = r"""[."](openai|metaclip_\w+|metaclip2_worldwide|dfn[25]b|laion400m_e32)\b"""
-"""The tags of timm's that may need it."""
 
 
 def has_runs_of_0_1(experiment: Experiment) -> bool:
@@ -42,49 +35,6 @@ def files_beside(weights: Path) -> list[Path]:
     """Those that are in an import's key. The record of seen pictures came later, so it is left out while absent."""
     always = [weights.with_name(name) for name in (REFERENCES_FILE, "config.json", "preprocessor_config.json")]
     return [*always, *filter(Path.exists, [weights.with_name(SEEN_FILE)])]
-
-
-def faults_of_import(card: ModelCard, settings: WeightsSettings) -> Iterator[str]:
-    """What may be wrong with a copy of weights that 0.1 made, by the record that it kept."""
-    if "importer" in card.origin or "recipe" in card.origin:
-        return
-    notes, path = " ".join([*card.origin.get("choices", ()), *card.origin.get("warnings", ())]), settings.path
-    is_unrecorded = "choices" not in card.origin and path and path.is_file() and path.suffix != ".safetensors"
-    if average := not settings.part and not card.anchored and re.search(r"the moving average under (\w+)", notes):
-        yield f"it took the moving average, which can lag far behind; `part: {average[1]}` keeps that, and its results"
-    elif is_unrecorded:
-        yield "it may have taken a moving average, or passed over the file's mean and std"
-    if "the arguments saved in" in notes:
-        yield "it was not normalised with the mean and std that its file states"
-    elif path and not settings.mean and _speaks_of_a_mean(path):
-        yield "its file may state another mean and std than it was given"
-    beside = path and path.is_dir() and (path / "config.json").is_file()
-    told = " ".join(
-        [settings.name, card.backbone, (path / "config.json").read_text("latin-1") if path and beside else ""]
-    )
-    is_untuned = "_clip_" in card.backbone and card.num_classes in (0, 512, 768, 1024, 1280)
-    if is_untuned and not re.search("quick|act_layer", card.architecture) and re.search(_QUICK_GELU, told):
-        yield "it ran with GELU, and was trained with QuickGELU"
-    sides = re.search(r'"input_size":\s*\[\s*\d+,\s*(\d+),\s*(\d+)', told)
-    is_oblong = not settings.image_size and ("sapiens2" in told or (sides and sides[1] != sides[2]))
-    if is_oblong or re.search(r'deepseek_vit|"border"', told) or "does more than resize" in notes:
-        yield "it was given a centred square, where it may need borders or another shape"
-
-
-def _speaks_of_a_mean(file: Path) -> bool:
-    """Whether a key in a torch file ends so, other than batch norm's. In its pickle, q or r follows a new text."""
-    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
-        pickled = (archive.read(name) for name in archive.namelist() if name.endswith("/data.pkl"))
-        return any(re.search(rb"(?i)(?<!running_)mean[qr]", content) for content in pickled)
-    return False
-
-
-def has_guessed_mean(card: ModelCard) -> bool:
-    """0.1 gave a bare ViT timm's default. A study that has work on that file keeps it."""
-    if "importer" in card.origin:
-        return "guess" in card.origin
-    taken = r"taken from (timm's defaults for vit_[a-z0-9]+_patch\d+_\d+, and not from the file): .*mean"
-    return any(re.match(taken, text) for text in card.origin.get("choices", ()))
 
 
 def regrouped(experiment: Experiment, defaults: Mapping[str, Any], manifests: Iterable[Manifest]) -> Iterator[str]:

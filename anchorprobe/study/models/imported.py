@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from anchorprobe.config.arms import Arm
 from anchorprobe.config.origins import Imported
-from anchorprobe.study.earlier import has_guessed_mean
+from anchorprobe.study.earlier_imports import has_guessed_mean
 from anchorprobe.study.models.checkpointed import CheckpointedRun
 from anchorprobe.study.models.imports import Import
 from anchorprobe.study.models.run import Trial

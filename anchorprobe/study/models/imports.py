@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from anchorprobe.config.arms import Arm
-from anchorprobe.study.earlier import faults_of_import, files_beside
+from anchorprobe.study.earlier import files_beside
+from anchorprobe.study.earlier_imports import faults_of_import
 from anchorprobe.study.models.factories import Doubt, doubt_about, stored_answers
 from anchorprobe.study.models.run import Weights
 from anchorprobe.study.report_files import stored_report

@@ -299,5 +299,5 @@ def test_each_split_finds_its_namesakes_in_its_own_folder(tests):
 def test_a_small_last_part_of_a_download_is_found(monkeypatch):
     for row in ROWS:
         put(f"data/part_{1 + (row.number == 12)}/{row.number}.png", row.png)
-    monkeypatch.setattr("anchorprobe_core.data.sources.table.sample_of", lambda paths: list(paths[:4]))
+    monkeypatch.setattr("anchorprobe_core.data.sources.table_paths.sample_of", lambda paths: list(paths[:4]))
     assert read(**write_table(",id,label", "{number},{number},{name}"), path_column="id") == EXPECTED

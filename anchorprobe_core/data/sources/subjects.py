@@ -25,7 +25,9 @@ _NAME = re.compile(
     r"(?:(?P<after>(?:instance|submitter)?(?:ids?|u?uid|no|nb?r|num|number|idx|index|(?:bar)?code|identifier))"
     r"|s|(?:file)?(?:name|path)?)"
 )
-IN_PATH = re.compile(rf"(?<![a-z])({_SURE}|subject|subj|person|case)[-_ ]?(?:id[-_ ]?)?0*(\d+)", re.IGNORECASE)
+IN_PATH = re.compile(
+    rf"(?<![a-z])(?<![a-z] )({_SURE}|subject|subj|person|case)[-_ ]?(?:id[-_ ]?)?0*(\d+)", re.IGNORECASE
+)
 _UNKNOWN = {"", "na", "n/a", "#n/a", "nan", "none", "null", "unknown", "-", "-1", "?"}
 _MANY, _MOST_IF_MERGED = 10, 2 / 3
 

@@ -229,9 +229,15 @@ def test_subjects_in_paths_stay_together(path):
 
 
 @pytest.mark.parametrize(
-    "path", ["person{label}/{number}.png", "{name}/case{number}.png", "subject{label}/{part}/{number}.png"]
+    "path",
+    [
+        "person{label}/{number}.png",
+        "{name}/case{number}.png",
+        "{name}/phone case {part}{label} ({number}).png",
+        "subject{label}/{part}/{number}.png",
+    ],
 )
-def test_a_subject_that_is_the_class_or_the_domain_or_one_file_is_no_group(path):
+def test_a_subject_that_is_the_class_the_domain_one_file_or_a_thing_is_no_group(path):
     write(path)
     assert manifest_of("folders", root="data").subjects is None
 

@@ -87,8 +87,7 @@ class Predictor:
             pixels = torch.from_numpy(np.stack(images))
             columns = self._extractor(pixels, np.array(hashes, HASH), [self._passes])[self._passes]
             spreads = columns["spread"].tolist() if "spread" in columns else [None] * len(batch)
-            as_stored = columns["mean"].cpu().numpy().astype(self._extractor.settings.storage).astype(np.float32)
-            rows = softmax(self._head.logits(as_stored), 1)
+            rows = softmax(self._head.logits(self._extractor.as_stored(columns["mean"])), 1)
             for row, spread, path in zip(rows, spreads, paths, strict=True):
                 label, probabilities = self.classes[row.argmax()], dict(zip(self.classes, row.tolist(), strict=True))
                 yield Prediction(label, probabilities[label], probabilities, float(entr(row).sum()), spread, path)

@@ -58,6 +58,10 @@ class Extractor:
             self.rows = max(1, min(self.rows, len(pixels)) // 2)
             say(f"out of memory; going on with {self.rows} rows at a time")
 
+    def as_stored(self, features: Tensor) -> np.ndarray:
+        """As a head would read them from the cache. Taking them from the device waits for it."""
+        return features.to(getattr(torch, self.settings.storage)).float().cpu().numpy()
+
     def _marginalise(
         self, pixels: Tensor, hashes: np.ndarray, counts: Collection[int], views: int
     ) -> dict[int, Columns]:

@@ -34,7 +34,7 @@ def save_checkpoint(
         references.write(folder / REFERENCES_FILE)
     _write_seen(training, folder, card)
     # Last: the weights mark it as whole.
-    save_model(folder, card.model_copy(update={"origin": card.origin | facts | {"versions": versions()}}), state)
+    save_model(folder, card.with_origin(facts | {"versions": versions()}), state)
 
 
 def mend(training: Training) -> None:

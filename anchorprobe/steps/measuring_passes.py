@@ -41,9 +41,7 @@ def measure(wanted: list[Landscape | InferenceTime], advance: Advance) -> None:
 
 
 def _features(extractor: Extractor, request: Request, pixels: torch.Tensor, hashes: np.ndarray) -> np.ndarray:
-    """As a head would read them from the cache. Taking them from the device waits for it."""
-    mean = extractor(pixels, hashes, {request.passes})[request.passes]["mean"]
-    return mean.to(getattr(torch, request.settings.storage)).float().cpu().numpy()
+    return extractor.as_stored(extractor(pixels, hashes, {request.passes})[request.passes]["mean"])
 
 
 def _time(wanted: InferenceTime, advance: Advance) -> None:

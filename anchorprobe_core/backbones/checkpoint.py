@@ -69,7 +69,10 @@ class ModelCard(Settings):
 
     def noting(self, *texts: str, under: Literal["choices", "warnings"] = "choices") -> "ModelCard":
         """With more of what was decided for the user in making this model, or of what may be wrong with it."""
-        return self.model_copy(update={"origin": self.origin | {under: [*self.origin.get(under, ()), *texts]}})
+        return self.with_origin({under: [*self.origin.get(under, ()), *texts]})
+
+    def with_origin(self, facts: Mapping[str, Any]) -> "ModelCard":
+        return self.model_copy(update={"origin": self.origin | dict(facts)})
 
 
 def write_model(folder: Path, card: ModelCard, weights: Mapping[str, np.ndarray]) -> None:

@@ -35,7 +35,8 @@ def settle_labels(manifest: Manifest) -> None:
     told = _told(manifest)
     _change(manifest, told)
     for name, to in told.items():
-        manifest.choices += [f'the label "{name}" is ' + (f'read as "{to}"' if to else "left out")] * (name != to)
+        if name != to:
+            manifest.choices.append(f'the label "{name}" is ' + (f'read as "{to}"' if to else "left out"))
     if manifest.declares_classes:
         return
     settled = {*told, *filter(None, told.values())}
@@ -47,12 +48,16 @@ def settle_labels(manifest: Manifest) -> None:
         _change(manifest, dict.fromkeys(gaps))
     if "-1" not in map(loose, settled):
         _settle_minus_one(manifest)
-    _require_single_labels(set(_sizes(manifest)) - settled)
+    _require_single_labels(_names(manifest) - settled)
     if slips := dict(_slips(manifest, set(told))):
         manifest.notes.append(
             f"labels that differ only in spelling are one class, unless relabel names them: {as_matches(slips)}"
         )
         _change(manifest, slips)
+
+
+def _names(manifest: Manifest) -> set[str]:
+    return {name for images in manifest.parts.values() for name in images.class_names}
 
 
 def _sizes(manifest: Manifest) -> Counter[str]:
@@ -66,7 +71,7 @@ def _advice(settings: DatasetSettings, more: Changes) -> str:
 
 def _told(manifest: Manifest) -> dict[str, str | None]:
     """A key stands for the labels that differ from it at most by a ".0", or else for all of its spellings."""
-    present = sorted({name for images in manifest.parts.values() for name in images.class_names})
+    present = sorted(_names(manifest))
     numbers = {_without_point(name): name for name in reversed(present) if is_whole_number(name)}
     found: dict[str, str | None] = {}
     for key, to in manifest.settings.relabel.items():
@@ -111,10 +116,11 @@ def _gaps(names: Mapping[str, int]) -> list[str]:
 
 def _settle_minus_one(manifest: Manifest) -> None:
     """It is a class beside 1 alone, or on a scale that goes lower. A split of nothing else has its labels withheld."""
-    sizes = _sizes(manifest)
-    own, others = [name for name in sizes if loose(name) == "-1"], set(map(loose, sizes)) - {"-1"}
-    if not own or not others or "-2" in others:
+    present = set(map(loose, _names(manifest)))
+    if "-1" not in present or not (others := present - {"-1"}) or "-2" in others:
         return
+    sizes = _sizes(manifest)
+    own = [name for name in sizes if loose(name) == "-1"]
     has_it = {key: images for key, images in manifest.parts.items() if not images.class_names.isdisjoint(own)}
     is_withheld = all(images.class_names <= set(own) and key[1] in ("val", "test") for key, images in has_it.items())
     if is_withheld and len(others) > 1:
@@ -139,9 +145,11 @@ def _require_single_labels(names: set[str]) -> None:
 
 def _slips(manifest: Manifest, told: set[str]) -> Iterator[tuple[str, str]]:
     """Spellings that occur side by side, each with the usual one. Others are matched when a head meets them."""
-    sizes = _sizes(manifest)
     beside = (images.class_names - merged(images.class_names).keys() for images in manifest.parts.values())
     doubted = {loose(group[0]) for names in beside for group in look_alikes(names)}
+    if not doubted:
+        return
+    sizes = _sizes(manifest)
     groups = [group for group in look_alikes(sorted(sizes)) if loose(group[0]) in doubted]
     has_alphabet = sum(len(name) == 1 and not name.isdigit() for name in sizes) >= _ALPHABET
     for group in groups:

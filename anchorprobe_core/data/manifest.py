@@ -158,6 +158,15 @@ class Images:
                 "set on_unreadable: skip on its data set to drop such images"
             ) from error
 
+    def open_or_blank(self, row: int, decode: Decode = for_looking) -> Image.Image:
+        """A broken file is blank here, and is named if a model needs it. A disk that fails tells nothing of it."""
+        try:
+            return self.open(row, decode)
+        except UserError as error:
+            if isinstance(error, ChangedError) or getattr(error.__cause__, "errno", None):
+                raise
+            return Image.new("RGB", (1, 1))
+
     @cached_property
     def class_names(self) -> frozenset[str]:
         return frozenset(self.classes)

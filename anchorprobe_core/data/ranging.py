@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from anchorprobe_core.data.manifest import ChangedError, Images, Manifest
+from anchorprobe_core.data.manifest import Images, Manifest
 from anchorprobe_core.data.pixels.decoding import decode, is_deep
 from anchorprobe_core.data.pixels.depth import SIXTEEN_BITS, PixelRange, extremes, stretched
-from anchorprobe_core.errors import UserError, counted, listing
+from anchorprobe_core.errors import counted, listing
 from anchorprobe_core.storage.hashes import hash_bytes, read_kept, short_hashes, write_kept
 
 RANGE_CHOICE = "its images have more than 8 bits"
@@ -78,10 +78,6 @@ def _measures(images: Images, size: int, memory: Path) -> list[Measure]:
         return decode(content, note) if is_deep(content) else Image.new("RGB", (1, 1))
 
     for row in rows.tolist():
-        try:
-            images.open(row, peek)
-        except UserError as error:  # A broken file is named if a model needs it. A disk that fails tells nothing.
-            if isinstance(error, ChangedError) or getattr(error.__cause__, "errno", None):
-                raise
+        images.open_or_blank(row, peek)
     write_kept(kept, json.dumps(found).encode())
     return found

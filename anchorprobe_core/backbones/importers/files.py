@@ -55,7 +55,7 @@ def _from_our_file(file: Path, settings: WeightsSettings, factory: Factory | Non
         card = card.noting(str(error), under="warnings")
     card = card.model_copy(update={"origin": {key: value for key, value in card.origin.items() if key != "guess"}})
     if "recipe" in card.origin:  # Those choices were made for its training, not for this use of it.
-        card = card.model_copy(update={"origin": card.origin | {"choices": []}})
+        card = card.with_origin({"choices": []})
     if card.library == "transformers" and settings.backbone_args:
         raise UserError("backbone_args cannot change a checkpoint of a transformers model; give them to its init")
     card = from_factory.with_code_of(factory, card, settings)

@@ -33,7 +33,7 @@ def found_in(file: StateFile | None, factory: Factory, settings: WeightsSettings
             raise fingerprint.changed(factory)
         state = tensors_of(module)
         if random := modules.left_to_chance(factory, settings.backbone_args):
-            card = card.model_copy(update={"origin": card.origin | {"random": listing(random, 3)}})
+            card = card.with_origin({"random": listing(random, 3)})
     return card, {BODY + key: value for key, value in state.items()}
 
 

@@ -47,7 +47,7 @@ def _from_timm(name: str, settings: WeightsSettings) -> Found:
 
 
 def _at(pinned: str, card: ModelCard) -> ModelCard:
-    return card.model_copy(update={"origin": card.origin | {"commit": pinned}}).noting(f"it is {pinned} of the hub")
+    return card.with_origin({"commit": pinned}).noting(f"it is {pinned} of the hub")
 
 
 def _from_hub(name: str, settings: WeightsSettings) -> Found:

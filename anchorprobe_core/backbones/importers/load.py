@@ -43,9 +43,7 @@ def import_checkpoint(
         references.write(folder / REFERENCES_FILE)
     if seen:
         seen.write(folder, backbone.card)
-    card = backbone.card.model_copy(
-        update={"origin": backbone.card.origin | {"imported_with": versions(), "importer": 2}}
-    )
+    card = backbone.card.with_origin({"imported_with": versions(), "importer": 2})
     build.save_model(folder, card, backbone.stored(backbone.net.state_dict()))
 
 

@@ -48,7 +48,7 @@ def is_in_doubt(backbone: str | None) -> bool:
 
 def guessing(card: ModelCard, settings: WeightsSettings, why: str) -> ModelCard:
     """Marked as having a guess for what `settings` do not give, which `require_no_guess` refuses."""
-    return card if settings.mean and settings.std else card.model_copy(update={"origin": card.origin | {"guess": why}})
+    return card if settings.mean and settings.std else card.with_origin({"guess": why})
 
 
 def require_no_guess(card: ModelCard) -> None:

@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from anchorprobe_core.data.manifest import ChangedError, Images
-from anchorprobe_core.errors import UserError
+from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.runtime.locks import locked
 from anchorprobe_core.runtime.terminal import progress
 from anchorprobe_core.storage.hashes import hash_bytes, read_kept, short_hashes, write_kept
@@ -59,7 +58,7 @@ def _recall(folder: Path, found: np.ndarray) -> np.ndarray:
 
 
 def _fill(found: np.ndarray, images: Images, rows: np.ndarray) -> int:
-    greys, samples = zip(*(_thumbnails(_opened(images, row)) for row in rows.tolist()), strict=True)
+    greys, samples = zip(*(_thumbnails(images.open_or_blank(row)) for row in rows.tolist()), strict=True)
     edges = _COSINES @ np.stack(greys) @ _COSINES.T * FREQUENCIES
     lengths = np.linalg.norm(edges, axis=(1, 2), keepdims=True)
     found["edges"][rows] = edges / np.where(lengths < _FAINTEST, np.inf, lengths)
@@ -74,13 +73,3 @@ def _thumbnails(image: Image.Image) -> tuple[np.ndarray, np.ndarray]:
     """Squashed: a smooth grey one, and a sample of the pixels in colour."""
     grey = image.convert("L").resize((_SIDE, _SIDE), Image.Resampling.LANCZOS)
     return np.asarray(grey), np.asarray(image.resize((_SIDE, _SIDE), Image.Resampling.NEAREST))
-
-
-def _opened(images: Images, row: int) -> Image.Image:
-    """A broken file is blank here, and is named if a model needs it. A disk that fails tells nothing of the file."""
-    try:
-        return images.open(row)
-    except UserError as error:
-        if isinstance(error, ChangedError) or getattr(error.__cause__, "errno", None):
-            raise
-        return Image.new("RGB", (1, 1))

@@ -17,6 +17,7 @@ from anchorprobe_core.data.pixels.metadata import without_metadata
 
 MAX_PIXELS = 80_000_000
 IMAGE_SUFFIXES = {"jpg", "jpeg", "jfif", "png", "webp", "bmp", "tif", "tiff", "gif", "ppm", "pgm", "avif", "heic"}
+SUFFIX_PATTERN = rf"\.(?:{'|'.join(IMAGE_SUFFIXES)})"
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF")
 _SIGNATURES = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff")
 _UPRIGHT = {

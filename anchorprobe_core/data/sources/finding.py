@@ -13,8 +13,8 @@ from urllib.parse import unquote
 import numpy as np
 
 from anchorprobe_core.data.names import canonical, splits_in
-from anchorprobe_core.data.sources.masks import is_flat, names_masks, without_masks
-from anchorprobe_core.data.sources.trees import plain_stem, tree_of
+from anchorprobe_core.data.sources.masks import is_flat, names_masks, pictures_below
+from anchorprobe_core.data.sources.trees import plain_stem
 from anchorprobe_core.errors import UserError, listing
 
 
@@ -62,7 +62,7 @@ class Below:
 
     @cached_property
     def _files(self) -> list[str]:
-        return [file for files in without_masks(self.root, tree_of(self.root)[0])[0].values() for file in files]
+        return [file for files in pictures_below(self.root).values() for file in files]
 
     def _index(self, depth: int) -> dict[tuple[str, ...], list[str]]:
         found = defaultdict(list)

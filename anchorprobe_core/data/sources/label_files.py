@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from anchorprobe_core.data.names import canonical, is_number, splits_in, unquoted
-from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES
+from anchorprobe_core.data.pixels.decoding import SUFFIX_PATTERN
 from anchorprobe_core.data.sources.text_files import lines_of, plain_path
 from anchorprobe_core.data.sources.trees import Folder, Tree, without_fillers
 from anchorprobe_core.errors import UserError, first_line, listing
@@ -12,8 +12,8 @@ from anchorprobe_core.errors import UserError, first_line, listing
 _SHIPPED = ("val/val_annotations.txt", "LOC_val_solution.csv")
 """With Tiny-ImageNet, and with ImageNet on Kaggle."""
 _DEVKIT = "ILSVRC2012_validation_ground_truth.txt"
-_SUFFIX = re.compile(rf"\.(?:{'|'.join(IMAGE_SUFFIXES)})$", re.IGNORECASE)
-_NAMED = re.compile(rf"""(.+?{_SUFFIX.pattern[:-1]}["']?)\s+(.+)""", re.IGNORECASE)
+_SUFFIX = re.compile(rf"{SUFFIX_PATTERN}$", re.IGNORECASE)
+_NAMED = re.compile(rf"""(.+?{SUFFIX_PATTERN}["']?)\s+(.+)""", re.IGNORECASE)
 _BOXES = re.compile(r"(\S+)(?:\s+-?\d+){4}(?:\s.*)?")
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from anchorprobe_core.data.manifest import UNSPLIT
 from anchorprobe_core.data.names import SPLIT_NAMES, canonical, mentions_split, respelt, split_meant
-from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES
+from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES, SUFFIX_PATTERN
 from anchorprobe_core.data.splits import Told, places
 from anchorprobe_core.errors import UserError, listing
 
@@ -14,7 +14,7 @@ ListFiles = dict[tuple[str, str], Path]
 """By domain and split. A split that `splits` may speak of keeps its own name."""
 _KFOLD = re.compile(r"(?P<domain>[^.].*)_(?P<split>train|crossval|test)_kfold\.txt", re.IGNORECASE)
 _TEXTS = {"txt", "csv", "tsv", "lst", "list"}
-_IMAGE_PATH = re.compile(rf"\.(?:{'|'.join(IMAGE_SUFFIXES)})\b".encode(), re.IGNORECASE)
+_IMAGE_PATH = re.compile(rf"{SUFFIX_PATTERN}\b".encode(), re.IGNORECASE)
 _LABELLED = re.compile(_IMAGE_PATH.pattern + rb"""["']?[ \t]+\S""", re.IGNORECASE)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from anchorprobe_core.data.manifest import UNSPLIT, Images, Manifest, chosen_domains
 from anchorprobe_core.data.names import QUOTES, as_matches, canonical, main_spellings, seems_renumbered, unquoted
-from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES
+from anchorprobe_core.data.pixels.decoding import SUFFIX_PATTERN
 from anchorprobe_core.data.settings import DomainNetSettings, ListsSettings
 from anchorprobe_core.data.sources.finding import Below, folder_of_images, found_in, sample_of, spelling_on_disk
 from anchorprobe_core.data.sources.list_files import ListFiles, find_plain_lists, is_kfold
@@ -23,8 +23,7 @@ from anchorprobe_core.errors import UserError, listing, located, require_path
 _TIDY = 0.8
 _NUMBER = re.compile(r"-?[0-9]+")
 _QUOTED_LABEL = re.compile(r"""(.+?)\s+("[^"]*"|'[^']*')""")
-_SUFFIX = rf"\.(?:{'|'.join(IMAGE_SUFFIXES)})"
-_FIELD_AFTER_PATH = re.compile(rf"""{_SUFFIX}["']?\s(?!.*{_SUFFIX}$)""", re.IGNORECASE)
+_FIELD_AFTER_PATH = re.compile(rf"""{SUFFIX_PATTERN}["']?\s(?!.*{SUFFIX_PATTERN}$)""", re.IGNORECASE)
 Pairs = set[tuple[str, str]]
 """Of (folder, label)."""
 
@@ -132,7 +131,7 @@ def manifest_of_lists(
     def advice(folder: str) -> str:
         return f"`root: {folder}, lists: {as_yaml(next(iter(files.values())).parent)}`"
 
-    sample = [path for listed in lists.values() for path in listed.paths[:: max(1, len(listed.paths) // 16)]]
+    sample = [path for listed in lists.values() for path in sample_of(listed.paths)]
     root = folder_of_images(settings.root, sample, manifest.choices, advice)
     below = None if any(found_in(root, sample)) else Below(root)
     if class_names == "auto":

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from anchorprobe_core.data.pixels.decoding import for_looking
-from anchorprobe_core.data.sources.trees import Folder, Tree, plain_stem, without_fillers
+from anchorprobe_core.data.sources.trees import Folder, Tree, plain_stem, tree_of, without_fillers
 
 _WORD = r"masks?|segs?|segm|segmaps?|segmentations?|ground[-_ ]?truths?|gts?|annotations?|labels?|trimaps?"
 _ANYWHERE = re.compile(_WORD)
@@ -23,15 +23,19 @@ def names_masks(name: str) -> bool:
     return bool(_FOLDER.fullmatch(name))
 
 
+def pictures_below(root: Path) -> Tree:
+    return without_masks(root, tree_of(root)[0])[0]
+
+
 def without_masks(root: Path, tree: Tree, classes: Container[str] = ()) -> tuple[Tree, list[str]]:
     """With the masks' paths. A name is not enough, since "mask" may be a class: each must have a picture of its own."""
-    suspects: dict[tuple[str, bool], list[tuple[Folder, str]]] = defaultdict(list)
+    suspects: dict[str, list[tuple[Folder, str]]] = defaultdict(list)
     for folder, files in tree.items():
         if named := next((name for name in folder if names_masks(name) and name not in classes), None):
-            suspects[named, False] += [(folder, file) for file in files]
+            suspects[named] += [(folder, file) for file in files]
         elif _ANYWHERE.search("/".join(files).lower()):
             for file in (file for file in files if _MARK.search(plain_stem(file))):
-                suspects["", True].append((folder, file))
+                suspects[""].append((folder, file))
     doubted, pictures = {file for own in suspects.values() for _, file in own}, defaultdict(list)
     for folder, files in tree.items() if suspects else ():
         for file in (file for file in files if file not in doubted):

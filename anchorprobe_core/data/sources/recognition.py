@@ -10,7 +10,7 @@ from anchorprobe_core.data.sources import domainnet, idx, of_torchvision
 from anchorprobe_core.data.sources.layouts import UnclearError, infer_layout
 from anchorprobe_core.data.sources.list_files import lists_images
 from anchorprobe_core.data.sources.lists import folders_with_lists
-from anchorprobe_core.data.sources.masks import without_masks
+from anchorprobe_core.data.sources.masks import pictures_below
 from anchorprobe_core.data.sources.shards import is_saved_dataset, local_shards
 from anchorprobe_core.data.sources.table_files import (
     NUMBERED_SHARDS,
@@ -22,7 +22,6 @@ from anchorprobe_core.data.sources.table_files import (
     tables_naming,
 )
 from anchorprobe_core.data.sources.text_files import text_of
-from anchorprobe_core.data.sources.trees import tree_of
 from anchorprobe_core.errors import UserError, listing, require_path
 
 
@@ -85,7 +84,7 @@ def _of_folder(folder: Path) -> Recognised:
 
 def _tables_of_ids(folder: Path) -> list[Path]:
     """Those that name the images without a suffix. Beside class folders, they must plainly have labels."""
-    tree = without_masks(folder, tree_of(folder)[0])[0] if tables_in(folder) else {}
+    tree = pictures_below(folder) if tables_in(folder) else {}
     tables = tables_naming(folder, tree) if tree else []
     with suppress(UnclearError):
         if tables and len(tree) > 1 and infer_layout(tree, {}):

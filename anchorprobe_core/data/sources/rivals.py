@@ -6,8 +6,7 @@ from pathlib import Path
 
 from anchorprobe_core.data.manifest import Manifest
 from anchorprobe_core.data.sources.layouts import UnclearError, infer_layout
-from anchorprobe_core.data.sources.masks import without_masks
-from anchorprobe_core.data.sources.trees import tree_of
+from anchorprobe_core.data.sources.masks import pictures_below
 
 _NEARLY_ALL = 0.9
 """A list often leaves out a few broken files or duplicates."""
@@ -16,7 +15,7 @@ _NEARLY_ALL = 0.9
 def against_folders(manifest: Manifest, folder: Path, is_cut: bool) -> tuple[list[str], bool]:
     """The differences, and whether any is grave. If the manifest `is_cut` on purpose, it may lack images."""
     root = folder.resolve()
-    tree, _ = without_masks(root, tree_of(root)[0])
+    tree = pictures_below(root)
     try:
         levels = infer_layout(tree, {}).split("/") if tree else []
     except UnclearError:

@@ -132,8 +132,8 @@ def _chosen(columns: Mapping[str, np.ndarray], labels: np.ndarray, manifest: Man
     if not outer:
         raise UserError(
             f"the subject could be any of {listing(found)}, and none of them holds the others; name the column whose "
-            f"images must stay on one side of a split, as in `group_column: <column>`, or set it "
-            "to null if there is none"
+            "images must stay on one side of a split, as in `group_column: <column>`, or set it to null if there "
+            "is none"
         )
     name = max(outer, key=lambda name: (np.count_nonzero(found[name]), -len(np.unique(found[name]))))
     manifest.subjects, subjects = name, found.pop(name)

@@ -8,13 +8,13 @@ import numpy as np
 
 from anchorprobe_core.data.manifest import Manifest
 from anchorprobe_core.data.names import splits_in
-from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES
+from anchorprobe_core.data.pixels.decoding import SUFFIX_PATTERN
 from anchorprobe_core.data.settings import TableSettings
 from anchorprobe_core.data.sources.finding import Below, folder_of_images, found_in, sample_of, spelling_on_disk
 from anchorprobe_core.data.sources.rows import Column
 from anchorprobe_core.errors import UserError, located, require_path
 
-_IMAGE_PATH = re.compile(rf"\.(?:{'|'.join(IMAGE_SUFFIXES)})\b", re.IGNORECASE)
+_IMAGE_PATH = re.compile(rf"{SUFFIX_PATTERN}\b", re.IGNORECASE)
 _SUFFIXES = (".jpg", ".png", ".jpeg", ".JPEG", ".JPG", ".tif")
 
 

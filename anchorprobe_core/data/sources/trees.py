@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from anchorprobe_core.data.names import canonical
-from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES, looks_like_image
+from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES, SUFFIX_PATTERN, looks_like_image
 from anchorprobe_core.errors import UserError
 
 Folder = tuple[str, ...]
@@ -15,7 +15,7 @@ Tree = dict[Folder, list[str]]
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini"}
 _SIDECARS = {"txt", "md", "csv", "tsv", "json", "jsonl", "xml", "yaml", "yml"}
 _FILLERS = {"images", "image", "imgs", "img", "jpg", "jpegimages"}
-_SUFFIX = re.compile(rf"\.(?:{'|'.join(IMAGE_SUFFIXES)})$")
+_SUFFIX = re.compile(rf"{SUFFIX_PATTERN}$")
 
 
 def without_fillers(folder: Folder) -> Folder:

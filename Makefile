@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test cluster lint gpu
+.PHONY: install demo test cluster lint gpu gpu-dry-run
 install: .venv/installed
 
 .venv/installed: pyproject.toml
@@ -24,5 +24,9 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-gpu: install
-	$(BIN)/python -m benchmarks.gpu
+# It installs nothing, since a GPU machine may be offline. `make gpu PARTS="tests training"` runs just those.
+gpu:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu $(PARTS)
+
+gpu-dry-run: install
+	$(BIN)/python -m benchmarks.gpu --dry-run $(PARTS)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,11 +13,13 @@ import numpy as np
 from anchorprobe.config.experiment import Config, load_experiment
 from anchorprobe.config.shorthand import Models
 from anchorprobe.running.comparing import answer
+from anchorprobe.running.hardware import refuse_long_work_without_gpu
 from anchorprobe.running.runner import perform
 from anchorprobe.running.team import together
 from anchorprobe.steps.extraction import extract_family
 from anchorprobe.steps.importing import import_missing
 from anchorprobe.steps.keeping import keep_banks, keep_defaults
+from anchorprobe.steps.previews import seconds_of_a_pass
 from anchorprobe.study.given_data import Data
 from anchorprobe.study.models.joins import Use
 from anchorprobe.study.models.run import Run
@@ -24,7 +27,7 @@ from anchorprobe.study.proposal import Question, Shots
 from anchorprobe.study.study import Study
 from anchorprobe_core.errors import UserError, listing, located, unknown
 from anchorprobe_core.runtime.terminal import silenced
-from feature_cache.missing import missing_work
+from feature_cache.missing import Work, missing_work
 
 if TYPE_CHECKING:
     from anchorprobe.report.reading import Results
@@ -127,11 +130,17 @@ def _features(one: Run, dataset: str, domain: str | None, split: str, evaluation
         found = one.features_of(Use(dataset, manifest.domain(domain), images), evaluation)
         keep_banks(one, found)
         for family in ({request: [images]} for request in found.requests):
-            if missing_work(family):
-                keep_defaults(one.study)
+            if works := missing_work(family):
                 with together():
+                    refuse_long_work_without_gpu(partial(_cpu_seconds, works))
+                    keep_defaults(one.study)
                     extract_family(one, family)
         columns = found.reader()(images, "mean", "spread")
     labels = np.array([manifest.class_ids.get(name, -1) for name in images.classes])
     ids, hashes = images.ids.astype(str), images.hashes.astype(str)
     return Features(columns["mean"], labels, ids, manifest.names_by_id(), columns.get("spread"), hashes)
+
+
+def _cpu_seconds(works: list[Work]) -> float:
+    request = works[0].requests[0]
+    return sum(len(work.images) * work.passes for work in works) * seconds_of_a_pass(request.card, request.factory)

@@ -363,6 +363,7 @@ def main() -> None:
     if "OMP_WAIT_POLICY" not in os.environ:
         # By default torch's threads spin so long for each other that one busy core slows a small model tenfold.
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # What Apple's GPU has no kernel for is done by the CPU.
     gc.set_threshold(100_000)  # At Python's 700, collections take a fifth of the time of importing torch and timm.
     atexit.register(gc.freeze)  # Or the interpreter spends seconds of its exit on collecting torch's modules.
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -19,7 +19,7 @@ from anchorprobe_core.backbones.factories.factory import Factory
 from anchorprobe_core.data.pixels.depth import PixelRange
 from anchorprobe_core.data.sources.loose import Loose, Picture, one_by_one, opened
 from anchorprobe_core.errors import UserError, require_path
-from anchorprobe_core.runtime.devices import chosen_device
+from anchorprobe_core.runtime.devices import Device, chosen_device
 from anchorprobe_core.settings import earlier_defaults
 from anchorprobe_core.storage.formats import read_document
 from anchorprobe_core.storage.hashes import HASH
@@ -50,7 +50,7 @@ class Prediction:
 class Predictor:
     """Made by `anchorprobe.load`."""
 
-    def __init__(self, folder: Path, device: torch.device, factory: Factory | None) -> None:
+    def __init__(self, folder: Path, device: Device, factory: Factory | None) -> None:
         document = read_document(folder / SETTINGS_FILE, "export")
         with earlier_defaults({}):  # What the export does not state must not follow a later default.
             settings = FeatureSettings.of(document["features"])
@@ -60,9 +60,9 @@ class Predictor:
         backbone = load_model(folder / MODEL_FILE, factory)
         if factory and not agree(witness_of(backbone, settings), torch.tensor(document["witness"])):
             raise UserError(f"{factory.name} gives other features than the factory that {folder} was exported with")
-        self._head, bank = load_head(folder / HEAD_FILE), None
+        self._head, bank = load_head(folder / HEAD_FILE, device), None
         if self._card.anchored:
-            bank = Bank(References.read(folder / REFERENCES_FILE), settings.references, None)
+            bank = Bank(References.read(folder / REFERENCES_FILE), settings.references, None, device)
             if document["shared_rows"]:
                 bank.shared = np.array(document["shared_rows"])
         self._range = document["pixel_range"] and PixelRange(*document["pixel_range"])

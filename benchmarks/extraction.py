@@ -1,6 +1,7 @@
 """Extraction from JPEG files and shared pixels, beside the bare forward passes and, on a GPU, a plain fp32 loop."""
 
 import shutil
+import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -17,10 +18,10 @@ from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
 from anchorprobe_core.data.pixels.sharing import shared_pixels
 from anchorprobe_core.data.pixels.store import PixelCache
-from anchorprobe_core.runtime.devices import autocast
 from anchorprobe_core.runtime.loading import default_workers
+from anchorprobe_core.runtime.precision import autocast
 from anchorprobe_core.runtime.processes import join
-from benchmarks.measure import ON_GPU, seconds, side_by_side, study_in, write_jpegs
+from benchmarks.measure import DEVICE, DRY_RUN, ON_GPU, or_toy, seconds, side_by_side, study_in, write_jpegs
 from feature_cache.extract import fill, make_extractor
 from feature_cache.missing import Work
 
@@ -28,18 +29,19 @@ from feature_cache.missing import Work
 @torch.no_grad()
 def compare(folder: Path, backbone: str, size: int, count: int, K: int = 4, compiled: bool = False) -> None:
     """Loading the model is left out on every side; starting workers, decoding and writing shards are in."""
+    backbone, size = or_toy(backbone, size)
     card = ModelCard(backbone=backbone, anchored=True, preprocessing=Preprocessing(image_size=size))
     net = build.create(card).net
     build.save_model(folder / backbone, card, net.state_dict())
-    batch, precision = (256, "bf16") if ON_GPU else (32, "fp32")
+    batch, precision = 256 if ON_GPU and not DRY_RUN else 32, DEVICE.automatic_precision
     features = {"batch_size": batch, "precision": precision, "compile": compiled}
     features |= {"references": {"count": K, "bank": {"dataset": "data", "size": 16}}}
     study = study_in(folder, models={"m": {"weights": str(folder / backbone)}}, features=features)
     import_missing(study.runs())
     request, accelerator = study.run("m", 0).request(None), join()
-    device, images = accelerator.device, study.data.manifest("data").part("data", "train")
+    device, images = DEVICE, study.data.manifest("data").part("data", "train")
     work, extractor = Work([request], images.take(slice(count))), make_extractor(request, device)
-    resident = torch.randn(batch, 6, size, size, device=device).contiguous(memory_format=torch.channels_last)
+    resident = torch.randn(batch, 6, size, size, device=device.place).contiguous(memory_format=extractor.memory_format)
 
     no_pixels, pixels = PixelCache(folder / "none"), PixelCache(folder, 10**10)
     shared_pixels(pixels, work.images, card.preprocessing, None)
@@ -56,11 +58,11 @@ def compare(folder: Path, backbone: str, size: int, count: int, K: int = 4, comp
     def plain() -> None:
         data = ImageFolder(folder / "data", timm.data.create_transform(size))
         loader = DataLoader(
-            data, batch, sampler=range(count // 4), num_workers=default_workers(device), pin_memory=True
+            data, batch, sampler=range(count // 8), num_workers=default_workers(device), pin_memory=device.pins_memory
         )
-        references, rows = torch.randn(K, 1, 3, size, size, device=device), []
+        references, rows = torch.randn(K, 1, 3, size, size, device=device.place), []
         for x, _ in loader:
-            x = x.to(device)
+            x = x.to(device.place)
             rows.append(torch.stack([net(torch.cat([r.expand_as(x), x - r], 1)) for r in references]).mean(0).cpu())
         np.save(folder / "plain.npy", torch.cat(rows).numpy())
 
@@ -68,23 +70,26 @@ def compare(folder: Path, backbone: str, size: int, count: int, K: int = 4, comp
     took, shared, floor = side_by_side(1 if ON_GPU else 3, ours, lambda: ours(cache=pixels), bare)
     line = f"{backbone}, K = {K}, {precision}, compile={compiled}: {count / took:.1f} images/s, "
     line += f"{floor / took:.0%} of bare, and {floor / shared:.0%} from shared pixels"
-    if ON_GPU:
-        net.to(device)
-        line += f", {4 * seconds(plain) / took:.1f}x a plain fp32 loop"
+    if ON_GPU and not compiled:
+        net.to(device.place)
+        line += f", {8 * seconds(plain) / took:.1f}x a plain fp32 loop"
     print(line, flush=True)
 
 
-def main() -> None:
+def main(part: str = "vit") -> None:
+    """On a GPU, `part` is vit, compiled or swin."""
+    count = 128 if DRY_RUN or not ON_GPU else 4096 if part == "swin" else 16_384
     with tempfile.TemporaryDirectory() as name:
-        write_jpegs(Path(name, "data"), 32_768 if ON_GPU else 100)
-        if ON_GPU:
-            compare(Path(name), "vit_base_patch16_224", 224, 32_768)
-            compare(Path(name), "vit_base_patch16_224", 224, 32_768, K=1)
-            compare(Path(name), "vit_base_patch16_224", 224, 32_768, compiled=True)
-            compare(Path(name), "swinv2_base_window8_256", 256, 8192)
-        else:
+        write_jpegs(Path(name, "data"), count)
+        if not ON_GPU:
             compare(Path(name), "vit_small_patch16_224", 224, 32)
+        elif part == "swin":
+            compare(Path(name), "swinv2_base_window8_256", 256, count)
+        else:
+            compare(Path(name), "vit_base_patch16_224", 224, count, compiled=part == "compiled")
+            if part == "vit":
+                compare(Path(name), "vit_base_patch16_224", 224, count, K=1)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

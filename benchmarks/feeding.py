@@ -18,6 +18,7 @@ from anchorprobe.study.study import Study
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
 from anchorprobe_core.data.pixels.sharing import shared_pixels
 from anchorprobe_core.data.pixels.store import PixelCache
+from anchorprobe_core.runtime.devices import CPU
 from anchorprobe_core.runtime.loading import load_batches
 from anchorprobe_core.runtime.terminal import silenced
 from anchorprobe_core.storage import formats
@@ -51,7 +52,7 @@ def pixels(folder: Path) -> str:
     )
 
     def start_workers() -> None:
-        with load_batches(int, range(2), torch.device("cpu"), 2) as done:
+        with load_batches(int, range(2), CPU, 2) as done:
             list(done)
 
     return (

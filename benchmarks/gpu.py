@@ -1,18 +1,96 @@
-"""Every check and benchmark that needs a GPU."""
+"""Every check and benchmark that needs a GPU, in one pass that downloads nothing. Each part has its own process."""
 
+import argparse
 import os
 import subprocess
 import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
 
-import torch
+import psutil
+
+from anchorprobe_core.runtime.ranks import cores
+
+ROOT = Path(__file__).parent.parent
+_PYTEST = ["pytest", "-q", "-rfEs", "--tb=short"]
+
+
+class Part(NamedTuple):
+    arguments: list[str]
+    """Of `python -m`."""
+    seconds: int
+    """Its share of the pass. It may also use what earlier parts have left."""
+    gpus: int = 1
+    """How many it needs, and is shown."""
+
+
+PARTS = {
+    "tests": Part([*_PYTEST, "tests/gpu", "-n", str(min(8, max(2, cores() // 2))), "--dist=worksteal"], 130),
+    "extraction": Part(["benchmarks.extraction", "vit"], 70),
+    "training": Part(["benchmarks.training"], 55),
+    "probe": Part(["benchmarks.solver_scale"], 20),
+    "sharing": Part(["benchmarks.sharing"], 50),
+    "swin": Part(["benchmarks.extraction", "swin"], 35),
+    "compiled": Part(["benchmarks.extraction", "compiled"], 65),
+    "several": Part([*_PYTEST, "tests/gpu/test_commands.py", "-k", "several_gpus", "-n", "3"], 45, gpus=2),
+}
+_ASK = """
+import sys, torch
+from anchorprobe_core.runtime.devices import chosen_device, why_no_gpu
+if not (device := chosen_device()).is_gpu:
+    sys.exit(why_no_gpu() or "no GPU is visible")
+print(f"{device.name}, torch {torch.__version__}", *device.gpus(), sep="\\n")
+"""
+
+
+def outcome_of(part: Part, variables: dict[str, str], limit: float | None) -> str:
+    process = psutil.Popen([sys.executable, "-m", *part.arguments], cwd=ROOT, env=variables)
+    try:
+        return "failed" if process.wait(limit) else "passed"
+    except psutil.TimeoutExpired:
+        for one in [*process.children(recursive=True), process]:
+            with suppress(psutil.NoSuchProcess):
+                one.kill()
+        process.wait()
+        return "ran out of time; alone, it has no limit"
+
+
+def environment_for(dry_run: bool) -> dict[str, str]:
+    """The package need not be installed."""
+    folders = [ROOT, *([ROOT / "tests/pretending/site"] if dry_run else []), os.environ.get("PYTHONPATH")]
+    path = os.pathsep.join(str(folder) for folder in folders if folder)
+    pretence = {"ANCHORPROBE_DRY_RUN": "1", "CUDA_VISIBLE_DEVICES": "0,1", "OMP_NUM_THREADS": "1"} if dry_run else {}
+    return os.environ | {"ANCHORPROBE_GPU": "1", "HF_HUB_OFFLINE": "1", "PYTHONPATH": path} | pretence
+
+
+def main(names: list[str], dry_run: bool) -> int:
+    deadline, variables, outcomes = time.monotonic(), environment_for(dry_run), {}
+    asked = subprocess.run([sys.executable, "-c", _ASK], env=variables, stdout=subprocess.PIPE, text=True)
+    if asked.returncode:
+        return 1
+    machine, *gpus = asked.stdout.splitlines()
+    print(f"{machine}, {cores()} cores" + ("; a dry run, whose figures mean nothing" if dry_run else ""))
+    for name in names or PARTS:
+        part, start = PARTS[name], time.monotonic()
+        deadline += part.seconds
+        if part.gpus > max(1, len(gpus)):
+            outcomes[name] = f"skipped, since it needs {part.gpus} GPUs"
+            continue
+        print(f"\n== {name}", flush=True)
+        shown = {"CUDA_VISIBLE_DEVICES": ",".join(gpus[: part.gpus])} if gpus else {}
+        outcome = outcome_of(part, variables | shown, None if names or dry_run else max(0, deadline - start))
+        outcomes[name] = f"{outcome} ({time.monotonic() - start:.0f} s)"
+    print("\n== outcomes", *(f"{name}: {outcome}" for name, outcome in outcomes.items()), sep="\n")
+    return 0 if all(outcome.startswith(("passed", "skipped")) for outcome in outcomes.values()) else 1
+
 
 if __name__ == "__main__":
-    if not torch.cuda.is_available():
-        sys.exit("no GPU is visible")
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {os.cpu_count()} cores", flush=True)
-    commands = [
-        ["pytest", "-q", "-m", "gpu"],
-        *([f"benchmarks.{n}"] for n in ("extraction", "training", "solver_scale")),
-    ]
-    environment = os.environ | {"ANCHORPROBE_GPU": "1"}
-    sys.exit(max(abs(subprocess.call([sys.executable, "-m", *command], env=environment)) for command in commands))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all, with a limit on each")
+    parser.add_argument("--dry-run", action="store_true", help="on two pretend GPUs, with toy models")
+    given = parser.parse_args()
+    if unknown := [name for name in given.parts if name not in PARTS]:
+        parser.error(f"no part {', '.join(unknown)}; the parts are {', '.join(PARTS)}")
+    sys.exit(main(given.parts, given.dry_run))

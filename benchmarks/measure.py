@@ -2,32 +2,40 @@
 
 import io
 import json
+import os
 import statistics
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import psutil
-import torch
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
 from anchorprobe.config.experiment import load_experiment
 from anchorprobe.study.study import Study
+from anchorprobe_core.runtime.devices import chosen_device
 
-ON_GPU = torch.cuda.is_available()
+Size = TypeVar("Size")
+DEVICE = chosen_device()
+ON_GPU = DEVICE.is_gpu
+DRY_RUN = "ANCHORPROBE_DRY_RUN" in os.environ
+"""`benchmarks.gpu --dry-run` sets it. Every line is then run, on toy models."""
+
+
+def or_toy(backbone: str, size: Size) -> tuple[str, Size | int]:
+    return ("test_resnet", 32) if DRY_RUN else (backbone, size)
 
 
 def seconds(work: Callable[[], object]) -> float:
-    wait = torch.cuda.synchronize if ON_GPU else int
-    wait()
+    DEVICE.wait()
     start = time.perf_counter()
     work()
-    wait()
+    DEVICE.wait()
     return time.perf_counter() - start
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import peak_memory, seconds
+from benchmarks.measure import DRY_RUN, peak_memory, seconds
 from probe import LinearProbe
 
-ROWS, CLASSES = 120_906, 345
+ROWS, CLASSES = (3000, 10) if DRY_RUN else (120_906, 345)
 SPECTRUM = np.loadtxt(Path(__file__).with_name("spectrum.txt"), dtype=np.float32)
 
 

@@ -16,6 +16,7 @@ from anchorprobe_core.storage.hashes import HASH
 from feature_cache.settings import TRANSDUCTIVE_CANDIDATES, ReferenceSettings
 
 if TYPE_CHECKING:
+    from anchorprobe_core.runtime.devices import Device
     from feature_cache.index import ExactIndex
 
 _THUMBNAIL = 8
@@ -48,9 +49,9 @@ class Bank:
     """Chooses references for images. Its FAISS indexes are kept in `folder`, if one is given."""
 
     def __init__(
-        self, references: References, settings: ReferenceSettings, folder: Path | None, gpu: int | None = None
+        self, references: References, settings: ReferenceSettings, folder: Path | None, device: "Device | None" = None
     ) -> None:
-        self.references, self.settings, self.folder, self.gpu = references, settings, folder, gpu
+        self.references, self.settings, self.folder, self.device = references, settings, folder, device
 
     @cached_property
     def pixels(self) -> np.ndarray:
@@ -129,9 +130,10 @@ class Bank:
         return self.folder / self.references.fingerprint / name if self.folder else None
 
     def _index(self, keys: np.ndarray, name: str) -> "ExactIndex":
+        from anchorprobe_core.runtime.devices import CPU
         from feature_cache.index import ExactIndex
 
-        return ExactIndex(keys, self._file(f"{name}.faiss"), self.gpu)
+        return ExactIndex(keys, self._file(f"{name}.faiss"), self.device or CPU)
 
     @cached_property
     def _permutation(self) -> np.ndarray:

@@ -11,6 +11,7 @@ from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.pixels.sharing import shared_pixels
 from anchorprobe_core.data.pixels.store import PixelCache
 from anchorprobe_core.errors import UserError
+from anchorprobe_core.runtime.devices import Device, device_at
 from anchorprobe_core.runtime.loading import cut, load_batches
 from anchorprobe_core.runtime.pace import compiling, on_the_clock
 from anchorprobe_core.runtime.processes import join, locked_together, wait_for_the_others
@@ -33,7 +34,7 @@ def extract(family: Wanted, label: str, pixel_cache: PixelCache) -> None:
         works = missing_work(family)
         if not accelerator.is_main_process:  # The main process settles the bank's choices for all.
             wait_for_the_others()
-        extractor = make_extractor(lead, accelerator.device) if works else None
+        extractor = make_extractor(lead, device_at(accelerator.device)) if works else None
         if accelerator.is_main_process:  # And no one writes until everyone has seen the same stores.
             wait_for_the_others()
         for work in works:
@@ -49,11 +50,10 @@ def _clear_damage(request: Request, label: str) -> None:
         request.store.create(request.key, label)
 
 
-def make_extractor(request: Request, device: torch.device) -> Extractor:
+def make_extractor(request: Request, device: Device) -> Extractor:
     bank = None
     if request.references:
-        gpu = (device.index or 0) if device.type == "cuda" else None
-        bank = Bank(request.references, request.settings.references, request.cache_dir / "banks", gpu)
+        bank = Bank(request.references, request.settings.references, request.cache_dir / "banks", device)
     return Extractor(load_model(request.checkpoint, request.factory), request.settings, bank, device)
 
 
@@ -65,9 +65,9 @@ def fill(work: Work, extractor: Extractor, accelerator: Accelerator, label: str,
     counts = {request.passes for request in work.requests}
     make = shared_pixels(pixel_cache, images, work.requests[0].card.preprocessing, settings.workers)
     # On a CPU, a worker would only add a copy to what is read from the store.
-    needs_no_workers = extractor.device.type == "cpu" and not make.missing.any()
+    needs_no_workers = not extractor.device.is_gpu and not make.missing.any()
     workers = 0 if needs_no_workers else settings.workers
-    provenance = {"device": extractor.device.type, "batch_size": settings.batch_size, "torch": torch.__version__}
+    provenance = {"device": extractor.device.place.type, "batch_size": settings.batch_size, "torch": torch.__version__}
     with (
         on_the_clock(),
         load_batches(make, keys, extractor.device, workers, "features.workers") as batches,

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from anchoring.method.wrapper import anchor
-from anchorprobe_core.backbones.backbone import Backbone
+from anchorprobe_core.backbones.backbone import Backbone, agree
 from anchorprobe_core.backbones.build import Normalise
-from anchorprobe_core.errors import UserError
-from anchorprobe_core.runtime.devices import autocast, tf32
+from anchorprobe_core.errors import UserError, first_line
+from anchorprobe_core.runtime.devices import TO_CHOOSE_THE_CPU, Device, is_out_of_memory
 from anchorprobe_core.runtime.pace import note_step
+from anchorprobe_core.runtime.precision import autocast, tf32
 from anchorprobe_core.runtime.terminal import say
 from feature_cache.bank import Bank
 from feature_cache.pooling import Pooled
@@ -22,19 +23,32 @@ Columns = dict[str, Tensor]
 
 
 class Extractor:
-    def __init__(self, backbone: Backbone, settings: FeatureSettings, bank: Bank | None, device: torch.device) -> None:
+    def __init__(self, backbone: Backbone, settings: FeatureSettings, bank: Bank | None, device: Device) -> None:
         self.backbone, self.settings, self.bank, self.device = backbone, settings, bank, device
         self.rows = settings.batch_size
-        self.normalise = Normalise(backbone.card.preprocessing).to(device)
+        self.normalise = Normalise(backbone.card.preprocessing, device)
         self.model: Any = Pooled(backbone, settings).eval()
-        self.memory_format = backbone.memory_format
+        self.memory_format = backbone.memory_format if device.takes_channels_last else torch.contiguous_format
+        on_cpu = None if device.is_trusted else backbone.tried(self.model)
         backbone.on(device)
+        if on_cpu is not None:
+            self._require_agreement(on_cpu)
         if settings.compile:
             self.model = torch.compile(self.model, dynamic=False)
         if bank and bank.settings.is_shared:
             self.shared = self.normalise(torch.from_numpy(bank.pixels[bank.shared]))
         elif bank:
-            self.pool = torch.from_numpy(bank.pixels).to(device)
+            self.pool = device.put(torch.from_numpy(bank.pixels))
+
+    def _require_agreement(self, on_cpu: Tensor) -> None:
+        try:
+            with torch.no_grad():
+                found = self.model(self.backbone.dummy_input()).cpu()
+            fault = None if agree(found, on_cpu) else "gives other features than on the CPU"
+        except (RuntimeError, TypeError) as error:
+            fault = f"does not run ({first_line(error)})"
+        if fault:
+            raise UserError(f"on the {self.device.name}, {self.backbone.card.backbone} {fault}; {TO_CHOOSE_THE_CPU}")
 
     @torch.no_grad()
     def __call__(
@@ -51,7 +65,7 @@ class Extractor:
                     parts = [self._marginalise(pixels[cut], hashes[cut], counts, views) for cut in cuts]
                 return {k: joined([part[k] for part in parts]) for k in counts}
             except RuntimeError as error:
-                if not isinstance(error, torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
+                if not is_out_of_memory(error):
                     raise
                 if self.rows == 1:
                     raise UserError("out of memory with a single image") from error
@@ -69,9 +83,9 @@ class Extractor:
         if self.bank is None:
             return {1: {"mean": self._forward(x)}}
         if not self.bank.settings.is_shared:
-            chosen = torch.from_numpy(self.bank.choose(pixels.numpy(), hashes)).to(self.device)
+            chosen = self.device.put(torch.from_numpy(self.bank.choose(pixels.numpy(), hashes)))
         result, plain, masked = {}, [], []
-        mean = squares = torch.zeros((), device=self.device)
+        mean = squares = torch.zeros((), device=self.device.place)
         for k in range(1, max(counts) + 1):
             is_shared = self.bank.settings.is_shared
             reference = self.shared[k - 1 : k] if is_shared else self.normalise(self.pool[chosen[:, k - 1]])

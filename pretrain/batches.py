@@ -4,6 +4,7 @@ A global batch is cut into `shares`, one for each process and accumulation pass.
 global batch holds does not depend on the cut.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +45,8 @@ class Batches:
     def __init__(
         self, training: Training, preprocessing: Preprocessing, shares: int, resized: Pixels | None = None
     ) -> None:
-        self.training, self.preprocessing, self.shares, self.resized = training, preprocessing, shares, resized
+        self.training = replace(training, factory=None)  # Workers may be sent this, and the user's code may not pickle.
+        self.preprocessing, self.shares, self.resized = preprocessing, shares, resized
         self.labels = taught_labels(training)
         self.augment = Augment(training.recipe.augmentation, preprocessing)
         self._order = (-1, np.empty(0, int))

@@ -16,8 +16,9 @@ from anchoring.method.masking import masked_loss
 from anchoring.method.wrapper import Anchored
 from anchorprobe_core.backbones.build import Normalise
 from anchorprobe_core.backbones.checkpoint import ModelCard
-from anchorprobe_core.runtime.devices import autocast, chosen_precision, spare_narrow_convolutions
+from anchorprobe_core.runtime.devices import device_at
 from anchorprobe_core.runtime.pace import on_the_clock
+from anchorprobe_core.runtime.precision import autocast
 from pretrain.batches import Batch
 from pretrain.model import initial_model
 from pretrain.settings import PretrainSettings
@@ -27,27 +28,27 @@ from pretrain.training import Training
 
 class Learner:
     def __init__(self, training: Training, card: ModelCard, accelerator: Accelerator) -> None:
-        self.training, self.accelerator, self.device = training, accelerator, accelerator.device
-        recipe, on_gpu = training.recipe, self.device.type == "cuda"
-        self.precision = chosen_precision(recipe.precision, self.device)
-        self.normalise = Normalise(card.preprocessing).to(self.device)
+        self.training, self.accelerator, self.device = training, accelerator, device_at(accelerator.device)
+        recipe = training.recipe
+        self.precision = self.device.precision(recipe.precision)
+        self.normalise = Normalise(card.preprocessing, self.device)
         self.backbone = initial_model(training, card)
         self.net = self.backbone.on(self.device)
-        if not on_gpu:
-            spare_narrow_convolutions(self.net)
+        if not self.device.is_gpu:
+            _spare_narrow_convolutions(self.net)
         self.ema = ModelEmaV3(self.net, recipe.ema_decay, use_warmup=True) if recipe.ema_decay else None
         self.optimizer = _optimizer(self.net, recipe)
-        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == "fp16")
+        self.scaler = torch.amp.GradScaler(self.device.place.type, enabled=self.precision == "fp16")
         with on_the_clock():
             self.model = accelerator.prepare_model(Anchored(self.net) if card.anchored else self.net)
-        if accelerator.num_processes > 2 and not on_gpu:
+        if accelerator.num_processes > 2 and not self.device.is_gpu:
             self.model.register_comm_hook(None, _mean_in_rank_order)
         self.forward = torch.compile(self.model) if recipe.compile else self.model
         mixup, cutmix = recipe.augmentation.mixup, recipe.augmentation.cutmix
         self.mix = None
         if mixup or cutmix:
             self.mix = Mixup(mixup, cutmix, label_smoothing=0.0, num_classes=card.num_classes)
-        self.totals = torch.zeros(2, 2, device=self.device)
+        self.totals = torch.zeros(2, 2, device=self.device.place)
         """Summed loss and sample count (columns), of unmasked and masked samples (rows)."""
 
     @property
@@ -76,7 +77,7 @@ class Learner:
 
     def _loss(self, batch: Batch) -> Tensor:
         anchoring, size = self.training.recipe.anchoring, len(batch.labels)
-        targets, masked = (tensor.to(self.device, non_blocking=True) for tensor in (batch.labels, batch.masked))
+        targets, masked = self.device.put(batch.labels), self.device.put(batch.masked)
         images = self.normalise(batch.pixels)
         x = images[:size]
         if self.mix:
@@ -133,6 +134,18 @@ def _optimizer(net: nn.Module, recipe: PretrainSettings) -> torch.optim.Optimize
             for parameter in group["params"]:
                 optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
     return optimizer
+
+
+def _spare_narrow_convolutions(net: nn.Module) -> None:
+    """Before training on a CPU: give strided 1 x 1 convolutions of under 8 channels their input channels first.
+
+    With AVX2, torch 2.14 corrupts memory in their backward pass if it comes channels last, as our images do.
+    """
+    for layer in net.modules():
+        if not isinstance(layer, nn.Conv2d):
+            continue
+        if layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.weight.shape[1] < 8:
+            layer.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
 
 
 def _mean_in_rank_order(_: object, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:

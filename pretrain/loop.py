@@ -13,7 +13,6 @@ from accelerate import Accelerator
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.data.pixels.sharing import Pixels
 from anchorprobe_core.errors import SharedError, Terminated
-from anchorprobe_core.runtime.devices import described
 from anchorprobe_core.runtime.loading import StalledError, load_batches
 from anchorprobe_core.runtime.pace import compiling, on_the_clock
 from anchorprobe_core.runtime.processes import decided_by_main, join, locked_together, wait_for_the_others
@@ -110,7 +109,7 @@ class _Loop:
         keys = range(start * recipe.accumulate, self.end * recipe.accumulate)
         with (
             on_the_clock(),
-            load_batches(make, keys, accelerator.device, recipe.workers, "pretrain.workers") as batches,
+            load_batches(make, keys, self.learner.device, recipe.workers, "pretrain.workers") as batches,
             progress(f"pretrain {label}", self.end, start) as advance,
         ):
             stop = self.owes_validation and self._close_step(trackers)
@@ -214,7 +213,7 @@ class _Loop:
 
     def _write_model(self, **facts: object) -> None:
         learner, folder = self.learner, self.training.weights_at(self.done).parent
-        facts["trained_on"] = f"{described(self.accelerator.num_processes)}, in {learner.precision}"
+        facts["trained_on"] = f"{learner.device.described(self.accelerator.num_processes)}, in {learner.precision}"
         state = learner.backbone.stored(learner.result.state_dict())
         save_checkpoint(self.training, folder, self.card, state, self.references, **facts)
 

@@ -9,6 +9,8 @@ from enum import IntEnum
 import numpy as np
 import torch
 
+from anchorprobe_core.runtime.devices import CPU, Device
+
 
 class Stream(IntEnum):
     WEIGHTS = 1
@@ -26,11 +28,10 @@ class Stream(IntEnum):
         return np.random.SeedSequence([self.value, seed, *place]).generate_state(count, np.uint64).tolist()
 
 
-def seed_globals(seed: int, device: torch.device | None = None) -> None:
+def seed_globals(seed: int, device: Device = CPU) -> None:
     """Seed the three global generators that timm and torchvision draw from."""
     # Each gets other bits: all three are Mersenne Twisters, and would otherwise draw in step.
     random.seed(seed)
     np.random.seed(seed >> 32)
     torch.default_generator.manual_seed(seed)
-    if device is not None and device.type == "cuda":
-        torch.cuda.manual_seed(seed)
+    device.seed(seed)

@@ -5,8 +5,8 @@ import torch.nn.functional as F
 
 from anchoring.method.wrapper import anchor
 from anchorprobe_core.backbones.checkpoint import References
-from anchorprobe_core.runtime.devices import autocast
 from anchorprobe_core.runtime.loading import cut, load_batches
+from anchorprobe_core.runtime.precision import autocast
 from anchorprobe_core.runtime.termination import asked_to_stop
 from pretrain.feeding import Supply
 from pretrain.learner import Learner
@@ -18,8 +18,8 @@ def validate(learner: Learner, supply: Supply, references: References | None) ->
     accelerator, recipe, device = learner.accelerator, learner.training.recipe, learner.device
     images, size = supply.images, recipe.batch_size // (accelerator.num_processes * recipe.accumulate)
     chunks = cut(range(len(images)), size)[accelerator.process_index :: accelerator.num_processes]
-    labels = torch.from_numpy(images.labels(learner.training.classes)).to(device)
-    totals = torch.zeros(3, device=device)
+    labels = device.put(torch.from_numpy(images.labels(learner.training.classes)))
+    totals = torch.zeros(3, device=device.place)
     net = learner.result.eval()
     with load_batches(supply.pixels, chunks, device, supply.workers) as batches:
         for rows, pixels in zip(chunks, batches, strict=True):

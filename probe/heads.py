@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from anchorprobe_core.errors import UserError
 from anchorprobe_core.storage.atomic import write_file
 from anchorprobe_core.storage.formats import pack_arrays, read_arrays, read_metadata
 from probe.method import kinds
+
+if TYPE_CHECKING:
+    from anchorprobe_core.runtime.devices import Device
 
 
 def unit_rows(X: np.ndarray) -> np.ndarray:
@@ -27,6 +30,8 @@ class Head:
     """The name of each output. A pretrained classifier may give one name to several."""
     fit: dict[str, Any] = field(default_factory=dict, kw_only=True)
     """How the fit went: `n_train`, and any of `C`, `iterations`, `converged` and `at_edge`."""
+    device: "Device | None" = field(default=None, kw_only=True, compare=False)
+    """Where a head that needs torch computes; by default, where the process does. This alone is not stored."""
 
     def logits(self, X: np.ndarray) -> np.ndarray:
         """From features [..., D] to [..., C], in the order of `names`."""
@@ -56,18 +61,18 @@ class LinearHead(Head):
 
 
 def save_head(path: Path, head: Head, kind: str, made_from: dict[str, Any]) -> None:
-    values = {item.name: getattr(head, item.name) for item in fields(head)}
+    values = {item.name: getattr(head, item.name) for item in fields(head) if item.name != "device"}
     arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
     header = {name: value for name, value in values.items() if name not in arrays}
     write_file(path, pack_arrays("head", arrays, header | {"kind": kind, "made_from": made_from}))
 
 
-def load_head(path: Path) -> Head:
+def load_head(path: Path, device: "Device | None" = None) -> Head:
     arrays, header = read_arrays(path, "head")
     if header["kind"] not in kinds():
         raise UserError(f'{path} is a head of kind "{header["kind"]}", which this release lacks; upgrade anchorprobe')
     head = kinds()[header["kind"]].head
-    values: dict[str, Any] = arrays | header
+    values: dict[str, Any] = arrays | header | {"device": device}
     return head(**{item.name: values[item.name] for item in fields(head)})
 
 

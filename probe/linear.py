@@ -16,7 +16,8 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from anchorprobe_core.runtime.devices import chosen_device, tf32
+from anchorprobe_core.runtime.devices import chosen_device
+from anchorprobe_core.runtime.precision import tf32
 from probe.kinds.linear import Linear
 from probe.objective import Targets
 from probe.paths import NativePath, Solved, basis_for

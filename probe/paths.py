@@ -8,6 +8,7 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
+from anchorprobe_core.runtime.devices import CPU, Device
 from probe.basis import Basis
 from probe.objective import Targets
 from probe.solver import Solver
@@ -28,11 +29,12 @@ class Path(Protocol):
     def solve(self, C: float, start: Solved | None = None) -> Solved: ...
 
 
-def basis_for(X: np.ndarray, scale: np.ndarray, classes: int, tol: float, device: torch.device) -> Basis:
+def basis_for(X: np.ndarray, scale: np.ndarray, classes: int, tol: float, device: Device) -> Basis:
     """In float64 where the tolerance needs it, or the problem is so small that neither it nor a GPU matters."""
     if X.size * classes < 2e7:
-        return Basis(X, scale, torch.float64, torch.device("cpu"))
-    return Basis(X, scale, torch.float64 if tol < 1e-7 else torch.float32, device)
+        return Basis(X, scale, torch.float64, CPU.place)
+    place = device.place if device.has_float64 else CPU.place  # Losses are summed in it at any tolerance.
+    return Basis(X, scale, torch.float64 if tol < 1e-7 else torch.float32, place)
 
 
 class NativePath:

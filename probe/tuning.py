@@ -7,7 +7,8 @@ import torch
 from sklearn.preprocessing import normalize
 from sklearn.utils.class_weight import compute_sample_weight
 
-from anchorprobe_core.runtime.devices import chosen_device, tf32
+from anchorprobe_core.runtime.devices import Device, chosen_device
+from anchorprobe_core.runtime.precision import tf32
 from anchorprobe_core.storage.hashes import first_rows
 from probe.basis import Basis
 from probe.heads import LinearHead
@@ -44,7 +45,7 @@ def fit_linear(
     labels: np.ndarray,
     weights: np.ndarray,
     settings: Linear,
-    device: torch.device,
+    device: Device,
     views: Views | None = None,
     pictures: np.ndarray | None = None,
     groups: np.ndarray | None = None,

@@ -10,6 +10,7 @@ if "ANCHORPROBE_GPU" not in os.environ:
 
 import gc
 import sys
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
@@ -17,7 +18,8 @@ import pytest
 from anchorprobe.cli import main
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.pixels.decoding import for_looking
-from tests.making import write_shapes
+from tests.making import forget_accelerates_device, write_shapes
+from tests.pretending.machine import pretend
 
 gc.set_threshold(100_000)  # As the command does.
 
@@ -47,6 +49,20 @@ def cli(monkeypatch, capsys):
         return SimpleNamespace(out=out, err=err)
 
     return run
+
+
+@pytest.fixture
+def pretended(monkeypatch):
+    """Call it with cuda or mps. The machine then has that GPU until the test ends."""
+
+    def begin(kind, **abilities):
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+        forget_accelerates_device()
+        stack.callback(forget_accelerates_device)
+        return stack.enter_context(pretend(kind, **abilities))
+
+    with ExitStack() as stack:
+        yield begin
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ import numpy as np
 import safetensors.numpy
 import timm
 import torch
+from accelerate.state import AcceleratorState
 from PIL import Image
 from safetensors.torch import load_file
 
@@ -257,3 +258,8 @@ def write_faint(root, domains=("day", "dusk", "night"), classes=("ant", "bee", "
 
 def floor(size):
     return {"weights": "pixels", "image_size": size}
+
+
+def forget_accelerates_device():
+    """It keeps its first for the life of a process."""
+    AcceleratorState._reset_state(reset_partial_state=True)

@@ -30,6 +30,8 @@ TRANSFORMERS = {
         {"embedding_size": 4, "hidden_sizes": [8, 12], "depths": [1, 1]} | LABELS,
     ),
 }
+TRAINABLE = ["timm", "factory", *TRANSFORMERS]
+KINDS = [*TRAINABLE, "pixels"]
 MYNET = """
 import torch
 from torch import nn

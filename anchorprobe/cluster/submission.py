@@ -14,7 +14,6 @@ from submitit.core.utils import FailedJobError
 from anchorprobe.cluster import slurm
 from anchorprobe.cluster.resources import Options, Resources
 from anchorprobe.cluster.task import run_task
-from anchorprobe.running.launcher import PYTHON
 from anchorprobe.running.order import Order
 from anchorprobe.steps.plan import Plan
 from anchorprobe.steps.step import Step
@@ -22,6 +21,7 @@ from anchorprobe.study.models.run import Run
 from anchorprobe.study.study import Study
 from anchorprobe_core.errors import UserError, listing
 from anchorprobe_core.runtime.locks import locked
+from anchorprobe_core.runtime.starting import PYTHON
 from anchorprobe_core.runtime.terminal import say
 from anchorprobe_core.storage.atomic import write_file
 from anchorprobe_core.storage.hashes import hash_bytes, hash_json

@@ -9,8 +9,9 @@ from typing import NoReturn
 import submitit
 
 from anchorprobe.cluster import slurm
-from anchorprobe.running.launcher import PYTHON, TERMINATED, tell, wait_for
+from anchorprobe.running.launcher import TERMINATED, tell, wait_for
 from anchorprobe_core.errors import UserError
+from anchorprobe_core.runtime.starting import PYTHON
 from anchorprobe_core.runtime.terminal import say
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from anchorprobe.report.tables import Table
 from anchorprobe.report.terminal import print_table
 from anchorprobe.running.division import divide
-from anchorprobe.running.hardware import announce
+from anchorprobe.running.hardware import announce, cpu_seconds, refuse_long_work_without_gpu
 from anchorprobe.running.team import Team
 from anchorprobe.steps.importing import Importing
 from anchorprobe.steps.plan import Plan, computes, dry_run, make_plan, redone
@@ -50,6 +50,10 @@ def check(study: Study, *, decode: bool, by_class: bool, near_duplicates: bool) 
     if plan:
         if computes(plan):
             announce("here, it would run", plan, Team(None, debug=False).size())
+            try:
+                refuse_long_work_without_gpu(lambda: cpu_seconds(plan, previews))
+            except UserError as refusal:
+                say(f"warning: here, `run` would stop: {refusal}")
         if division := divide(runs, plan, previews, "auto"):
             say(str(division))
         print_table(_work_left(study, plan, previews))

@@ -1,11 +1,11 @@
 """Which steps run side by side, and on what share of the machine."""
 
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from anchorprobe.running.room import Room, room_for
 from anchorprobe.steps.plan import Plan
 from anchorprobe.steps.previews import Previews
 from anchorprobe.steps.step import Step
@@ -25,6 +25,8 @@ class Division:
     jobs: int
     cores: int
     shares: Mapping[Step[Run], int]
+    room: Room
+    """How many of the jobs may run at once. Their shares stay as they are, so that memory has no say in any weights."""
     gpus: tuple[str, ...] = ()
     is_chosen: bool = False
     """For the user, who has not given `--jobs`."""
@@ -38,20 +40,22 @@ class Division:
         gpus = counted(len(self.gpus_of(0)), "GPU") if self.jobs <= len(self.gpus) else "a part of a GPU"
         least, most = min(self.shares.values()), max(self.shares.values())
         share = (f"{least} to " if least < most else "") + counted(most, "core") + (f" and {gpus}" if self.gpus else "")
-        text = f"up to {self.jobs} at a time, with {share} each"
+        text = f"up to {self.room.jobs} at a time, with {share} each"
+        if self.room.reason:
+            text += f"; not {self.jobs}, since {self.room.reason}"
         if self.is_chosen:
             return f"{counted(len(self.shares), 'small unit')}: {text}; --jobs 1 gives every unit all cores"
         return f"{counted(len(self.shares), 'unit')}: {text}"
 
 
 def may_divide(jobs: Jobs) -> bool:
-    """On GPUs, only if asked: a batch may not fit on one, and nothing tells how many runs do."""
+    """On GPUs, only if asked: a batch may not fit on one."""
     if jobs != "auto":
         return jobs > 1
-    from anchorprobe_core.runtime.devices import uses_gpu
+    from anchorprobe_core.runtime.devices import chosen_device
     from anchorprobe_core.runtime.shares import usable_cores
 
-    return not uses_gpu() and usable_cores() > 1
+    return not chosen_device().is_gpu and usable_cores() > 1
 
 
 def divide(runs: list[Run], plan: Plan, previews: Previews, jobs: Jobs) -> Division | None:
@@ -62,11 +66,12 @@ def divide(runs: list[Run], plan: Plan, previews: Previews, jobs: Jobs) -> Divis
     steps = [step for step in plan if step.computes and not step.is_timed]
     if not steps or not may_divide(jobs):
         return None
-    if jobs != "auto":
-        share = max(1, cores() // jobs)
-        return Division(jobs, jobs * share, dict.fromkeys(steps, share), _gpus())
+    from anchorprobe_core.runtime.devices import chosen_device
     from anchorprobe_core.runtime.shares import usable_cores, usable_memory
 
+    if jobs != "auto":
+        share, gpus = max(1, cores() // jobs), chosen_device().gpus()
+        return Division(jobs, jobs * share, dict.fromkeys(steps, share), room_for(jobs, steps, previews), gpus)
     usable = usable_cores()
     if (room := min(usable, usable_memory() // _JOB_BYTES)) < 2:
         return None
@@ -79,7 +84,7 @@ def divide(runs: list[Run], plan: Plan, previews: Previews, jobs: Jobs) -> Divis
             shares[step] = threads
         elif count > 1 and load <= most:
             shares[step] = usable // count
-    return Division(count, usable, shares, is_chosen=True) if shares else None
+    return Division(count, usable, shares, Room(count), is_chosen=True) if shares else None
 
 
 def _is_small(step: Step[Run], previews: Previews) -> bool:
@@ -90,11 +95,3 @@ def _is_small(step: Step[Run], previews: Previews) -> bool:
         return step.is_small(previews)
     except Exception:  # A finished model is first tried here. Its own step names the fault, and the others go on.
         return False
-
-
-def _gpus() -> tuple[str, ...]:
-    """As `CUDA_VISIBLE_DEVICES` names them."""
-    from anchorprobe_core.runtime.devices import gpu_count
-
-    named = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return tuple(named.split(",") if named else map(str, range(gpu_count())))[: gpu_count()]

@@ -1,52 +1,105 @@
-"""Saying what the work will run on."""
+"""Saying what the work will run on, and refusing long work on a CPU where a GPU was meant."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from anchorprobe.steps.plan import Plan
-from anchorprobe.steps.step import Stagewise
-from anchorprobe_core.errors import counted
+from anchorprobe.steps.previews import Previews
+from anchorprobe.steps.step import Stagewise, agreed
+from anchorprobe_core.errors import UserError, counted
+from anchorprobe_core.runtime.ranks import is_started_alone
 from anchorprobe_core.runtime.terminal import say
 from feature_cache.settings import FeatureSettings
 from pretrain.settings import PretrainSettings
 
+if TYPE_CHECKING:
+    from anchorprobe_core.runtime.devices import Device
+
+_LONG_SECONDS = 3600
+_NOT_TAKEN = {
+    "ACCELERATE_MIXED_PRECISION": ("no", "pretrain.precision and features.precision"),
+    "ACCELERATE_DYNAMO_BACKEND": ("no", "pretrain.compile and features.compile"),
+    "ACCELERATE_GRADIENT_ACCUMULATION_STEPS": ("1", "pretrain.accumulate"),
+}
+"""Options of `accelerate launch`, each with its value for "off" and the keys that stand for it."""
+
 
 def announce(opening: str, plan: Plan, processes: int, jobs: int = 1) -> None:
-    """One line with the devices, processes, precisions and workers; and a warning if a GPU is left unused."""
-    from anchorprobe_core.runtime.devices import described, why_no_gpu
+    """One line with the devices, processes, precisions and workers; and one for each thing that is left unused."""
+    from anchorprobe_core.runtime.devices import chosen_device, why_no_gpu
 
     passes = [settings for step in plan for settings in step.passes]
     stages: dict[str, list[Stagewise]] = {
         "pretraining": [one for one in passes if isinstance(one, PretrainSettings)],
         "extraction": [one for one in passes if isinstance(one, FeatureSettings)],
     }
-    parts = [f"{name} {_manner(settings, processes * jobs)}" for name, settings in stages.items() if settings]
-    where = described(processes if parts else 1) + (f" for each of {jobs} jobs" if jobs > 1 else "")
+    processes = processes if passes else 1
+    device = chosen_device(processes=processes)
+    parts = [f"{name} {_manner(device, settings, processes * jobs)}" for name, settings in stages.items() if settings]
+    where = device.described(processes) + (f" for each of {jobs} jobs" if jobs > 1 else "")
     say("; ".join([f"{opening} on {where}", *parts]))
-    for hint in _hints(stages["pretraining"], stages["extraction"]):
+    for hint in _hints(device, stages["pretraining"], stages["extraction"]):
         say(f"hint: {hint}")
+    for warning in _launch_warnings(processes):
+        say(f"warning: {warning}")
     if cause := why_no_gpu():
         say(f"warning: a GPU is left unused: {cause}", any_rank=True)
 
 
-def _hints(recipes: Sequence[Stagewise], extractions: Sequence[Stagewise]) -> Iterator[str]:
-    from anchorprobe_core.runtime.devices import chosen_device, chosen_precision, faster_than_fp32
+def refuse_long_work_without_gpu(seconds: Callable[[], float]) -> None:
+    """If a GPU is there but unusable, and the work would take long on the CPU. Every rank calls this."""
+    from anchorprobe_core.runtime.devices import TO_CHOOSE_THE_CPU, why_no_gpu
 
-    if (device := chosen_device()).type != "cuda":
+    def judge() -> None:
+        if (cause := why_no_gpu()) and (needed := seconds()) > _LONG_SECONDS:
+            hours = round(needed / 3600)
+            duration = counted(hours, "hour") if hours < 48 else counted(round(hours / 24), "day")
+            raise UserError(
+                f"the GPU cannot be used, and on the CPU this would take about {duration}. {cause}. "
+                f"To run on the CPU anyway, {TO_CHOOSE_THE_CPU}"
+            )
+
+    agreed(judge)
+
+
+def cpu_seconds(plan: Plan, previews: Previews) -> float:
+    """Roughly, for the passes over images. Heads take little beside them."""
+    total = 0.0
+    for step in (step for step in plan if step.computes):
+        with suppress(UserError):  # The step names its own fault, and the others go on.
+            if previews.cards[arm := step.runs[0].arm] and (passes := step.passes_left(previews)):
+                total += passes * previews.seconds_of_a_pass(arm)
+    return total
+
+
+def _launch_warnings(processes: int) -> Iterator[str]:
+    for variable, (off, keys) in _NOT_TAKEN.items():
+        if os.environ.get(variable, off).lower() != off:
+            option = variable.removeprefix("ACCELERATE_").lower()
+            yield f"accelerate's {option} is not used, since each model may have its own; set {keys}"
+    if is_started_alone() and "MASTER_ADDR" in os.environ and processes == 1:
+        yield (
+            "accelerate launch has started one process, as it does without --multi_gpu or --mpirun_hostfile; "
+            "give anchorprobe --processes for more"
+        )
+
+
+def _hints(device: "Device", recipes: Sequence[Stagewise], extractions: Sequence[Stagewise]) -> Iterator[str]:
+    if not (faster := device.faster_precisions):
         return
-    half = faster_than_fp32()
-    if any(chosen_precision(recipe.precision, device) == "fp32" for recipe in recipes):
-        yield f"pretraining is in fp32; pretrain.precision: {half} is faster on this GPU, and starts new runs"
+    if any(device.precision(recipe.precision) == "fp32" for recipe in recipes):
+        yield f"pretraining is in fp32; pretrain.precision: {faster[-1]} is faster on this GPU, and starts new runs"
     if any(settings.precision == "fp32" for settings in extractions):
-        choices = "tf32 or bf16" if half == "bf16" else half  # The same GPUs have both.
+        choices = " or ".join(faster)
         yield f"extraction is in fp32; features.precision: {choices} is faster on this GPU, and has its own cache"
 
 
-def _manner(settings: list[Stagewise], processes: int) -> str:
-    from anchorprobe_core.runtime.devices import chosen_device, chosen_precision
+def _manner(device: "Device", settings: list[Stagewise], processes: int) -> str:
     from anchorprobe_core.runtime.loading import default_workers
 
-    device = chosen_device()
-    precisions = sorted({chosen_precision(one.precision, device) for one in settings})
+    precisions = sorted({device.precision(one.precision) for one in settings})
     *fewer, most = sorted(
         {default_workers(device, processes) if one.workers is None else one.workers for one in settings}
     )

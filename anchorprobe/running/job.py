@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import platform
 import signal
-import threading
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -17,6 +16,7 @@ from anchorprobe.running.order import Order
 from anchorprobe.running.team import Team
 from anchorprobe.study.study import Study
 from anchorprobe_core.errors import Terminated, UserError, changed_meanwhile
+from anchorprobe_core.runtime.starting import exit_with_parent
 from anchorprobe_core.runtime.terminal import console, relay_to, silenced
 from anchorprobe_core.runtime.termination import expect_repeats
 
@@ -62,7 +62,7 @@ def _begin(brief: Brief, line: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The command ends its jobs itself.
     expect_repeats()
     _keep_freed_memory()
-    threading.Thread(target=_exit_with_command, daemon=True).start()
+    exit_with_parent()
     multiprocessing.set_start_method(None, force=True)  # Loader workers start as they do anywhere else.
     relay_to(line.send)
     console.quiet = brief.quiet
@@ -91,10 +91,3 @@ def _keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         if mallopt(_M_MMAP_THRESHOLD, 256 << 20) or mallopt(_M_MMAP_THRESHOLD, 32 << 20):  # Older ones allow no more.
             mallopt(_M_TRIM_THRESHOLD, 1 << 30)
-
-
-def _exit_with_command() -> None:
-    command = multiprocessing.parent_process()
-    assert command is not None
-    command.join()
-    os._exit(1)

@@ -14,19 +14,19 @@ from pathlib import Path
 
 from anchorprobe_core.errors import Terminated, UserError
 from anchorprobe_core.runtime.ranks import cores, is_rank
+from anchorprobe_core.runtime.starting import PYTHON
 from anchorprobe_core.runtime.terminal import IN_NOTEBOOK, console, printable
 from anchorprobe_core.runtime.termination import asked_to_stop, deferred_termination
 
 _PARENT = "ANCHORPROBE_LAUNCHER_PID"
 _ERROR_FILE = "ANCHORPROBE_ERROR_FILE"
 TERMINATED = 128 + signal.SIGTERM
-PYTHON = (sys.executable, "-P")
-"""-P keeps the working directory, with the user's own `probe.py`, off the path."""
 
 
 def exit_with_launcher() -> None:
     """A killed launcher cannot stop its ranks, so each watches for that itself."""
-    if _PARENT not in os.environ and "TORCHELASTIC_RUN_ID" not in os.environ:
+    is_under_mpi = is_rank() and "RANK" not in os.environ
+    if not (_PARENT in os.environ or "TORCHELASTIC_RUN_ID" in os.environ or is_under_mpi):
         return
     parent = int(os.environ.get(_PARENT, os.getppid()))
 

@@ -5,9 +5,8 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from multiprocessing.connection import wait
-from types import ModuleType
 from typing import Any
 
 from anchorprobe.running import job
@@ -20,13 +19,11 @@ from anchorprobe.steps.plan import Plan
 from anchorprobe.steps.step import Step
 from anchorprobe.study.models.run import Run
 from anchorprobe_core.errors import Terminated
-from anchorprobe_core.runtime.ranks import environment
+from anchorprobe_core.runtime.starting import fork_server_with, users_files_hidden
 from anchorprobe_core.runtime.terminal import News, Relayed, console, say
 from anchorprobe_core.runtime.termination import asked_to_stop, deferred_termination, obituary
 
 _TICK = 0.05
-_SAFE_PATH = {"PYTHONSAFEPATH": "1"}
-"""As `python -P`, which keeps the working directory, with the user's own `probe.py`, off the path."""
 
 
 def warm_up(plan: Plan, jobs: Jobs) -> None:
@@ -72,29 +69,11 @@ def _are_independent(steps: Plan) -> bool:
 
 def _start_method() -> str:
     """A fork of this process would inherit its OpenMP threads' state, and hang. CUDA is safe with `spawn` alone."""
-    from anchorprobe_core.runtime.devices import uses_gpu
+    from anchorprobe_core.runtime.devices import chosen_device
 
-    if uses_gpu() or sys.platform != "linux":
+    if chosen_device().is_gpu or sys.platform != "linux":
         return "spawn"
-    from multiprocessing import forkserver
-
-    forkserver.set_forkserver_preload(["anchorprobe.running.preloaded"])
-    try:
-        with environment(_SAFE_PATH), _main_hidden():
-            forkserver.ensure_running()
-    except OSError:  # Its socket's path is too long under some values of TMPDIR.
-        return "spawn"
-    return "forkserver"
-
-
-@contextmanager
-def _main_hidden() -> Iterator[None]:
-    """Or a new process would import the user's script, and run it again if it has no main guard."""
-    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = main
+    return fork_server_with("anchorprobe.running.job", "feature_cache.extract", "pretrain.loop", "probe.tuning")
 
 
 class _Job:
@@ -104,7 +83,7 @@ class _Job:
         context: Any = multiprocessing.get_context(_start_method())
         self.line, theirs = context.Pipe()
         self.process, self._relayed = context.Process(target=job.serve, args=(brief, theirs)), Relayed()
-        with environment(_SAFE_PATH), _main_hidden(), theirs:
+        with users_files_hidden(), theirs:
             self.process.start()
 
     def start(self, step: Step[Run], share: int) -> None:
@@ -165,7 +144,7 @@ class _Pool:
     def _start(self, left: Plan, pooled: set[Step[Run]]) -> None:
         division = self._division
         for step in [step for step in _ready(left) if step in pooled and step not in self._running.values()]:
-            place = next((place for place in range(division.jobs) if place not in self._running), None)
+            place = next((place for place in range(division.room.jobs) if place not in self._running), None)
             if place is None or sum(map(division.shares.__getitem__, [step, *self._running.values()])) > division.cores:
                 return
             if runs := self._failures.healthy(step.runs):
@@ -182,11 +161,13 @@ class _Pool:
         return self._jobs[place]
 
     def _brief(self, place: int) -> job.Brief:
+        from anchorprobe_core.runtime.devices import seeing_only
+
         shares, gpus = self._division.shares, self._division.gpus_of(place)
         threads = max(1, max(shares.values()) // (self._processes or len(gpus) or 1))
         # Ranks that it starts draw no bars of their own over the command's.
         variables = {"OMP_NUM_THREADS": str(threads), **os.environ, "FORCE_COLOR": "", "TTY_COMPATIBLE": "0"}
-        variables |= {"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if gpus else {}
+        variables |= seeing_only(gpus)
         imported = {run.arm.name: run.imports.file for step in shares for run in step.runs if run.imports}
         study = next(iter(shares)).study
         config = study.experiment.path, study.experiment.text, study.experiment.overrides

@@ -7,7 +7,7 @@ from anchorprobe.running import closing
 from anchorprobe.running.division import Jobs, divide
 from anchorprobe.running.doing import do
 from anchorprobe.running.failures import Failures, explained
-from anchorprobe.running.hardware import announce
+from anchorprobe.running.hardware import announce, cpu_seconds, refuse_long_work_without_gpu
 from anchorprobe.running.order import Order
 from anchorprobe.running.pool import perform_divided, warm_up
 from anchorprobe.running.team import Team, others_waiting, together
@@ -48,7 +48,10 @@ def perform(
         for step in plan:
             if isinstance(step, Importing):
                 step.run()
-        division = divide(runs, plan, dry_run(runs, plan, team.size_for), jobs)
+        previews = dry_run(runs, plan, team.size_for)
+        if computes(plan):
+            refuse_long_work_without_gpu(lambda: cpu_seconds(plan, previews))
+        division = divide(runs, plan, previews, jobs)
         if is_main():
             commit_to(study, plan)
         if division:
@@ -96,6 +99,7 @@ def perform_step(step: Step[Run]) -> None:
         step.study.data.open()
         if step.computes:
             announce("running", [step], team.size())
+            refuse_long_work_without_gpu(lambda: cpu_seconds([step], dry_run(list(step.runs), [step], team.size_for)))
         do(step, team, failures)
         with others_waiting():
             if is_main():

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from anchorprobe.config.arms import Arm
 from anchorprobe.running.launcher import give_up, launch
@@ -11,7 +12,7 @@ from anchorprobe.steps.step import Step, agreed
 from anchorprobe.study.models.run import Run
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.runtime.pace import timeout
-from anchorprobe_core.runtime.ranks import is_rank, world_size
+from anchorprobe_core.runtime.ranks import is_rank, is_started_alone, world_size
 from anchorprobe_core.runtime.terminal import say
 
 
@@ -29,13 +30,14 @@ class Team:
         """Counting GPUs imports torch, so this is asked only when there is work."""
         if is_rank():
             return world_size()
-        from anchorprobe_core.runtime.devices import gpu_count
+        from anchorprobe_core.runtime.devices import chosen_device
 
-        gpus = gpu_count() and max(1, gpu_count() // self.jobs)
+        count = len(chosen_device().gpus())
+        gpus = count and max(1, count // self.jobs)
         if self.asked and 0 < gpus < self.asked:
             each = f" for each of {self.jobs} jobs" if self.jobs > 1 else ""
             raise UserError(f"--processes is {self.asked}, but there are only {gpus} GPU(s){each}")
-        return self.asked or gpus or 1
+        return self.asked or (1 if is_started_alone() else gpus or 1)
 
     def size_for(self, arm: Arm) -> int:
         """A live module cannot be handed to new processes."""
@@ -50,11 +52,11 @@ class Team:
             return piece.run()
         images, experiment = piece.images_left(), piece.study.experiment
         options = ["--piece", *(["--debug"] if self._debug else [])]
-        with tempfile.NamedTemporaryFile(suffix=".yaml") as copy:  # The file may have been edited since.
-            copy.write(experiment.text)
-            copy.flush()
+        with tempfile.TemporaryDirectory() as folder:
+            copy = Path(folder, "study.yaml")
+            copy.write_bytes(experiment.text)  # The file may have been edited since.
             if piece.missing():
-                launch(Order.of(piece).arguments(copy.name, experiment.overrides, *options), self.size())
+                launch(Order.of(piece).arguments(str(copy), experiment.overrides, *options), self.size())
         return images
 
 

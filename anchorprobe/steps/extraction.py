@@ -9,7 +9,7 @@ import numpy as np
 
 from anchorprobe.steps.keeping import keep_banks
 from anchorprobe.steps.previews import Previews
-from anchorprobe.steps.step import SMALL_BYTES, Cost, Stagewise, Step, agreed
+from anchorprobe.steps.step import FORWARD_PASSES, Cost, Stagewise, Step, agreed
 from anchorprobe.study.models.checkpointed import CheckpointedRun
 from anchorprobe.study.models.run import Run
 from anchorprobe.study.probes import Probe, awaited_files, features_behind
@@ -34,8 +34,8 @@ class Extraction(Step[CheckpointedRun]):
             return Cost({})
         probes = self.probes(previews)
         works = _works(self.missing(probes))
-        counts = {"images": _images(works), "forward passes": sum(len(work.images) * work.passes for work in works)}
-        widths = {p.request: previews.sizes(p.run.arm).widths[str(p.request.settings.readout())] for p in probes}
+        counts = {"images": _images(works), FORWARD_PASSES: sum(len(work.images) * work.passes for work in works)}
+        widths = {p.request: previews.width(p.run.arm, p.request.settings) for p in probes}
         rows = [(len(work.images), request) for work in works for request in work.requests]
         return Cost(counts, sum(count * _row_bytes(request, widths[request]) for count, request in rows))
 
@@ -43,8 +43,8 @@ class Extraction(Step[CheckpointedRun]):
     def passes(self) -> list[Stagewise]:
         return [run.arm.features[evaluation] for run in self.runs for evaluation in run.arm.probes]
 
-    def is_small(self, previews: Previews) -> bool:
-        return all(has_small_passes(run, previews) for run in self.runs)
+    def memory(self, previews: Previews) -> int:
+        return max(bytes_of_a_pass(run, previews) for run in self.runs)
 
     def load(self, previews: Previews) -> int:
         """For one image, since all have the same images."""
@@ -80,9 +80,9 @@ def extract_family(run: Run, family: Wanted) -> None:
     extract(family, str(run), run.study.pixels_for(next(iter(family))))
 
 
-def has_small_passes(run: Run, previews: Previews) -> bool:
+def bytes_of_a_pass(run: Run, previews: Previews) -> int:
     sizes, batch = previews.sizes(run.arm), max(settings.batch_size for settings in run.arm.features.values())
-    return sizes.weight_bytes + batch * sizes.activation_bytes // 4 <= SMALL_BYTES  # A pass frees most as it goes.
+    return sizes.weight_bytes + batch * sizes.activation_bytes // 4  # A pass frees most as it goes.
 
 
 def _works(families: Iterable[Wanted]) -> list[Work]:

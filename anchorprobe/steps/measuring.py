@@ -1,8 +1,8 @@
 """The measure step: landscapes and inference times, which need the model itself and not its cached features."""
 
-from anchorprobe.steps.extraction import has_small_passes
+from anchorprobe.steps.extraction import bytes_of_a_pass
 from anchorprobe.steps.previews import Previews
-from anchorprobe.steps.step import Cost, Step
+from anchorprobe.steps.step import FORWARD_PASSES, Cost, Step
 from anchorprobe.study.measurements import (
     InferenceTime,
     Landscape,
@@ -31,14 +31,14 @@ class Measuring(Step[CheckpointedRun]):
     def cost(self, previews: Previews) -> Cost:
         if not previews.knows(self.runs[0].arm):
             return Cost({})
-        return Cost({"forward passes": sum(one.passes_left for one in self.missing(previews))})
+        return Cost({FORWARD_PASSES: sum(one.passes_left for one in self.missing(previews))})
 
     @property
     def is_timed(self) -> bool:
         return any(is_timed(run.arm, one) for run in self.runs for one in self.study.data.evaluations.values())
 
-    def is_small(self, previews: Previews) -> bool:
-        return all(has_small_passes(run, previews) for run in self.runs)
+    def memory(self, previews: Previews) -> int:
+        return max(bytes_of_a_pass(run, previews) for run in self.runs)
 
     def run(self) -> int:
         from anchorprobe.steps.measuring_passes import measure

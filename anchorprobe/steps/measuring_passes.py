@@ -14,7 +14,7 @@ from anchorprobe.study.measurements import TIMED_BATCHES, InferenceTime, Landsca
 from anchorprobe_core.backbones.classifier import weights_of_classifier
 from anchorprobe_core.backbones.plane import Plane
 from anchorprobe_core.errors import counted, located
-from anchorprobe_core.runtime.devices import chosen_device
+from anchorprobe_core.runtime.devices import Device, chosen_device
 from anchorprobe_core.runtime.loading import cut, load_batches
 from anchorprobe_core.runtime.terminal import say_remade
 from anchorprobe_core.storage.formats import write_document
@@ -61,9 +61,9 @@ def _time(wanted: InferenceTime, advance: Advance) -> None:
     advance(passes)
 
 
-def _named(device: torch.device) -> str:
-    if device.type == "cuda":
-        return f"one {torch.cuda.get_device_name(device)}"
+def _named(device: Device) -> str:
+    if device.is_gpu:
+        return f"one {device.name}"
     return f"the CPU, with {counted(torch.get_num_threads(), 'thread')}"
 
 

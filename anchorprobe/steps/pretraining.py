@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Self
 
 from anchorprobe.steps.previews import Previews
-from anchorprobe.steps.step import SMALL_BYTES, Cost, Stagewise, Step
+from anchorprobe.steps.step import Cost, Stagewise, Step
 from anchorprobe.study.models.trained import TrainedRun
 from anchorprobe_core.backbones.checkpoint import MODEL_FILE
 from pretrain.derived import Derived
@@ -54,14 +54,16 @@ class Pretraining(Step[TrainedRun]):
     def passes(self) -> list[Stagewise]:
         return [run.recipe for run in self.runs]
 
-    def is_small(self, previews: Previews) -> bool:
-        return self._bytes(previews) <= SMALL_BYTES
+    def passes_left(self, previews: Previews) -> int:
+        """A backward pass counts as two."""
+        counts = self.cost(previews).counts
+        return 3 * self.runs[0].recipe.batch_size * (counts["steps"] + counts.get("steps to repeat", 0))
 
     def threads(self, previews: Previews, cores: int) -> int:
         """They change how sums round, and training magnifies that. So only its own size and the machine have a say."""
-        return max(1, min(cores // 2, -(-self._bytes(previews) // _BYTES_OF_A_THREAD)))
+        return max(1, min(cores // 2, -(-self.memory(previews) // _BYTES_OF_A_THREAD)))
 
-    def _bytes(self, previews: Previews) -> int:
+    def memory(self, previews: Previews) -> int:
         """Of the weights, their gradients and two moments, and a batch's activations."""
         recipe, sizes = self.runs[0].recipe, [previews.sizes(run.arm) for run in self.runs]
         batch = recipe.batch_size // recipe.accumulate

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 from anchorprobe.steps.keeping import keep_banks
@@ -16,6 +17,10 @@ from anchorprobe_core.storage.hashes import hash_json
 
 _SMALL_ROWS = 20_000
 """What a small probe is fitted on."""
+_COPIES = 4
+"""Of its float32 features, at the peak of a fit."""
+_USUAL_WIDTH = 1024
+"""For precomputed features, which are not opened for this."""
 
 
 class Probing(Step[Run]):
@@ -41,14 +46,17 @@ class Probing(Step[Run]):
         for why, own in places.items():
             yield f"the head of {self.subject} on {listing(own)} is made again, and the old one is left as it is: {why}"
 
+    def memory(self, previews: Previews) -> int:
+        return max((_COPIES * rows * _width(run, name, previews) * 4 for run, name, rows in self._fits()), default=0)
+
     def is_small(self, previews: Previews) -> bool:
-        return all(
-            source.size(run.arm.probes[name].shots) * _rows_of_an_image(run, name) <= _SMALL_ROWS
-            for run in self.runs
-            for name, evaluation in self.study.data.evaluations.items()
-            for source in evaluation.sources
-            if run.arm.probes[name].is_fitted
-        )
+        return all(rows <= _SMALL_ROWS for _, _, rows in self._fits())
+
+    def _fits(self) -> Iterator[tuple[Run, str, int]]:
+        """For each source, its run, its evaluation and the rows that a head is fitted on."""
+        for run, (name, evaluation) in product(self.runs, self.study.data.evaluations.items()):
+            for source in evaluation.sources if run.arm.probes[name].is_fitted else ():
+                yield run, name, source.size(run.arm.probes[name].shots) * _rows_of_an_image(run, name)
 
     def run(self) -> int:
         pending, by_features = [probe for probe in self.probes() if self.missing([probe])], defaultdict(list)
@@ -62,3 +70,7 @@ class Probing(Step[Run]):
 def _rows_of_an_image(run: Run, evaluation: str) -> int:
     settings = run.arm.features[evaluation]
     return 2 * settings.references.passes if settings.views else 1
+
+
+def _width(run: Run, evaluation: str, previews: Previews) -> int:
+    return previews.width(run.arm, run.arm.features[evaluation]) if previews.cards[run.arm] else _USUAL_WIDTH

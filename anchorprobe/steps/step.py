@@ -17,8 +17,9 @@ from pretrain.settings import PretrainSettings
 R = TypeVar("R", bound=Run, covariant=True)
 T = TypeVar("T")
 Stagewise = PretrainSettings | FeatureSettings
-SMALL_BYTES = 1 << 30
+_SMALL_BYTES = 1 << 30
 """What a small step's weights and batch may take."""
+FORWARD_PASSES = "forward passes"
 
 
 class Cost(NamedTuple):
@@ -103,9 +104,17 @@ class Step(ABC, Generic[R]):
         """Then nothing may run beside it."""
         return False
 
+    def passes_left(self, previews: Previews) -> int:
+        """Its work, in forward passes of one image."""
+        return self.cost(previews).counts.get(FORWARD_PASSES, 0)
+
+    def memory(self, previews: Previews) -> int:
+        """Roughly the most bytes that its tensors take at once."""
+        return 0
+
     def is_small(self, previews: Previews) -> bool:
         """Whether it gains little from a whole machine."""
-        return False
+        return self.memory(previews) <= _SMALL_BYTES
 
     def load(self, previews: Previews) -> int:
         """A rough measure of its work, to compare with the other steps of its stage."""

@@ -14,6 +14,7 @@ from anchoring.method.stem import widen_stem
 from anchoring.method.wrapper import anchor
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.errors import UserError, first_line, listing, unknown
+from anchorprobe_core.runtime.devices import Device
 
 State = Mapping[str, Tensor]
 
@@ -163,10 +164,10 @@ class Backbone(ABC):
     def stored(self, state: State) -> State:
         """A state dict of `net`, under the names that a checkpoint keeps."""
 
-    def on(self, device: torch.device) -> Any:
+    def on(self, device: Device) -> Any:
         """`net`, moved."""
-        self.net.to(device)
-        if device.type == "cuda" and self.memory_format == torch.channels_last:
+        self.net.to(device.place)
+        if device.prefers_channels_last and self.memory_format == torch.channels_last:
             for tensor in (*self.net.parameters(), *self.net.buffers()):
                 if tensor.ndim == 4:  # `net.to` would try those of five axes too, and raise.
                     tensor.data = tensor.data.to(memory_format=torch.channels_last)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from anchorprobe_core.backbones.adapters.of_factory import FactoryBackbone
 from anchorprobe_core.backbones.adapters.of_pixels import PixelsBackbone
@@ -15,6 +15,7 @@ from anchorprobe_core.backbones.settings import InputSettings
 from anchorprobe_core.backbones.wide_resnet import is_wide_resnet
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
 from anchorprobe_core.errors import located
+from anchorprobe_core.runtime.devices import CPU, Device
 from anchorprobe_core.storage.formats import read_arrays
 
 
@@ -67,18 +68,13 @@ def load_model(file: Path, factory: Factory | None = None, drop_path: float | No
         return create(card, state, factory, drop_path)
 
 
-class Normalise(nn.Module):
-    """Pixels [B, H, W, 3] from 0 to 255, on any device, to a float32 input [B, 3, H, W] on this module's."""
+class Normalise:
+    """Pixels [B, H, W, 3] from 0 to 255, wherever they are, to a float32 input [B, 3, H, W] on `device`."""
 
-    scale: Tensor
-    shift: Tensor
-
-    def __init__(self, preprocessing: Preprocessing) -> None:
-        super().__init__()
+    def __init__(self, preprocessing: Preprocessing, device: Device = CPU) -> None:
         mean, std = torch.tensor(preprocessing.mean), torch.tensor(preprocessing.std)
-        self.register_buffer("scale", 1 / (255 * std))
-        self.register_buffer("shift", -mean / std)
+        self._device, self._scale, self._shift = device, device.put(1 / (255 * std)), device.put(-mean / std)
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        pixels = pixels.to(self.scale.device, non_blocking=True)
-        return torch.addcmul(self.shift, pixels.float(), self.scale).permute(0, 3, 1, 2)
+    def __call__(self, pixels: Tensor) -> Tensor:
+        x = torch.addcmul(self._shift, self._device.put(pixels).float(), self._scale).permute(0, 3, 1, 2)
+        return x if self._device.takes_channels_last else x.contiguous()

@@ -1,51 +1,168 @@
-"""Which device and precision a process computes in, and why a GPU that is there may not be used."""
+"""The kinds of device, what each can do, and which one a process takes. No other module asks for a device's type."""
 
 import os
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 
 import torch
+import torch.distributed as dist
+from torch import Tensor
 
-from anchorprobe_core.errors import counted, first_line
-from anchorprobe_core.runtime.ranks import cores
+from anchorprobe_core.errors import UserError, counted, first_line
+from anchorprobe_core.runtime.ranks import cores, world_size
 
-_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-
-
-def uses_gpu() -> bool:
-    return not _wants_cpu() and torch.cuda.is_available() and _missing_kernels() is None
+TO_CHOOSE_THE_CPU = "set ACCELERATE_USE_CPU=1"
 
 
-def gpu_count() -> int:
-    return torch.cuda.device_count() if uses_gpu() else 0
+class Device:
+    """Where tensors are kept and computed. This class is the CPU, and each kind of GPU says how it differs."""
+
+    is_gpu = False
+    has_float64 = True
+    pins_memory = False
+    """Whether batches are page-locked, so that a copy to it need not be waited for."""
+    takes_channels_last = True
+    prefers_channels_last = False
+    """For the weights of convolutions."""
+    is_trusted = True
+    """If not, a model's features on it are first compared with the CPU's."""
+
+    def __init__(self, place: torch.device) -> None:
+        self.place = place
+
+    @property
+    def name(self) -> str:
+        return "the CPU"
+
+    @property
+    def backend(self) -> str:
+        """Over which its processes talk."""
+        return "gloo"
+
+    @property
+    def automatic_precision(self) -> str:
+        return "fp32"
+
+    @property
+    def faster_precisions(self) -> tuple[str, ...]:
+        """Those that are known to beat fp32 on it. The last has 16 bits."""
+        return ()
+
+    def gpus(self) -> tuple[str, ...]:
+        """The names of the GPUs that can be dealt out to processes."""
+        return ()
+
+    def own_memory(self) -> int | None:
+        """In bytes, of the smallest of `gpus`. None if it computes in the machine's memory."""
+        return None
+
+    def precision(self, asked: str) -> str:
+        return self.automatic_precision if asked == "auto" else asked
+
+    def put(self, tensor: Tensor) -> Tensor:
+        """`tensor`, on this device. MPS reads garbage if the source of a copy that is not waited for is freed."""
+        return tensor.to(self.place, non_blocking=self.pins_memory)
+
+    def seed(self, seed: int) -> None:
+        """Its own generator. The CPU's is left to the caller."""
+        if self.is_gpu:
+            torch.get_device_module(self.place).manual_seed(seed)
+
+    def wait(self) -> None:
+        """Until it has done all that it was given."""
+        torch.get_device_module(self.place).synchronize()
+
+    def faiss_gpu(self) -> int | None:
+        """Its number, if FAISS could search on it."""
+        return None
+
+    def described(self, processes: int) -> str:
+        """What that many processes run on. Other machines are taken to be like this one."""
+        where = f"{processes} x {self.name}" if self.is_gpu else f"the CPU ({counted(cores(), 'core')})"
+        return f"{where}, in {counted(processes, 'process')}"
 
 
-def chosen_device(name: str = "auto") -> torch.device:
-    return torch.device(("cuda" if uses_gpu() else "cpu") if name == "auto" else name)
+class Cuda(Device):
+    """An NVIDIA GPU, or an AMD one under ROCm."""
+
+    is_gpu = pins_memory = prefers_channels_last = True
+
+    @property
+    def name(self) -> str:
+        return torch.cuda.get_device_name(self.place)
+
+    @property
+    def backend(self) -> str:
+        return "nccl" if dist.is_nccl_available() else "gloo"
+
+    @property
+    def automatic_precision(self) -> str:
+        return "bf16" if torch.cuda.is_bf16_supported(False) else "fp32"
+
+    @property
+    def faster_precisions(self) -> tuple[str, ...]:
+        return ("tf32", "bf16") if torch.cuda.is_bf16_supported(False) else ("fp16",)  # The same GPUs have both.
+
+    def gpus(self) -> tuple[str, ...]:
+        named, count = os.environ.get("CUDA_VISIBLE_DEVICES"), torch.cuda.device_count()
+        return tuple(named.split(",") if named else map(str, range(count)))[:count]
+
+    def own_memory(self) -> int:
+        return min(torch.cuda.get_device_properties(gpu).total_memory for gpu in range(torch.cuda.device_count()))
+
+    def faiss_gpu(self) -> int:
+        return torch.cuda.current_device() if self.place.index is None else self.place.index
 
 
-def chosen_precision(name: str, device: torch.device) -> str:
-    if name != "auto":
-        return name
-    return "bf16" if device.type == "cuda" and torch.cuda.is_bf16_supported(False) else "fp32"
+class Mps(Device):
+    """The GPU of an Apple processor. Some of its kernels are silently wrong unless tensors are contiguous."""
+
+    is_gpu = True
+    has_float64 = takes_channels_last = is_trusted = False
+
+    @property
+    def name(self) -> str:
+        return "Apple GPU (MPS)"
 
 
-def faster_than_fp32() -> str:
-    """The 16-bit precision that this GPU has."""
-    return "bf16" if torch.cuda.is_bf16_supported(False) else "fp16"
+CPU = Device(torch.device("cpu"))
+KINDS: dict[str, type[Device]] = {"cpu": Device, "cuda": Cuda, "mps": Mps}
 
 
-def described(processes: int) -> str:
-    """What that many processes run on. Other machines are taken to be like this one."""
-    device = f"{processes} x {torch.cuda.get_device_name()}" if uses_gpu() else f"the CPU ({counted(cores(), 'core')})"
-    return f"{device}, in {counted(processes, 'process')}"
+def device_at(place: torch.device) -> Device:
+    return KINDS[place.type](place)
+
+
+def chosen_device(name: str | torch.device = "auto", processes: int | None = None) -> Device:
+    """`name` is torch's. `auto` is the best that all the `processes` of a launch can use; by default, of this one."""
+    if name == "auto":
+        if _wants_cpu():
+            return CPU
+        if _has_cuda():
+            return Cuda(torch.device("cuda"))
+        is_alone = (processes or world_size()) == 1  # No backend carries the tensors of MPS between processes.
+        return Mps(torch.device("mps")) if is_alone and torch.backends.mps.is_available() else CPU
+    kind, _, number = str(name).partition(":")
+    counts = {"cpu": 1, "cuda": torch.cuda.device_count() * _has_cuda(), "mps": torch.backends.mps.is_available()}
+    if (number or "0") not in map(str, range(counts.get(kind, 0))):
+        choices = ", ".join(["auto", *(one for one, count in counts.items() if count)])
+        raise UserError("; ".join(filter(None, [f'no device "{name}" here; the choices are {choices}', why_no_gpu()])))
+    return device_at(torch.device(name))
+
+
+def seeing_only(gpus: tuple[str, ...]) -> dict[str, str]:
+    """The variables that give a new process these of `Device.gpus`."""
+    return {"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if gpus else {}
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    words = ("can't allocate memory", "MPS backend out of memory")
+    return isinstance(error, torch.OutOfMemoryError) or any(part in str(error) for part in words)
 
 
 def why_no_gpu() -> str | None:
-    """If this machine has a GPU that torch cannot use, and the user has not turned it off."""
-    if _wants_cpu() or uses_gpu():
+    """If this machine has an NVIDIA GPU that torch cannot use, and the user has not turned it off."""
+    if _wants_cpu() or _has_cuda():
         return None
     if torch.cuda.is_available():
         return _missing_kernels()
@@ -59,6 +176,10 @@ def why_no_gpu() -> str | None:
     except (RuntimeError, AssertionError) as error:
         cause = first_line(error)
     return f"torch {torch.__version__}, built for CUDA {torch.version.cuda}, cannot use the {gpu}: {cause}"
+
+
+def _has_cuda() -> bool:
+    return torch.cuda.is_available() and _missing_kernels() is None
 
 
 def _wants_cpu() -> bool:
@@ -93,33 +214,3 @@ def _drivers_gpu() -> str | None:
     if answer.returncode == 0 and name:
         return f"{name} (driver {version})"
     return "GPU, whose driver and library versions differ" if "mismatch" in answer.stdout else None
-
-
-def spare_narrow_convolutions(net: torch.nn.Module) -> None:
-    """Before training on a CPU: give strided 1 x 1 convolutions of under 8 channels their input channels first.
-
-    With AVX2, torch 2.14 corrupts memory in their backward pass if it comes channels last, as our images do.
-    """
-    for layer in net.modules():
-        if not isinstance(layer, torch.nn.Conv2d):
-            continue
-        if layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.weight.shape[1] < 8:
-            layer.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
-
-
-def autocast(device: torch.device, precision: str) -> torch.autocast:
-    """Mixed precision for one block. Accelerate's own is fixed for the life of a process; arms may differ."""
-    return torch.autocast(device.type, _DTYPES.get(precision), enabled=precision in _DTYPES)
-
-
-@contextmanager
-def tf32(allowed: bool) -> Iterator[None]:
-    """On a GPU. cuDNN allows it by default, though its rounding is far above the 1e-5 that we promise for fp32."""
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    # cuDNN's older flag, because torch.compile reads it and raises if only the newer one has been set.
-    before = matmul.fp32_precision, cudnn.allow_tf32
-    matmul.fp32_precision, cudnn.allow_tf32 = "tf32" if allowed else "ieee", allowed
-    try:
-        yield
-    finally:
-        matmul.fp32_precision, cudnn.allow_tf32 = before

@@ -1,10 +1,13 @@
 """Making batches in worker processes, in order, whatever becomes of the workers."""
 
+import multiprocessing
+import pickle
 import signal
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -13,8 +16,10 @@ from torch.utils.data import DataLoader, Dataset
 from torch.utils.data._utils.signal_handling import _remove_worker_pids
 
 from anchorprobe_core.errors import UserError, counted
+from anchorprobe_core.runtime.devices import Device
 from anchorprobe_core.runtime.pace import TIMEOUT_VARIABLE, note_step, timeout
 from anchorprobe_core.runtime.ranks import own_cores, world_size
+from anchorprobe_core.runtime.starting import exit_with_parent, fork_server_with, users_files_hidden
 from anchorprobe_core.runtime.terminal import say, say_once
 from anchorprobe_core.runtime.termination import asked_to_stop, obituary
 
@@ -31,9 +36,9 @@ class StalledError(UserError):
     """A batch does not come."""
 
 
-def default_workers(device: torch.device, launching: int = 1) -> int:
+def default_workers(device: Device, launching: int = 1) -> int:
     share = own_cores(launching)
-    return min(MOST_WORKERS, share - 1) if device.type == "cuda" else min(4, share // 4)
+    return min(MOST_WORKERS, share - 1) if device.is_gpu else min(4, share // 4)
 
 
 def cut(rows: range, size: int) -> list[range]:
@@ -42,7 +47,7 @@ def cut(rows: range, size: int) -> list[range]:
 
 
 def load_batches(
-    make: Make, keys: Sequence[Any], device: torch.device, workers: int | None, setting: str = ""
+    make: Make, keys: Sequence[Any], device: Device, workers: int | None, setting: str = ""
 ) -> closing[Generator[Any, None, None]]:
     """A context that yields `make(key)` for each key, pinned for `device`, and stops its workers on exit.
 
@@ -70,7 +75,7 @@ def load_batches(
                 say(f"{fault}, so new ones are started", any_rank=True)
                 note_step()
 
-    return closing(_minding_waits(batches(), count, setting) if setting and device.type == "cuda" else batches())
+    return closing(_minding_waits(batches(), count, setting) if setting and device.is_gpu else batches())
 
 
 def _minding_waits(batches: Generator[Any, None, None], workers: int, setting: str) -> Generator[Any, None, None]:
@@ -97,9 +102,36 @@ def _checked(batch: Any) -> Any:
     return batch
 
 
-def _loader(make: Make, keys: Sequence[Any], device: torch.device, workers: int) -> Iterator[Any]:
-    options: dict[str, Any] = {"pin_memory": device.type == "cuda", "worker_init_fn": _start_worker}
-    return iter(DataLoader(_Batches(make), batch_size=None, sampler=keys, num_workers=workers, **options))
+def _loader(make: Make, keys: Sequence[Any], device: Device, workers: int) -> Iterator[Any]:
+    options: dict[str, Any] = {"batch_size": None, "sampler": keys, "pin_memory": device.pins_memory}
+    if not workers:
+        return iter(DataLoader(_Batches(make), **options))
+    method, others = multiprocessing.get_start_method(), set(multiprocessing.active_children())
+    if method == "forkserver":
+        method = fork_server_with(__name__, "timm")
+    options |= {"num_workers": workers, "worker_init_fn": _start_worker, "multiprocessing_context": method}
+    batches = _Batches(_Parcel(make) if method == "spawn" else make)
+    try:
+        with users_files_hidden():
+            return iter(DataLoader(batches, **options))
+    except BaseException:
+        for started in set(multiprocessing.active_children()) - others:
+            started.kill()  # Python's exit would send a SIGTERM, which they ignore, and wait for ever.
+        raise
+
+
+class _Parcel:
+    """`make`, in shared memory. Through the pipe, each worker's imports would hold up the next one's start."""
+
+    def __init__(self, make: Make) -> None:
+        self._pickled = torch.frombuffer(bytearray(pickle.dumps(make)), dtype=torch.uint8).share_memory_()
+
+    @cached_property
+    def _make(self) -> Make:
+        return pickle.loads(self._pickled.numpy().data)
+
+    def __call__(self, key: Any) -> Any:
+        return self._make(key)
 
 
 class _Batches(Dataset):
@@ -117,6 +149,7 @@ class _Batches(Dataset):
 def _start_worker(_: int) -> None:
     # A scheduler signals every process of a job. Workers must last until their parent has saved.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    exit_with_parent()  # torch's own watch is on the fork server, which lasts as long as they do.
 
 
 class _Workers:

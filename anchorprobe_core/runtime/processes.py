@@ -1,6 +1,7 @@
 """Joining the processes of a launch, and the little that they say to each other."""
 
 import gc
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,23 +16,37 @@ from accelerate import Accelerator, InitProcessGroupKwargs, PartialState
 from accelerate.utils import broadcast_object_list
 
 from anchorprobe_core.errors import SharedError, UserError
-from anchorprobe_core.runtime.devices import uses_gpu
+from anchorprobe_core.runtime.devices import chosen_device
 from anchorprobe_core.runtime.locks import locked
 from anchorprobe_core.runtime.pace import on_the_clock
-from anchorprobe_core.runtime.ranks import is_main, world_size
+from anchorprobe_core.runtime.ranks import is_main, place, world_size
 
 T = TypeVar("T")
 _LONGEST_WAIT = timedelta(days=14)
 """A backend cannot tell a hang from a wait for another job's pretraining, so timing out is left to the watchdog."""
+_SHARDING = {
+    "ACCELERATE_USE_FSDP": "FSDP",
+    "ACCELERATE_USE_DEEPSPEED": "DeepSpeed",
+    "ACCELERATE_USE_MEGATRON_LM": "Megatron-LM",
+}
+"""Under these, a checkpoint would hold one process's part of the weights."""
 
 
 def join() -> Accelerator:
     """An accelerator that spans every process of this launch."""
-    group = InitProcessGroupKwargs(backend="nccl" if uses_gpu() else "gloo", timeout=_LONGEST_WAIT)
-    handlers = [group] if world_size() > 1 else []
+    for variable, name in _SHARDING.items():
+        if os.environ.get(variable, "").lower() in ("1", "true"):
+            raise UserError(
+                f"accelerate is set up for {name}, but each process must hold a whole model; use --multi_gpu"
+            )
+    os.environ.update(place())
+    device = chosen_device()
+    handlers = [InitProcessGroupKwargs(backend=device.backend, timeout=_LONGEST_WAIT)] if world_size() > 1 else []
     with on_the_clock():
         # Without `cpu=True`, ranks that torchrun starts on a CPU would each work alone.
-        accelerator = Accelerator(cpu=not uses_gpu(), mixed_precision="no", kwargs_handlers=handlers)
+        accelerator = Accelerator(
+            cpu=not device.is_gpu, mixed_precision="no", dynamo_backend="no", kwargs_handlers=handlers
+        )
     if accelerator.num_processes != world_size():
         raise UserError(
             f"WORLD_SIZE is {world_size()}, but {accelerator.num_processes} process(es) joined; "

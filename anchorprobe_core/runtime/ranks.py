@@ -6,15 +6,36 @@ from contextlib import contextmanager
 
 SHARE_VARIABLE = "ANCHORPROBE_SHARE"
 """Private: the cores of one job among several, for it and for the ranks that it starts."""
+_PLACE = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+_PLACE_UNDER_MPI = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_SIZE"),
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+)
+
+
+def place() -> dict[str, str]:
+    """Under the names that torchrun gives it. MPI's tasks are ranks only if they were told where to meet."""
+    own = {name: os.environ[name] for name in _PLACE if name in os.environ}
+    if "WORLD_SIZE" not in own and "MASTER_ADDR" in os.environ:
+        for names in _PLACE_UNDER_MPI:
+            if all(name in os.environ for name in names):
+                return {ours: os.environ[theirs] for ours, theirs in zip(_PLACE, names, strict=True)}
+    return own
 
 
 def is_rank() -> bool:
     """Whether a launcher, ours or another, has started this process."""
-    return "WORLD_SIZE" in os.environ and "RANK" in os.environ
+    return place().keys() >= {"WORLD_SIZE", "RANK"}
+
+
+def is_started_alone() -> bool:
+    """Whether `accelerate launch` has started this as its one process."""
+    return "ACCELERATE_DYNAMO_MODE" in os.environ and not is_rank()
 
 
 def rank() -> int:
-    return int(os.environ.get("RANK", 0))
+    return int(place().get("RANK", 0))
 
 
 def is_main() -> bool:
@@ -22,7 +43,7 @@ def is_main() -> bool:
 
 
 def world_size() -> int:
-    return int(os.environ.get("WORLD_SIZE", 1))
+    return int(place().get("WORLD_SIZE", 1))
 
 
 def cores() -> int:
@@ -35,7 +56,7 @@ def own_cores(launching: int = 1) -> int:
 
     `srun` may have bound it to its share already, so what is divided is the job's part of the machine.
     """
-    sharers = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if is_rank() else launching
+    sharers = int(place().get("LOCAL_WORLD_SIZE", 1)) if is_rank() else launching
     bound_by_srun = is_rank() and os.environ.get("SLURM_STEP_NUM_TASKS") == str(world_size())
     pool = int(os.environ.get("SLURM_CPUS_ON_NODE", cores())) if bound_by_srun else cores()
     return max(1, min(cores(), pool // sharers))

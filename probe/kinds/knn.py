@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 from pydantic import Field, PositiveFloat
 
 from probe.heads import Head, unit_rows
 from probe.method import Examples, Method
+
+if TYPE_CHECKING:
+    from anchorprobe_core.runtime.nearest import LargestProducts
 
 
 @dataclass(frozen=True)
@@ -22,14 +25,11 @@ class NeighbourHead(Head):
     temperature: float
 
     @cached_property
-    def _index(self) -> Any:
-        import torch  # noqa: F401  # Before FAISS, so that both use torch's OpenMP.
+    def _index(self) -> "LargestProducts":
+        from anchorprobe_core.runtime.devices import chosen_device
+        from anchorprobe_core.runtime.nearest import LargestProducts
 
-        import faiss  # isort: skip
-
-        index = faiss.IndexFlatIP(self.features.shape[1])
-        index.add(unit_rows(self.features))
-        return faiss.index_cpu_to_all_gpus(index, ngpu=1) if faiss.get_num_gpus() else index
+        return LargestProducts(unit_rows(self.features), self.device or chosen_device())
 
     def logits(self, X: np.ndarray) -> np.ndarray:
         """The log of each class's votes; a class without any gets -inf."""

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from anchorprobe_core.backbones.checkpoint import References
+from anchorprobe_core.runtime.devices import CPU
 from anchorprobe_core.storage.hashes import HASH
 from feature_cache.bank import Bank, thumbnails
 from feature_cache.index import ExactIndex
@@ -43,7 +44,7 @@ def test_searches_agree_with_brute_force(protocol, batch):
 
 def test_near_ties_below_float32_are_broken_exactly():
     keys = np.array([[100 + 1e-7 * row, 0.0] for row in range(40)])
-    assert ExactIndex(keys, None, None).search(np.array([[200.0, 0]]), 3)[1].tolist() == [[39, 38, 37]]
+    assert ExactIndex(keys, None, CPU).search(np.array([[200.0, 0]]), 3)[1].tolist() == [[39, 38, 37]]
 
 
 def test_thumbnails_are_linear_at_any_size():

@@ -1,6 +1,7 @@
 import os
 import time
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -10,15 +11,16 @@ import anchorprobe
 from anchorprobe_core.backbones import build
 from anchorprobe_core.backbones.checkpoint import References
 from anchorprobe_core.errors import UserError
+from anchorprobe_core.runtime.devices import CPU
 from feature_cache import request as request_module
 from feature_cache import store as store_module
 from feature_cache.bank import Bank
 from feature_cache.extractor import Extractor
 from feature_cache.pooling import Pooled
-from feature_cache.settings import FeatureSettings
+from feature_cache.settings import FeatureSettings, ReferenceSettings
 from tests.making import backbone_of, imported_study, manifest_of, picture, write_checkpoint, write_config, write_shapes
 
-PROTOCOLS = ["random", "diverse", "mean", "nearest", "transductive"]
+PROTOCOLS = get_args(ReferenceSettings.model_fields["protocol"].annotation)
 RESNET = {"backbone": "resnet10t"}
 every_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
 
@@ -103,8 +105,7 @@ def test_batches_of_1_3_and_7_agree_and_leave_batch_norm_alone():
     before = {name: buffer.clone() for name, buffer in net.train().named_buffers()}
     pixels = torch.from_numpy(np.random.default_rng(0).integers(0, 255, (7, 16, 16, 3), np.uint8))
     one, *others = (
-        Extractor(backbone, FeatureSettings(batch_size=size), None, torch.device("cpu"))(pixels, np.zeros(7), [1])
-        for size in (1, 3, 7)
+        Extractor(backbone, FeatureSettings(batch_size=size), None, CPU)(pixels, np.zeros(7), [1]) for size in (1, 3, 7)
     )
     for other in others:
         assert_close(other[1]["mean"].numpy(), one[1]["mean"].numpy())

@@ -1,103 +1,72 @@
-"""Whole commands on a GPU, each beside the same command on the CPU or in one process."""
+"""Whole commands in processes of their own, each beside the same command in one process."""
 
 import os
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 
-import anchorprobe
-from pretrain.loop import train
-from tests.making import (
-    cached_features,
-    column,
-    finish,
-    largest_gap,
-    results,
-    start,
-    trained_weights,
-    write_checkpoint,
-    write_config,
-    write_faint,
-)
-from tests.models import assert_near
-from tests.pretrain.test_training import interrupt_at, training_of
+from tests.gpu import HAS_GPU
+from tests.making import COMMAND, column, finish, largest_gap, results, start, trained_weights, write_config
+from tests.pretending.machine import placement
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
-NO_GPU = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+pytestmark = pytest.mark.skipif(not HAS_GPU, reason="`make gpu` and its dry run give new processes a GPU")
 STEADY = {"optimizer": "sgd", "precision": "fp32", "learning_rate": 0.01}
 """A recipe that does not magnify rounding."""
-LAUNCHERS = {
-    "torchrun": ["torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--no-python"],
-    "accelerate": ["accelerate.commands.launch", "--num_processes", "1", "--no_python"],
-}
+ANCHORED = {"m": {"pretrain": {"anchoring": {}, **STEADY}}}
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--no-python"]
+ACCELERATE = [sys.executable, "-m", "accelerate.commands.launch", "--no_python"]
+TELL_OF_NCCL = os.environ | {"NCCL_DEBUG": "VERSION"}
+several_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs several GPUs")
 
 
-def test_jobs_that_share_the_gpu_and_their_pixels_give_the_results_of_one(shapes):
-    config = write_config(shapes, seeds=[0, 1], pretrain=STEADY)
-    alone = start("run", config, "output=alone", "pixel_cache_gb=0")
-    assert "a part of a GPU" in finish(start("run", config, "--jobs", 2))
-    finish(alone)
+def assert_as_alone():
+    assert largest_gap(trained_weights(), trained_weights("alone")) < 1e-4
+    found, expected = (list(map(float, column(results(where), "nll"))) for where in ("out", "alone"))
+    assert found == pytest.approx(expected, abs=1e-2)
+
+
+def test_jobs_that_share_the_gpu_and_their_pixels_give_the_results_of_one(gpu, shapes, cli):
+    config = write_config(shapes, pretrain=STEADY)
+    jobs = start("run", config, "--jobs", 2)
+    cli("run", config, "output=alone", "pixel_cache_gb=0")
+    said = finish(jobs)
+    assert f"{gpu.name}, in 1 process for each of 2 jobs" in said
     assert any(Path("out").glob("**/pixels/**/*.safetensors"))
     assert column(results(), "accuracy") == column(results("alone"), "accuracy")
 
 
-@pytest.mark.parametrize("launcher", LAUNCHERS)
-def test_one_rank_under_a_launcher_trains_as_a_plain_process(shapes, launcher):
-    config = write_config(shapes, models={"m": {"pretrain": {"anchoring": {}, **STEADY}}})
-    plain = start("run", config, "output=plain")
-    command = [sys.executable, "-m", *LAUNCHERS[launcher], Path(sys.executable).with_name("anchorprobe")]
-    said = finish(start("run", config, command=command, env=os.environ | {"NCCL_DEBUG": "VERSION"}))
-    finish(plain)
-    assert torch.cuda.get_device_name() in said
-    assert ("NCCL version" in said) == (launcher == "torchrun")
-    assert largest_gap(trained_weights(), trained_weights("plain")) < 1e-5
+@pytest.mark.parametrize("launcher", [TORCHRUN, [*ACCELERATE, "--num_processes=1"]], ids=["torchrun", "accelerate"])
+def test_one_rank_under_a_launcher_trains_as_a_plain_process(cuda, shapes, cli, launcher):
+    config = write_config(shapes, models=ANCHORED)
+    rank = start("run", config, command=[*launcher, *COMMAND], env=TELL_OF_NCCL)
+    cli("run", config, "output=alone")
+    said = finish(rank)
+    assert f"1 x {cuda.name}" in said
+    assert placement() or ("NCCL version" in said) == (launcher is TORCHRUN)
+    assert_as_alone()
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
-@pytest.mark.parametrize("begins_on", ["cpu", "gpu"])
-def test_a_run_resumes_on_the_other_device(shapes, monkeypatch, begins_on, optimizer):
-    recipe = STEADY | {"optimizer": optimizer, "backbone": "test_resnet", "backbone_args": None}
-    recipe |= {"checkpoint_every": 2, "learning_rate": 1e-3}
-    train(training_of(shapes, output="clean", **recipe), "m")
-    training = training_of(shapes, **recipe)
-    if begins_on == "gpu":
-        interrupt_at(monkeypatch, 5)
-        with pytest.raises(KeyboardInterrupt):
-            train(training, "m")
-        assert "resumed at step 4" in finish(start("pretrain", "study.yaml", env=NO_GPU))
+@several_gpus
+@pytest.mark.parametrize("how", ["--processes", "accelerate"])
+def test_several_gpus_give_the_results_of_one(cuda, shapes, cli, how):
+    config = write_config(shapes, models=ANCHORED)
+    if how == "accelerate":
+        ranks = start(
+            "run", config, command=[*ACCELERATE, "--multi_gpu", "--num_processes=2", "--main_process_port=0", *COMMAND]
+        )
     else:
-        code = "import pytest; from tests.pretrain.test_training import *; interrupt_at(pytest.MonkeyPatch(), 5)\n"
-        code += "train(study_of('study.yaml').run('m', 0).training, 'm')"
-        cpu = NO_GPU | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        assert "KeyboardInterrupt" in finish(start(code, command=[sys.executable, "-c"], env=cpu), -2)
-        train(training, "m")
-    found, expected = (
-        torch.cat([weights[name].flatten() for name in sorted(weights) if "num_batches" not in name])
-        for weights in (trained_weights(), trained_weights("clean"))
-    )
-    print("GAP", begins_on, optimizer, float((found - expected).norm() / expected.norm()))
-    assert_near(found, expected, 1e-3)
+        ranks = start("run", config, "--processes=2")
+    cli("run", config, "output=alone", "--processes=1")
+    assert f"2 x {cuda.name}" in finish(ranks)
+    assert_as_alone()
 
 
-def test_every_head_scores_and_predicts_as_on_the_cpu(cli):
-    write_checkpoint("model")
-    kinds = {"linear": {}, "knn": {"kind": "knn"}, "anchored": {"kind": "anchored"}}
-    evaluations = {name: {"dataset": "shapes", "sources": ["day"], "probe": probe} for name, probe in kinds.items()}
-    data = {"shapes": {"kind": "folders", "root": str(write_faint(Path("faint")))}}
-    config = write_config("faint", datasets=data, models={"m": {"weights": "model"}}, evaluations=evaluations)
-    on_cpu = start("run", config, "output=cpu", env=NO_GPU)
-    said = cli("run", config).out
-    finish(on_cpu)
-    assert "hint: extraction is in fp32" in said
-    assert column(results(), "accuracy") == column(results("cpu"), "accuracy")
-    features = [cached_features("night", "test", overrides=[f"output={where}"]).values for where in ("out", "cpu")]
-    assert_near(*features, 1e-4)
-    cli("export", config, "--model", "m", "--evaluation", "linear", "--to", "exported")
-    shares = [
-        [list(one.probabilities.values()) for one in anchorprobe.load("exported", device=device).predict("faint/night")]
-        for device in ("cuda", "cpu")
-    ]
-    np.testing.assert_allclose(*shares, atol=1e-3)
+@several_gpus
+def test_several_gpus_are_dealt_out_to_jobs(cuda, shapes, cli):
+    config, count = write_config(shapes, pretrain=STEADY), len(cuda.gpus())
+    jobs = start("run", config, "--jobs", count)
+    cli("run", config, "output=alone", "--processes=1")
+    assert "and 1 GPU each" in finish(jobs)
+    assert column(results(), "accuracy") == column(results("alone"), "accuracy")

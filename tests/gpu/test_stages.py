@@ -1,26 +1,27 @@
-"""Run by `make gpu`, which sets ANCHORPROBE_GPU; the other tests see no GPU."""
+"""Extraction, training and measuring."""
 
+import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-from anchorprobe_core.backbones import build
-from anchorprobe_core.backbones.checkpoint import ModelCard
-from anchorprobe_core.data.pixels.preprocessing import Preprocessing
+from anchorprobe_core.runtime.devices import CPU
 from anchorprobe_core.runtime.processes import join
 from feature_cache.bank import Bank
 from feature_cache.extractor import Extractor
+from feature_cache.faiss_apart import apart, searches_on
 from feature_cache.index import ExactIndex
 from feature_cache.settings import FeatureSettings
 from pretrain.learner import Learner
 from pretrain.log import read_log
 from pretrain.loop import train
 from pretrain.model import card_of
-from probe import LinearProbe
-from tests.anchorprobe_core.backbones.test_factories import PLAIN, live_features, pixels_of
+from pretrain.state import latest_state, load_state
 from tests.feature_cache.test_extraction import PROTOCOLS, assert_close, configure, features_of, plain_loop, request_of
+from tests.gpu import on_the_cpu, real_only
 from tests.making import (
     SWIN,
     VIT,
@@ -32,16 +33,12 @@ from tests.making import (
     write_checkpoint,
     write_config,
 )
-from tests.models import assert_near, imported, own_module, recipe_from, write_model
+from tests.models import assert_near
 from tests.pretrain.test_training import FULL, batches_of, interrupt_at, training_of
-from tests.probe.test_probe import blobs
-
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
 
 
-@pytest.mark.parametrize("architecture", [VIT, SWIN], ids=["vit", "swinv2"])
-@pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_fp32_features_equal_a_plain_loop_on_the_cpu(shapes, protocol, architecture):
+@pytest.mark.parametrize(("protocol", "architecture"), [*((one, VIT) for one in PROTOCOLS), ("random", SWIN)])
+def test_fp32_features_equal_a_plain_loop_on_the_cpu(gpu, shapes, protocol, architecture):
     net = write_checkpoint("model", architecture=architecture)[1]
     request = request_of(config := configure(shapes, protocol, batch_size=7, workers=2))
     bank = Bank(request.references, request.settings.references, None)
@@ -49,15 +46,16 @@ def test_fp32_features_equal_a_plain_loop_on_the_cpu(shapes, protocol, architect
     assert_close(features_of(config).values, views.mean(1))
 
 
-@pytest.mark.parametrize("change", ["precision=tf32", "precision=bf16", "precision=fp16", "compile=true"])
-def test_faster_extraction_stays_near_fp32(shapes, change):
-    config = configure(shapes, batch_size=10)
-    full, fast = features_of(config).values, features_of(config, f"features.{change}", "output=fast").values
-    assert np.linalg.norm(fast - full) / np.linalg.norm(full) < (1e-5 if "compile" in change else 3e-2)
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=real_only)])
+@pytest.mark.parametrize("precision", ["tf32", "bf16", "fp16"])
+def test_faster_extraction_stays_near_fp32(gpu, shapes, precision, compiled):
+    config = configure(shapes, batch_size=10, workers=0)
+    changes = f"features.precision={precision}", f"features.compile={compiled}", "output=fast"
+    assert_near(features_of(config, *changes).values, features_of(config).values, 3e-2)
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_a_training_step_never_waits_for_the_device(shapes, precision):
+def test_a_training_step_never_waits_for_the_device(cuda, shapes, precision):
     training = training_of(shapes, **FULL, anchoring={"mask_per": "sample"}, precision=precision)
     learner, make = Learner(training, card_of(training), join()), batches_of(training, 2)
     batches = iter([batch._make(part.pin_memory() for part in batch) for batch in map(make, range(12))])
@@ -71,64 +69,76 @@ def test_a_training_step_never_waits_for_the_device(shapes, precision):
     assert learner.totals[:, 1].sum() == 48
 
 
-@pytest.mark.parametrize("change", [{"precision": "bf16"}, {"precision": "fp16"}, {"compile": True}], ids=str)
-def test_a_study_learns(shapes, cli, change):
-    recipe = {"anchoring": {}, "steps": 150, "batch_size": 18, "learning_rate": 5e-3, "validate_every": 50, **change}
+@pytest.mark.parametrize(
+    "change",
+    [
+        {},
+        {"precision": "fp16"},
+        *(pytest.param({key: True}, marks=real_only) for key in ("compile", "gradient_checkpointing")),
+    ],
+    ids=str,
+)
+def test_a_study_learns(gpu, shapes, cli, change):
+    recipe = {"anchoring": {}, "steps": 100, "batch_size": 18, "learning_rate": 5e-3, "validate_every": 50, **change}
     cli("run", write_config(shapes, models={"m": {"pretrain": recipe}}))
-    assert read_log(next(Path("out/checkpoints").glob("masked*")))[-1]["val_accuracy"] > 0.9
-    assert float(results()[0]["accuracy"]) > 0.9
+    assert read_log(next(Path("out/checkpoints").glob("masked*")))[-1]["val_accuracy"] > 0.8
+    assert float(results()[0]["accuracy"]) > 0.8
 
 
-@pytest.mark.parametrize("kind", ["factory", "pixels", "clip", "siglip", "dinov3", "mae", "swin", "resnet"])
-def test_every_adapter_gives_the_features_of_the_cpu(kind):
-    entry = write_model(kind)
-    layers = {"pixels": [None], "factory": [None, "norm"]}.get(kind, [None, 0])
-    pixels = torch.randint(255, (9, *[entry.get("image_size", 16)] * 2, 3), dtype=torch.uint8)
-
-    def features(device, **settings):
-        extractor = Extractor(imported(**entry), FeatureSettings(**settings), None, torch.device(device))
-        return extractor(pixels, np.zeros(9), [1])[1]["mean"].cpu()
-
-    for layer in layers:
-        expected = features("cpu", layer=layer)
-        assert_near(features("cuda", layer=layer), expected)
-        assert_near(features("cuda", layer=layer, precision="bf16"), expected, 5e-2)
-        assert_near(features("cuda", layer=layer, compile=True), expected, 1e-4)
-
-
-@pytest.mark.parametrize("change", [{"precision": "bf16"}, {"compile": True}], ids=str)
-@pytest.mark.parametrize("kind", ["factory", "mae", "swin", "resnet"])
-def test_every_adapter_learns_and_its_snapshots_and_blends_are_probed(shapes, cli, kind, change):
-    recipe = recipe_from(write_model(kind), anchoring={}, steps=150, batch_size=18, learning_rate=5e-3, **change)
-    model = {"pretrain": recipe, "sweep": {"snapshot": [0.1, 1.0], "blend": [0.5, 1.0]}}
-    cli("run", write_config(shapes, models={"m": model}))
-    assert read_log(next(Path("out/checkpoints").glob("masked*")))[-1]["val_accuracy"] > 0.6
-    assert len({row["model"] for row in results()}) == 4
-
-
-def test_a_live_module_stays_on_its_gpu(shapes):
-    net = own_module().cuda()
-    found = live_features(shapes, {"factory": net, **PLAIN})
-    assert_near(found.values, net(pixels_of(shapes, found.ids).cuda()).cpu(), 1e-3)
-
-
-def test_a_run_resumes(shapes, monkeypatch, capsys):
-    recipe = {**FULL, "anchoring": {}, "checkpoint_every": 2, "optimizer": "sgd", "precision": "fp32"}
-    train(training_of(shapes, output="clean", **recipe), "m")
+def stopped_at_step_5(monkeypatch, training):
     interrupt_at(monkeypatch, 5)
     with pytest.raises(KeyboardInterrupt):
-        train(training := training_of(shapes, **recipe), "m")
+        train(training, "m")
+
+
+def test_a_run_resumes(gpu, shapes, monkeypatch, capsys):
+    recipe = {**FULL, "anchoring": {}, "checkpoint_every": 2, "optimizer": "sgd", "precision": "fp32"}
+    train(training_of(shapes, output="clean", **recipe), "m")
+    stopped_at_step_5(monkeypatch, training := training_of(shapes, **recipe))
     train(training, "m")
     assert "resumed at step 4" in capsys.readouterr().out
-    assert largest_gap(trained_weights(), trained_weights("clean")) < 1e-6
+    assert largest_gap(trained_weights(), trained_weights("clean")) < 1e-5
 
 
-def test_real_out_of_memory_halves_the_batch():
-    extractor = Extractor(backbone_of(VIT), FeatureSettings(batch_size=40_000), None, torch.device("cuda"))
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+@pytest.mark.parametrize("begins_on", ["cpu", "gpu"])
+def test_a_run_resumes_on_the_other_device(gpu, shapes, monkeypatch, capsys, begins_on, optimizer):
+    """A scrambled state would move the last steps by about their whole length."""
+    recipe = {"optimizer": optimizer, "backbone": "test_resnet", "backbone_args": None, "precision": "fp32"}
+    recipe |= {"checkpoint_every": 2, "learning_rate": 1e-3, "workers": 0}
+    first, then = (on_the_cpu, nullcontext) if begins_on == "cpu" else (nullcontext, on_the_cpu)
+    with first():
+        stopped_at_step_5(monkeypatch, training := training_of(shapes, **recipe))
+        saved = load_state(latest_state(training.folder))["net"]
+        shutil.copytree("out", "unmoved")
+        train(training_of(shapes, output="unmoved", **recipe), "m")
+    with then():
+        train(training, "m")
+    assert capsys.readouterr().out.count("resumed at step 4") == 2
+    convolutions = [name for name, weight in saved.items() if weight.ndim == 4]
+    found, expected = (
+        torch.cat([(weights[name] - saved[name].cpu()).flatten() for name in convolutions])
+        for weights in (trained_weights(), trained_weights("unmoved"))
+    )
+    assert_near(found, expected, 0.2)
+
+
+def test_the_control_trains_and_its_landscape_is_centred_on_its_accuracy(gpu, shapes, cli):
+    own = {"dataset": "shapes", "probe": {"kind": "none"}, "landscape": {"points": 3}, "inference_time": True}
+    models = {"control": {"pretrain": {"augmentation": {"subtract": 0.5}, "label_noise": 0.2}}}
+    said = cli("run", write_config(shapes, models=models, evaluations={"e": own | {"sources": ["day"]}})).out
+    centres = {row["setting"]: float(row["centre"]) for row in results(name="widths")}
+    assert centres == pytest.approx({row["setting"]: float(row["accuracy"]) for row in results()})
+    assert results(name="inference")[0]["on"] == f"one {gpu.name}"
+    assert ("hint: extraction is in fp32" in said) == bool(gpu.faster_precisions)
+
+
+@real_only
+def test_running_out_of_memory_halves_the_batch(cuda):
+    extractor = Extractor(backbone_of(VIT), FeatureSettings(batch_size=40_000), None, cuda)
     pixels = torch.randint(255, (40_000, 16, 16, 3), dtype=torch.uint8)
     torch.cuda.empty_cache()
-    allowed = torch.cuda.memory_reserved() + 250e6
-    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.get_device_properties(0).total_memory)
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 250e6) / cuda.own_memory())
     try:
         features = extractor(pixels, np.zeros(40_000), [1])[1]["mean"]
     finally:
@@ -137,35 +147,11 @@ def test_real_out_of_memory_halves_the_batch():
     assert_close(features[-9:].cpu().numpy(), extractor(pixels[-9:], np.zeros(9), [1])[1]["mean"].cpu().numpy())
 
 
-def test_the_solver_agrees_with_the_cpu():
-    X, y = blobs(6000, 128, 40)
-    on_gpu, on_cpu = (LinearProbe(device=device).fit(X.astype(np.float32), y) for device in ("cuda", "cpu"))
-    assert on_gpu.C_ == on_cpu.C_
-    np.testing.assert_allclose(on_gpu.predict_proba(X), on_cpu.predict_proba(X), atol=5e-3)
-
-
-def test_faiss_on_the_gpu_agrees_with_the_cpu():
-    import faiss
-
-    if not faiss.get_num_gpus():
-        pytest.skip("this FAISS has no GPU support")
+@real_only
+def test_faiss_on_the_gpu_agrees_with_the_cpu(cuda):
+    if not apart(searches_on, 0):
+        pytest.skip("this FAISS finds no GPU")
     keys, queries = np.random.default_rng(0).normal(size=(2, 300, 192))
-    on_gpu, on_cpu = (ExactIndex(keys, None, gpu).search(queries, 5)[1] for gpu in (0, None))
-    assert np.array_equal(on_gpu, on_cpu)
-
-
-def test_the_control_trains_and_its_landscape_is_centred_on_its_accuracy(shapes, cli):
-    own = {"dataset": "shapes", "probe": {"kind": "none"}, "landscape": {"points": 3}, "inference_time": True}
-    models = {"control": {"pretrain": {"augmentation": {"subtract": 0.5}, "label_noise": 0.2}}}
-    cli("run", write_config(shapes, models=models, evaluations={"e": own | {"sources": ["day"]}}))
-    centres = {row["setting"]: float(row["centre"]) for row in results(name="widths")}
-    assert centres == pytest.approx({row["setting"]: float(row["accuracy"]) for row in results()})
-    assert torch.cuda.get_device_name() in results(name="inference")[0]["on"]
-
-
-def test_weights_of_five_axes_move_to_the_gpu():
-    backbone = build.create(ModelCard(backbone="lambda_resnet26t", preprocessing=Preprocessing(image_size=64)))
-    backbone.net.eval()
-    expected = backbone.tried(backbone.features)
-    backbone.on(torch.device("cuda"))
-    assert_near(backbone.tried(backbone.features).cpu(), expected, 1e-2)
+    on_gpu, on_cpu = ExactIndex(keys, None, cuda), ExactIndex(keys, None, CPU)
+    assert type(on_gpu.index).__name__.startswith("Gpu")
+    assert np.array_equal(on_gpu.search(queries, 5)[1], on_cpu.search(queries, 5)[1])

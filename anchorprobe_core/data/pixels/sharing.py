@@ -6,13 +6,13 @@ from functools import partial
 from typing import Literal
 
 import numpy as np
-import torch
 from filelock import FileLock, Timeout
 
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
 from anchorprobe_core.data.pixels.store import PixelCache, StoredPixels
 from anchorprobe_core.errors import UserError
+from anchorprobe_core.runtime.devices import CPU
 from anchorprobe_core.runtime.loading import MOST_WORKERS, load_batches
 from anchorprobe_core.runtime.pace import on_the_clock, timeout
 from anchorprobe_core.runtime.ranks import own_cores
@@ -20,7 +20,6 @@ from anchorprobe_core.runtime.terminal import progress, say_once
 
 Pixels = Callable[[Sequence[int] | np.ndarray], np.ndarray]
 """From rows of some images to their resized pixels, uint8 [N, H, W, 3]."""
-_CPU = torch.device("cpu")
 _OVERHEAD = 1024
 """Bytes of a shard's header, at most."""
 _ROW_OVERHEAD = 40
@@ -43,7 +42,7 @@ def shared_pixels(cache: PixelCache, images: Images, preprocessing: Preprocessin
     add, outcomes = partial(_add, cache, images, preprocessing), []
     with (
         on_the_clock(),
-        load_batches(add, chunks, _CPU, _decoders(workers, len(chunks))) as done,
+        load_batches(add, chunks, CPU, _decoders(workers, len(chunks))) as done,
         progress("decode", sum(map(len, chunks))) as advance,
     ):
         for rows, outcome in zip(chunks, done, strict=True):
@@ -68,7 +67,7 @@ def in_memory(pixels: StoredPixels, preprocessing: Preprocessing, workers: int |
     chunks = _chunks(len(pixels.missing), preprocessing)
     array = np.empty((len(pixels.missing), *preprocessing.shape, 3), np.uint8)
     decoders = _decoders(workers, len(chunks)) if pixels.missing.any() else 0
-    with on_the_clock(), load_batches(pixels, chunks, _CPU, decoders) as parts:
+    with on_the_clock(), load_batches(pixels, chunks, CPU, decoders) as parts:
         for rows, part in zip(chunks, parts, strict=True):
             array[rows] = part
     return array

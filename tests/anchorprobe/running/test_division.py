@@ -4,8 +4,10 @@ import pytest
 import torch
 
 from anchorprobe.running.division import Division, divide
+from anchorprobe.running.room import Room
 from anchorprobe.steps.plan import dry_run, make_plan
-from anchorprobe_core.runtime import devices, ranks, shares
+from anchorprobe.steps.pretraining import Pretraining
+from anchorprobe_core.runtime import ranks, shares
 from tests.making import floor, imported_study, write_checkpoint, write_config
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
@@ -21,10 +23,10 @@ def eight_cores(monkeypatch):
     monkeypatch.setattr("psutil.virtual_memory", lambda: type("Memory", (), {"total": 64 << 30}))
 
 
-def division_of(config):
+def division_of(config, jobs="auto"):
     study = imported_study(config)
     plan = make_plan(study, study.runs())
-    return divide(study.runs(), plan, dry_run(study.runs(), plan, lambda _: 1), "auto")
+    return divide(study.runs(), plan, dry_run(study.runs(), plan, lambda _: 1), jobs)
 
 
 def small(division):
@@ -80,23 +82,49 @@ def test_a_large_model_and_a_lopsided_extraction_keep_the_whole_machine(shapes):
     }
 
 
-def test_one_set_of_weights_a_gpu_or_little_memory_leaves_the_machine_undivided(shapes, monkeypatch):
+def test_one_set_of_weights_a_gpu_or_little_memory_leaves_the_machine_undivided(shapes, monkeypatch, pretended):
     assert division_of(write_config(shapes, models={"m": floor(4)})) is None
     config = write_config(shapes, seeds=[0, 1, 2, 3])
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "8192")
     assert (division_of(config).jobs, shares_of(division_of(config), "probe")["masked"]) == (4, 2)
-    with monkeypatch.context() as patch:
-        patch.setattr(devices, "uses_gpu", lambda: True)
-        assert division_of(config) is None
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "3000")
     assert division_of(config) is None
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "0")
+    pretended("cuda")
+    assert division_of(config) is None
+
+
+@pytest.mark.parametrize(
+    ("gpus", "machine_gb", "step_gb", "at_once", "reason"),
+    [
+        (None, 64, 6, 4, ""),
+        (None, 16, 6, 2, "not 4, since 3 would take about 22.5 GB, and this machine has 17.2"),
+        (None, 4, 6, 1, "this machine"),
+        ("0", 64, 6, 2, "a GPU has 17.2"),
+        ("0,1", 8, 6, 4, ""),
+        ("0,1", 64, 9, 2, "a GPU"),
+        ("0,1,2,3", 3, 9, 3, "this machine"),
+    ],
+)
+def test_no_more_jobs_run_at_once_than_fit(shapes, pretended, monkeypatch, gpus, machine_gb, step_gb, at_once, reason):
+    config = write_config(shapes, seeds=[0, 1])
+    roomy = division_of(config, 4)
+    if gpus:
+        pretended("cuda")  # Each has 16 GiB.
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", gpus)
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", str(machine_gb << 10))
+    monkeypatch.setattr(Pretraining, "memory", lambda *_: step_gb << 30)
+    division = division_of(config, 4)
+    assert f"up to {at_once} at a time" in str(division)
+    assert reason in str(division) and ("not 4" in str(division)) == bool(reason)
+    assert list(division.shares.values()) == list(roomy.shares.values())
 
 
 @pytest.mark.parametrize(
     ("gpus", "jobs", "expected"), [("abcd", 2, ["ab", "cd"]), ("abcde", 2, ["ab", "cd"]), ("ab", 3, ["a", "b", "a"])]
 )
 def test_jobs_get_equal_parts_of_the_gpus_or_share_them(gpus, jobs, expected):
-    division = Division(jobs, 1, {}, tuple(gpus))
+    division = Division(jobs, 1, {}, Room(jobs), tuple(gpus))
     assert ["".join(division.gpus_of(job)) for job in range(jobs)] == expected
 
 

@@ -76,6 +76,15 @@ def test_small_units_run_side_by_side_unasked_but_not_from_python(shapes, cli, m
     assert "6 small units: up to 2 at a time, with 1 core each" in cli("run", config).out
 
 
+def test_jobs_that_do_not_fit_in_memory_take_turns(shapes, cli, monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "1500")
+    started, begin = [], pool._Job.__init__
+    monkeypatch.setattr(pool._Job, "__init__", lambda *given: started.append(begin(*given)))
+    assert "; not 2, since 2 would take about 2." in cli("run", write_config(shapes), "--jobs", 2).out
+    assert len(started) == 1
+    assert {row["model"] for row in results()} == {"standard", "masked"}
+
+
 def test_a_run_that_fails_in_a_job_is_one_line_and_the_others_finish(shapes, cli):
     models = {"sound": {"pretrain": {}}, "wild": {"pretrain": {"optimizer": "sgd", "learning_rate": 1e30}}}
     # With a job to spare, an extraction that did not wait for its pretraining would start at once.
@@ -144,7 +153,7 @@ def test_jobs_are_refused_under_a_launcher(shapes, cli, monkeypatch):
 @pytest.mark.cluster
 def test_jobs_as_on_gpus_are_spawned_and_see_their_own(shapes, cli, monkeypatch):
     """The GPUs are only names, so the work is done on the CPU."""
-    monkeypatch.setattr("anchorprobe.running.division._gpus", lambda: ("7", "8"))
+    monkeypatch.setattr("anchorprobe_core.runtime.devices.Device.gpus", lambda _: ("7", "8"))
     monkeypatch.setattr(pool, "_start_method", lambda: "spawn")
     Path("net.py").write_text(TELLS_ITS_PLACE)
     Path("probe.py").write_text("raise SystemExit('imported the wrong file')")

@@ -12,16 +12,15 @@ import anchorprobe
 from anchoring.method.wrapper import anchor
 from anchorprobe.steps.plan import dry_run, make_plan
 from anchorprobe_core.backbones.build import load_model
+from anchorprobe_core.runtime.devices import CPU
 from feature_cache.extractor import Extractor
 from feature_cache.settings import FeatureSettings
 from pretrain.model import card_of, initial_model
 from tests.making import cached_features, findings_on, imported_study, study_of, write_config
-from tests.models import TRANSFORMERS, assert_near, imported, recipe_from, write_model
+from tests.models import KINDS, TRAINABLE, assert_near, imported, recipe_from, write_model
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 
-TRAINABLE = ["timm", "factory", *TRANSFORMERS]
-KINDS = [*TRAINABLE, "pixels"]
 WIDTHS = {"timm": 96, "factory": 10, "pixels": 48, "resnet": 12}
 
 
@@ -32,7 +31,7 @@ def test_features_do_not_depend_on_the_batch_and_statistics_stay_frozen(kind):
     size = backbone.card.preprocessing.image_size
     pixels = torch.randint(255, (7, size, size, 3), dtype=torch.uint8)
     one, *others = (
-        Extractor(backbone, FeatureSettings(batch_size=rows), None, torch.device("cpu"))(pixels, np.zeros(7), [1])[1]
+        Extractor(backbone, FeatureSettings(batch_size=rows), None, CPU)(pixels, np.zeros(7), [1])[1]
         for rows in (1, 3, 7)
     )
     assert one["mean"].shape == (7, WIDTHS.get(kind, 16))

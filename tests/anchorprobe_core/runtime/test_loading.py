@@ -9,10 +9,11 @@ import torch
 
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.runtime import loading, ranks
+from anchorprobe_core.runtime.devices import CPU, Cuda
 from anchorprobe_core.runtime.loading import default_workers, load_batches
 from anchorprobe_core.runtime.terminal import begin_command
 
-CPU = torch.device("cpu")
+GPU = Cuda(torch.device("cuda"))
 SRUN = {"RANK": 3, "WORLD_SIZE": 16, "LOCAL_WORLD_SIZE": 8, "SLURM_CPUS_ON_NODE": 96, "SLURM_STEP_NUM_TASKS": 16}
 
 
@@ -32,7 +33,7 @@ def test_a_gpu_process_gets_workers_for_its_share_of_the_cores(monkeypatch, core
     monkeypatch.setattr(ranks, "cores", lambda: cores)
     for name, value in environment.items():
         monkeypatch.setenv(name, str(value))
-    assert default_workers(torch.device("cuda"), launching) == workers
+    assert default_workers(GPU, launching) == workers
 
 
 @pytest.fixture(autouse=True)
@@ -102,7 +103,7 @@ def test_a_gpu_that_waits_for_its_loader_is_said_to_once(monkeypatch, capsys, lo
     monkeypatch.setattr(loading, "time", clock)
     monkeypatch.setattr(loading, "_loader", loader)
     for _ in range(2):
-        with load_batches(int, range(60), torch.device("cuda"), 0, "features.workers") as batches:
+        with load_batches(int, range(60), GPU, 0, "features.workers") as batches:
             for expected, batch in zip(range(60), batches, strict=True):
                 assert batch == expected
                 clock.now += step

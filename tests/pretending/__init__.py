@@ -1,0 +1,1 @@
+"""Pretend GPUs, on which the branches for CUDA and for Apple's MPS run without one."""

@@ -21,6 +21,7 @@ from anchorprobe_core.data.pixels.store import PixelCache
 from anchorprobe_core.runtime.loading import default_workers
 from anchorprobe_core.runtime.precision import autocast
 from anchorprobe_core.runtime.processes import join
+from anchorprobe_core.runtime.terminal import silenced
 from benchmarks.measure import DEVICE, DRY_RUN, ON_GPU, or_toy, seconds, side_by_side, study_in, write_jpegs
 from feature_cache.extract import fill, make_extractor
 from feature_cache.missing import Work
@@ -79,7 +80,7 @@ def compare(folder: Path, backbone: str, size: int, count: int, K: int = 4, comp
 def main(part: str = "vit") -> None:
     """On a GPU, `part` is vit, compiled or swin."""
     count = 128 if DRY_RUN or not ON_GPU else 4096 if part == "swin" else 16_384
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory() as name, silenced(True):
         write_jpegs(Path(name, "data"), count)
         if not ON_GPU:
             compare(Path(name), "vit_small_patch16_224", 224, 32)

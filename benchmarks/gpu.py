@@ -14,7 +14,7 @@ import psutil
 from anchorprobe_core.runtime.ranks import cores
 
 ROOT = Path(__file__).parent.parent
-_PYTEST = ["pytest", "-q", "-rfEs", "--tb=short"]
+_PYTEST = ["pytest", "-q", "-rfE", "--tb=short"]
 
 
 class Part(NamedTuple):

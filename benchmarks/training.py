@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from anchorprobe_core.runtime.loading import default_workers, load_batches
 from anchorprobe_core.runtime.precision import autocast
 from anchorprobe_core.runtime.processes import join
+from anchorprobe_core.runtime.terminal import silenced
 from benchmarks.measure import DEVICE, DRY_RUN, ON_GPU, or_toy, side_by_side, study_in, write_jpegs
 from pretrain.batches import Batches
 from pretrain.learner import Learner
@@ -59,10 +60,10 @@ def from_files(folder: Path, backbone: str) -> None:
     def plain() -> None:
         options = {"auto_augment": POLICY, "re_prob": 0.25, "re_mode": "pixel", "interpolation": "bicubic"}
         options |= {"num_workers": workers, "persistent_workers": False, "pin_memory": device.pins_memory}
-        options |= {"device": device.place}
+        options |= {"device": device.place, "use_prefetcher": not DRY_RUN}  # It needs a real GPU's streams.
         data = timm.data.ImageDataset(str(folder / "data"))
         for x, y in timm.data.create_loader(data, (3, size, size), BATCH, is_training=True, **options):
-            x, y = mix(x, y)
+            x, y = mix(device.put(x), device.put(y))
             with autocast(device, learner.precision):
                 loss = F.cross_entropy(net(x), y)
             loss.backward()
@@ -78,7 +79,7 @@ def from_files(folder: Path, backbone: str) -> None:
 
 def main() -> None:
     vit = "vit_base_patch16_224" if ON_GPU else "vit_tiny_patch16_224"
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory() as name, silenced(True):
         write_jpegs(Path(name, "data"), BATCH * STEPS)
         step(Path(name), vit if ON_GPU else "vit_small_patch16_224")
         step(Path(name), "swinv2_tiny_window8_256")

@@ -57,6 +57,9 @@ def pretend(kind, bf16=True):
             stack.enter_context(patch.multiple(owner, **attributes))
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "'pin_memory' argument")
+        # oneDNN's backward pass goes wrong for convolutions as tiny as the tests', and a GPU has no oneDNN.
+        stack.callback(setattr, torch.backends.mkldnn, "enabled", torch.backends.mkldnn.enabled)
+        torch.backends.mkldnn.enabled = False
         _active.append(mode)
         stack.callback(_active.pop)
         yield stack.enter_context(mode)

@@ -196,7 +196,7 @@ class PretrainSettings(InputSettings):
     augmentation: AugmentationSettings = AugmentationSettings()
     """See below."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """`auto` is bf16 on a GPU that has it, and fp32 elsewhere."""
+    """`auto` is bf16 on a CUDA GPU that has it, and fp32 elsewhere."""
     gradient_checkpointing: bool = False
     """Trade time for memory."""
     compile: bool = False

@@ -42,7 +42,7 @@ class Linear(Method):
     class_weight: Literal["balanced"] | None = None
     """`balanced` gives every class the same total weight."""
     solver: Literal["lbfgs", "sklearn"] = "lbfgs"
-    """Our preconditioned solver, on a GPU if there is one, or scikit-learn's `LogisticRegression`."""
+    """Our preconditioned solver, on a CUDA GPU if there is one, or scikit-learn's `LogisticRegression`."""
     tol: PositiveFloat = 1e-6
     """Stop at this predicted relative decrease (for `sklearn`, at this gradient size)."""
     max_iter: PositiveInt = 1000

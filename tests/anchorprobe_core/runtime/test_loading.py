@@ -58,8 +58,13 @@ def test_a_frozen_worker_is_replaced_and_every_batch_comes_once(capsys):
     assert frozen.exitcode == -signal.SIGKILL
 
 
+def slow_at_first(key):
+    time.sleep(1.5 * (key == 0))
+    return numbered(key)
+
+
 def test_a_batch_that_is_merely_slow_is_still_made():
-    with load_batches(lambda key: time.sleep(1.5 * (key == 0)) or numbered(key), range(4), CPU, workers=1) as batches:
+    with load_batches(slow_at_first, range(4), CPU, workers=1) as batches:
         assert [int(batch[0]) for batch in batches] == [0, 1, 2, 3]
 
 

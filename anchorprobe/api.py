@@ -131,8 +131,11 @@ def _features(one: Run, dataset: str, domain: str | None, split: str, evaluation
         keep_banks(one, found)
         for family in ({request: [images]} for request in found.requests):
             if works := missing_work(family):
+                from anchorprobe_core.runtime.devices import warn_of_unused_gpu
+
                 with together():
                     refuse_long_work_without_gpu(partial(_cpu_seconds, works))
+                    warn_of_unused_gpu()
                     keep_defaults(one.study)
                     extract_family(one, family)
         columns = found.reader()(images, "mean", "spread")

@@ -19,7 +19,7 @@ from anchorprobe_core.backbones.factories.factory import Factory
 from anchorprobe_core.data.pixels.depth import PixelRange
 from anchorprobe_core.data.sources.loose import Loose, Picture, one_by_one, opened
 from anchorprobe_core.errors import UserError, require_path
-from anchorprobe_core.runtime.devices import Device, chosen_device
+from anchorprobe_core.runtime.devices import Device, chosen_device, warn_of_unused_gpu
 from anchorprobe_core.settings import earlier_defaults
 from anchorprobe_core.storage.formats import read_document
 from anchorprobe_core.storage.hashes import HASH
@@ -104,4 +104,6 @@ def load(folder: PathLike, *, device: str = "auto", factory: str | Callable[...,
     It holds no code, so a model from a `factory` needs that again: its name, the function, or a module.
     """
     named = None if factory is None else Factory.of(factory)
+    if device == "auto":
+        warn_of_unused_gpu()
     return Predictor(require_path(Path(folder).expanduser()), chosen_device(device), named)

@@ -58,7 +58,7 @@ def may_divide(jobs: Jobs) -> bool:
     return not chosen_device().is_gpu and usable_cores() > 1
 
 
-def divide(runs: list[Run], plan: Plan, previews: Previews, jobs: Jobs) -> Division | None:
+def divide(runs: list[Run], plan: Plan, previews: Previews, jobs: Jobs, processes: int = 1) -> Division | None:
     """None if every step is to have the whole machine.
 
     A step that names its `threads` gets those, whatever else is in the study or is left to do.
@@ -71,7 +71,9 @@ def divide(runs: list[Run], plan: Plan, previews: Previews, jobs: Jobs) -> Divis
 
     if jobs != "auto":
         share, gpus = max(1, cores() // jobs), chosen_device().gpus()
-        return Division(jobs, jobs * share, dict.fromkeys(steps, share), room_for(jobs, steps, previews), gpus)
+        return Division(
+            jobs, jobs * share, dict.fromkeys(steps, share), room_for(jobs, processes, steps, previews), gpus
+        )
     usable = usable_cores()
     if (room := min(usable, usable_memory() // _JOB_BYTES)) < 2:
         return None

@@ -9,7 +9,7 @@ from anchorprobe.steps.plan import Plan
 from anchorprobe.steps.previews import Previews
 from anchorprobe.steps.step import Stagewise, agreed
 from anchorprobe_core.errors import UserError, counted
-from anchorprobe_core.runtime.ranks import is_started_alone
+from anchorprobe_core.runtime.ranks import cores, is_started_alone
 from anchorprobe_core.runtime.terminal import say
 from feature_cache.settings import FeatureSettings
 from pretrain.settings import PretrainSettings
@@ -28,7 +28,7 @@ _NOT_TAKEN = {
 
 def announce(opening: str, plan: Plan, processes: int, jobs: int = 1) -> None:
     """One line with the devices, processes, precisions and workers; and one for each thing that is left unused."""
-    from anchorprobe_core.runtime.devices import chosen_device, why_no_gpu
+    from anchorprobe_core.runtime.devices import chosen_device, warn_of_unused_gpu
 
     passes = [settings for step in plan for settings in step.passes]
     stages: dict[str, list[Stagewise]] = {
@@ -44,8 +44,7 @@ def announce(opening: str, plan: Plan, processes: int, jobs: int = 1) -> None:
         say(f"hint: {hint}")
     for warning in _launch_warnings(processes):
         say(f"warning: {warning}")
-    if cause := why_no_gpu():
-        say(f"warning: a GPU is left unused: {cause}", any_rank=True)
+    warn_of_unused_gpu()
 
 
 def refuse_long_work_without_gpu(seconds: Callable[[], float]) -> None:
@@ -79,11 +78,16 @@ def _launch_warnings(processes: int) -> Iterator[str]:
         if os.environ.get(variable, off).lower() != off:
             option = variable.removeprefix("ACCELERATE_").lower()
             yield f"accelerate's {option} is not used, since each model may have its own; set {keys}"
-    if is_started_alone() and "MASTER_ADDR" in os.environ and processes == 1:
-        yield (
-            "accelerate launch has started one process, as it does without --multi_gpu or --mpirun_hostfile; "
-            "give anchorprobe --processes for more"
-        )
+    if is_started_alone() and processes == 1:
+        import torch
+
+        if "MASTER_ADDR" in os.environ:
+            yield (
+                "accelerate launch has started one process, and not the number that it was asked for; "
+                "give anchorprobe --processes instead"
+            )
+        if torch.get_num_threads() == 1 < cores():
+            yield f"accelerate launch allows one thread; give it --num_cpu_threads_per_process {cores()}"
 
 
 def _hints(device: "Device", recipes: Sequence[Stagewise], extractions: Sequence[Stagewise]) -> Iterator[str]:

@@ -51,7 +51,7 @@ def perform(
         previews = dry_run(runs, plan, team.size_for)
         if computes(plan):
             refuse_long_work_without_gpu(lambda: cpu_seconds(plan, previews))
-        division = divide(runs, plan, previews, jobs)
+        division = divide(runs, plan, previews, jobs, team.size() if computes(plan) else 1)
         if is_main():
             commit_to(study, plan)
         if division:

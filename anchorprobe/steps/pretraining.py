@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from typing import Self
 
 from anchorprobe.steps.previews import Previews
-from anchorprobe.steps.step import Cost, Stagewise, Step
+from anchorprobe.steps.step import SMALL_BYTES, Cost, Stagewise, Step
 from anchorprobe.study.models.trained import TrainedRun
 from anchorprobe_core.backbones.checkpoint import MODEL_FILE
 from pretrain.derived import Derived
 
 _BYTES_OF_A_THREAD = 128 << 20
+_KEPT_UNDER_CHECKPOINTING = 0.25
 
 
 class Pretraining(Step[TrainedRun]):
@@ -59,15 +60,25 @@ class Pretraining(Step[TrainedRun]):
         counts = self.cost(previews).counts
         return 3 * self.runs[0].recipe.batch_size * (counts["steps"] + counts.get("steps to repeat", 0))
 
+    def memory(self, previews: Previews) -> int:
+        from anchorprobe_core.runtime.devices import chosen_device
+
+        recipe = self.runs[0].recipe
+        kept = _KEPT_UNDER_CHECKPOINTING if recipe.gradient_checkpointing else 1
+        return self._bytes(previews, kept * (1 if chosen_device().precision(recipe.precision) == "fp32" else 0.5))
+
+    def is_small(self, previews: Previews) -> bool:
+        return self._bytes(previews) <= SMALL_BYTES
+
     def threads(self, previews: Previews, cores: int) -> int:
         """They change how sums round, and training magnifies that. So only its own size and the machine have a say."""
-        return max(1, min(cores // 2, -(-self.memory(previews) // _BYTES_OF_A_THREAD)))
+        return max(1, min(cores // 2, -(-self._bytes(previews) // _BYTES_OF_A_THREAD)))
 
-    def memory(self, previews: Previews) -> int:
-        """Of the weights, their gradients and two moments, and a batch's activations."""
+    def _bytes(self, previews: Previews, share: float = 1) -> int:
+        """Of the weights, their gradients and two moments, and that `share` of a batch's activations in fp32."""
         recipe, sizes = self.runs[0].recipe, [previews.sizes(run.arm) for run in self.runs]
         batch = recipe.batch_size // recipe.accumulate
-        return max(4 * one.weight_bytes + batch * one.training_bytes for one in sizes)
+        return max(4 * one.weight_bytes + round(share * batch * one.training_bytes) for one in sizes)
 
     def pieces(self) -> list[Self]:
         """Finished runs of different recipes may have the same weights, and so share a step."""

@@ -26,6 +26,7 @@ _USUAL_WIDTH = 1024
 class Probing(Step[Run]):
     stage = "probe"
     done = "probed"
+    reads_features = True
 
     def missing(self, probes: list[Probe] | None = None) -> set[Path]:
         return awaited_files(probes or self.probes())

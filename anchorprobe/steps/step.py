@@ -17,7 +17,7 @@ from pretrain.settings import PretrainSettings
 R = TypeVar("R", bound=Run, covariant=True)
 T = TypeVar("T")
 Stagewise = PretrainSettings | FeatureSettings
-_SMALL_BYTES = 1 << 30
+SMALL_BYTES = 1 << 30
 """What a small step's weights and batch may take."""
 FORWARD_PASSES = "forward passes"
 
@@ -45,6 +45,8 @@ class Step(ABC, Generic[R]):
     """Whether all the processes of a launch take part."""
     is_vital: ClassVar[bool] = False
     """Whether it is worth several nodes, and nothing after it can do without it."""
+    reads_features: ClassVar[bool] = False
+    """If so, it takes its `memory` from the machine even where it computes on a GPU."""
 
     runs: tuple[R, ...]
     after: tuple["Step[Any]", ...] = ()
@@ -114,7 +116,7 @@ class Step(ABC, Generic[R]):
 
     def is_small(self, previews: Previews) -> bool:
         """Whether it gains little from a whole machine."""
-        return self.memory(previews) <= _SMALL_BYTES
+        return self.memory(previews) <= SMALL_BYTES
 
     def load(self, previews: Previews) -> int:
         """A rough measure of its work, to compare with the other steps of its stage."""

@@ -3,6 +3,7 @@
 import os
 import subprocess
 from functools import cache
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -10,8 +11,10 @@ from torch import Tensor
 
 from anchorprobe_core.errors import UserError, counted, first_line
 from anchorprobe_core.runtime.ranks import cores, world_size
+from anchorprobe_core.runtime.terminal import say
 
 TO_CHOOSE_THE_CPU = "set ACCELERATE_USE_CPU=1"
+_PCI_DEVICES = Path("/sys/bus/pci/devices")
 
 
 class Device:
@@ -143,9 +146,11 @@ def chosen_device(name: str | torch.device = "auto", processes: int | None = Non
         is_alone = (processes or world_size()) == 1  # No backend carries the tensors of MPS between processes.
         return Mps(torch.device("mps")) if is_alone and torch.backends.mps.is_available() else CPU
     kind, _, number = str(name).partition(":")
-    counts = {"cpu": 1, "cuda": torch.cuda.device_count() * _has_cuda(), "mps": torch.backends.mps.is_available()}
+    if kind == "cpu":  # Without a question to CUDA, which a forked process may not ask.
+        return CPU
+    counts = {"cuda": torch.cuda.device_count() * _has_cuda(), "mps": torch.backends.mps.is_available()}
     if (number or "0") not in map(str, range(counts.get(kind, 0))):
-        choices = ", ".join(["auto", *(one for one, count in counts.items() if count)])
+        choices = ", ".join(["auto", "cpu", *(one for one, count in counts.items() if count)])
         raise UserError("; ".join(filter(None, [f'no device "{name}" here; the choices are {choices}', why_no_gpu()])))
     return device_at(torch.device(name))
 
@@ -166,8 +171,12 @@ def why_no_gpu() -> str | None:
         return None
     if torch.cuda.is_available():
         return _missing_kernels()
-    if not (gpu := _drivers_gpu()):
+    has_worked, line = _drivers_answer()
+    if not has_worked:
+        return f"NVIDIA's driver does not work (nvidia-smi: {line})" if _has_nvidia_card() else None
+    if not line:
         return None
+    gpu = "{} (driver {})".format(*line.rpartition(", ")[::2])
     if torch.version.cuda is None:
         return f"torch {torch.__version__} is built without CUDA, so it cannot use the {gpu}; install a CUDA build"
     try:
@@ -176,6 +185,11 @@ def why_no_gpu() -> str | None:
     except (RuntimeError, AssertionError) as error:
         cause = first_line(error)
     return f"torch {torch.__version__}, built for CUDA {torch.version.cuda}, cannot use the {gpu}: {cause}"
+
+
+def warn_of_unused_gpu() -> None:
+    if cause := why_no_gpu():
+        say(f"warning: a GPU is left unused: {cause}", any_rank=True)
 
 
 def _has_cuda() -> bool:
@@ -203,14 +217,19 @@ def _missing_kernels() -> str | None:
     return None
 
 
-def _drivers_gpu() -> str | None:
-    """The driver's own tool sees what torch cannot, but not the GPUs that a scheduler has withheld from this job."""
+def _drivers_answer() -> tuple[bool, str]:
+    """Whether the driver's own tool has worked, and its first line. It sees no GPU that a scheduler has withheld."""
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
     try:
         answer = subprocess.run(query, capture_output=True, text=True, timeout=20)
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    name, _, version = answer.stdout.strip().partition("\n")[0].rpartition(", ")
-    if answer.returncode == 0 and name:
-        return f"{name} (driver {version})"
-    return "GPU, whose driver and library versions differ" if "mismatch" in answer.stdout else None
+    except OSError:
+        return True, ""
+    except subprocess.TimeoutExpired:
+        return False, "it does not answer"
+    line = (answer.stdout or answer.stderr).strip().partition("\n")[0]
+    return (True, "") if line.startswith("No devices were found") else (answer.returncode == 0, line)
+
+
+def _has_nvidia_card() -> bool:
+    """Nodes without one often have the driver's tool too, where it fails."""
+    return any(vendor.read_text().strip() == "0x10de" for vendor in _PCI_DEVICES.glob("*/vendor"))

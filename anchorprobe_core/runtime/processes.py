@@ -2,6 +2,7 @@
 
 import gc
 import os
+import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,7 +17,7 @@ from accelerate import Accelerator, InitProcessGroupKwargs, PartialState
 from accelerate.utils import broadcast_object_list
 
 from anchorprobe_core.errors import SharedError, UserError
-from anchorprobe_core.runtime.devices import chosen_device
+from anchorprobe_core.runtime.devices import TO_CHOOSE_THE_CPU, chosen_device, why_no_gpu
 from anchorprobe_core.runtime.locks import locked
 from anchorprobe_core.runtime.pace import on_the_clock
 from anchorprobe_core.runtime.ranks import is_main, place, world_size
@@ -40,6 +41,9 @@ def join() -> Accelerator:
                 f"accelerate is set up for {name}, but each process must hold a whole model; use --multi_gpu"
             )
     os.environ.update(place())
+    # The other machines would use NCCL, and wait for this one for ever.
+    if int(place().get("LOCAL_WORLD_SIZE", world_size())) < world_size() and (cause := why_no_gpu()):
+        raise UserError(f"on {socket.gethostname()}, {cause}. To run on the CPUs of all machines, {TO_CHOOSE_THE_CPU}")
     device = chosen_device()
     handlers = [InitProcessGroupKwargs(backend=device.backend, timeout=_LONGEST_WAIT)] if world_size() > 1 else []
     with on_the_clock():

@@ -11,6 +11,7 @@ from tests.pretending.machine import placement
 
 HAS_GPU = "ANCHORPROBE_GPU" in os.environ
 """`make gpu` sets it, and its dry run too. Then new processes have the GPU as well."""
+compiles = pytest.mark.skipif(not HAS_GPU, reason="a pretend GPU compiles nothing, so the dry run is enough")
 real_only = pytest.mark.skipif(not HAS_GPU or placement() is not None, reason="needs a real GPU")
 
 

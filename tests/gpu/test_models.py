@@ -11,13 +11,14 @@ from anchorprobe_core.backbones import build
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
 from anchorprobe_core.runtime.devices import CPU
+from anchorprobe_core.runtime.precision import tf32
 from anchorprobe_core.runtime.processes import join
 from feature_cache.extractor import Extractor
 from feature_cache.settings import FeatureSettings
 from pretrain.learner import Learner
 from pretrain.model import card_of
 from tests.anchorprobe_core.backbones.test_factories import PLAIN, live_features, pixels_of
-from tests.gpu import on_the_cpu, real_only
+from tests.gpu import compiles, on_the_cpu
 from tests.making import column, imported_study, results, write_config
 from tests.models import KINDS, MYNET, TRAINABLE, assert_near, imported, own_module, recipe_from, write_model
 from tests.pretrain.test_training import batches_of
@@ -46,7 +47,7 @@ def test_features_are_those_of_the_cpu(gpu, kind):
     assert_near(features_of(entry, gpu, layer=layer, precision="bf16"), expected, 5e-2)
 
 
-@real_only
+@compiles
 @pytest.mark.parametrize("kind", ONE_OF_EACH_LIBRARY)
 def test_compiled_features_are_those_of_the_cpu(cuda, kind):
     entry = write_model(kind)
@@ -71,9 +72,10 @@ def test_training_moves_the_weights_as_on_the_cpu(gpu, shapes, kind):
 
     with on_the_cpu():
         expected, _ = moves()
-    found, device = moves()
+    with tf32(allowed=False):
+        found, device = moves()
     assert device.is_gpu and expected.norm() > 0
-    assert_near(found, expected, 5e-2)  # Training leaves cuDNN its tf32.
+    assert_near(found, expected, 2e-2)
 
 
 @pytest.mark.parametrize("kind", ONE_OF_EACH_LIBRARY)

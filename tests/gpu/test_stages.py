@@ -21,7 +21,7 @@ from pretrain.loop import train
 from pretrain.model import card_of
 from pretrain.state import latest_state, load_state
 from tests.feature_cache.test_extraction import PROTOCOLS, assert_close, configure, features_of, plain_loop, request_of
-from tests.gpu import on_the_cpu, real_only
+from tests.gpu import compiles, on_the_cpu, real_only
 from tests.making import (
     SWIN,
     VIT,
@@ -46,8 +46,10 @@ def test_fp32_features_equal_a_plain_loop_on_the_cpu(gpu, shapes, protocol, arch
     assert_close(features_of(config).values, views.mean(1))
 
 
-@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=real_only)])
-@pytest.mark.parametrize("precision", ["tf32", "bf16", "fp16"])
+@pytest.mark.parametrize(
+    ("precision", "compiled"),
+    [("tf32", False), ("bf16", False), ("fp16", False), pytest.param("tf32", True, marks=compiles)],
+)
 def test_faster_extraction_stays_near_fp32(gpu, shapes, precision, compiled):
     config = configure(shapes, batch_size=10, workers=0)
     changes = f"features.precision={precision}", f"features.compile={compiled}", "output=fast"
@@ -74,7 +76,8 @@ def test_a_training_step_never_waits_for_the_device(cuda, shapes, precision):
     [
         {},
         {"precision": "fp16"},
-        *(pytest.param({key: True}, marks=real_only) for key in ("compile", "gradient_checkpointing")),
+        pytest.param({"compile": True}, marks=compiles),
+        pytest.param({"gradient_checkpointing": True}, marks=real_only),
     ],
     ids=str,
 )

@@ -7,6 +7,7 @@ from anchorprobe.running.division import Division, divide
 from anchorprobe.running.room import Room
 from anchorprobe.steps.plan import dry_run, make_plan
 from anchorprobe.steps.pretraining import Pretraining
+from anchorprobe.steps.probing import Probing
 from anchorprobe_core.runtime import ranks, shares
 from tests.making import floor, imported_study, write_checkpoint, write_config
 
@@ -103,7 +104,7 @@ def test_one_set_of_weights_a_gpu_or_little_memory_leaves_the_machine_undivided(
         ("0", 64, 6, 2, "a GPU has 17.2"),
         ("0,1", 8, 6, 4, ""),
         ("0,1", 64, 9, 2, "a GPU"),
-        ("0,1,2,3", 3, 9, 3, "this machine"),
+        ("0,1,2,3", 3.5, 9, 3, "this machine"),
     ],
 )
 def test_no_more_jobs_run_at_once_than_fit(shapes, pretended, monkeypatch, gpus, machine_gb, step_gb, at_once, reason):
@@ -112,12 +113,32 @@ def test_no_more_jobs_run_at_once_than_fit(shapes, pretended, monkeypatch, gpus,
     if gpus:
         pretended("cuda")  # Each has 16 GiB.
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", gpus)
-    monkeypatch.setenv("SLURM_MEM_PER_NODE", str(machine_gb << 10))
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", str(int(machine_gb * 1024)))
     monkeypatch.setattr(Pretraining, "memory", lambda *_: step_gb << 30)
     division = division_of(config, 4)
     assert f"up to {at_once} at a time" in str(division)
     assert reason in str(division) and ("not 4" in str(division)) == bool(reason)
     assert list(division.shares.values()) == list(roomy.shares.values())
+
+
+def test_a_probe_takes_the_machines_memory_beside_a_gpu_too(shapes, pretended, monkeypatch):
+    pretended("cuda")
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "7000")
+    monkeypatch.setattr(Probing, "memory", lambda *_: 2 << 30)
+    assert "3 would take about 9.7 GB, and this machine" in str(division_of(write_config(shapes, seeds=[0, 1]), 4))
+
+
+def test_checkpointing_and_16_bits_lower_the_memory_and_not_the_threads(shapes, monkeypatch):
+    monkeypatch.setattr("anchorprobe.steps.pretraining._BYTES_OF_A_THREAD", 1 << 20)
+    found = []
+    for change in ({}, {"precision": "bf16"}, {"gradient_checkpointing": True}):
+        study = imported_study(write_config(shapes, pretrain={"image_size": 32, **change}))
+        plan = make_plan(study, study.runs())
+        previews = dry_run(study.runs(), plan, lambda _: 1)
+        found.append((plan[0].memory(previews), plan[0].threads(previews, 64)))
+    (full, threads), (half, _), (least, _) = found
+    assert full > half > least
+    assert [count for _, count in found] == [threads] * 3 and threads > 1
 
 
 @pytest.mark.parametrize(

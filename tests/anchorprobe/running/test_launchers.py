@@ -54,7 +54,8 @@ def test_one_process_of_accelerate_starts_no_more_on_several_gpus(shapes, cli, p
     assert "on 3 x Pretend GPU" in cli("check", write_config(shapes)).out
     monkeypatch.setenv("ACCELERATE_DYNAMO_MODE", "default")
     said = cli("check", write_config(shapes)).out
-    assert "on 1 x Pretend GPU" in said and "accelerate" not in said
+    assert "on 1 x Pretend GPU" in said and "has started" not in said
+    assert ("--num_cpu_threads_per_process" in said) == (ranks.cores() > 1)  # The tests have one thread.
 
 
 @pytest.mark.parametrize("variable", ["ACCELERATE_USE_FSDP", "ACCELERATE_USE_DEEPSPEED"])

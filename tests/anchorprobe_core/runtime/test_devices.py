@@ -14,7 +14,9 @@ from anchorprobe_core.data.pixels.preprocessing import Preprocessing
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.runtime import devices
 from anchorprobe_core.runtime.devices import chosen_device
-from tests.making import ROOT, cached_features, write_checkpoint, write_config
+from anchorprobe_core.runtime.processes import join
+from anchorprobe_core.runtime.ranks import environment
+from tests.making import ROOT, cached_features, floor, write_checkpoint, write_config
 
 PACKAGES = ["anchorprobe", "anchorprobe_core", "anchoring", "feature_cache", "pretrain", "probe"]
 
@@ -85,6 +87,39 @@ def test_only_the_passes_that_are_left_count_also_from_python(shapes, cli, monke
         cached_features("day", "train")
     cached_features("day", "test"), cached_features("night", "test")
     assert "about 3 hours" in cli("extract", config, status=2).err
+
+
+@pytest.mark.parametrize("vendor", ["0x10de", "0x8086"])
+def test_a_driver_that_fails_is_the_cause_only_where_there_is_a_card(monkeypatch, vendor):
+    Path("pci/0000:00:04.0").mkdir(parents=True)
+    Path("pci/0000:00:04.0/vendor").write_text(f"{vendor}\n")
+    monkeypatch.setattr(devices, "_PCI_DEVICES", Path("pci"))
+    driver_says(monkeypatch, "NVIDIA-SMI has failed", status=9)
+    cause = "NVIDIA's driver does not work (nvidia-smi: NVIDIA-SMI has failed)"
+    assert devices.why_no_gpu() == (cause if vendor == "0x10de" else None)
+    driver_says(monkeypatch, "No devices were found", status=6)
+    assert devices.why_no_gpu() is None
+
+
+def test_one_machine_of_several_names_its_unusable_gpu_before_it_joins(monkeypatch):
+    driver_says(monkeypatch, "Tesla V100, 470.57")
+    with environment({"RANK": "1", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "1"}), pytest.raises(UserError, match="V100"):
+        join()
+
+
+def test_features_and_predictions_warn_of_it_too(shapes, cli, monkeypatch, capsys):
+    driver_says(monkeypatch, "Tesla V100, 470.57")
+    config = write_config(shapes, models={"m": floor(2)}, evaluations={"e": {"dataset": "shapes", "sources": ["day"]}})
+    cached_features("day", "test")
+    assert "a GPU is left unused" in capsys.readouterr().out
+    cli("run", config), cli("export", config, "--model=m", "--to=exported")
+    said = cli("predict", "exported", shapes / "day/test/blob")
+    assert "a GPU is left unused" in said.err and "GPU" not in said.out
+
+
+def test_the_cpu_is_taken_without_a_question_to_cuda(monkeypatch):
+    monkeypatch.delattr(torch.cuda, "is_available")
+    assert chosen_device("cpu") is chosen_device(torch.device("cpu")) is devices.CPU
 
 
 def test_no_warning_for_a_gpu_that_is_hidden_or_withheld(monkeypatch):

@@ -63,6 +63,10 @@ def logged():
     return sum(len(read_log(folder)) for folder in Path("out").glob("checkpoints/*-seed*"))
 
 
+def loader_workers(processes):
+    return [process for process in processes if process.name() == "pt_data_worker"]
+
+
 def assert_all_end(processes):
     deadline = time.monotonic() + 30
 
@@ -125,7 +129,7 @@ def test_ranks_die_with_their_launcher_and_the_run_resumes_on_another_count(shap
     wait_for(saved, process)
     ranks = psutil.Process(process.pid).children(recursive=True)
     process.kill()
-    assert len(ranks) == 4
+    assert len(loader_workers(ranks)) == 2
     assert_all_end(ranks)
     finish(process, -signal.SIGKILL)
     assert "resumed at step" in cli("pretrain", config).out
@@ -214,7 +218,7 @@ def test_sigterm_saves_and_stops_though_a_loader_worker_is_frozen(shapes):
     recipe = {"steps": 10**9, "checkpoint_every": 10**9, "log_every": 1, "workers": 1, "validate_every": 0}
     process = start("pretrain", write_config(shapes, models={"m": {"pretrain": recipe}}))
     wait_for(logged, process)
-    (frozen,) = psutil.Process(process.pid).children()
+    (frozen,) = loader_workers(psutil.Process(process.pid).children(recursive=True))
     frozen.suspend()
     time.sleep(0.5)
     process.terminate()
@@ -236,6 +240,7 @@ def test_sigterm_saves_the_last_whole_step_though_a_read_hangs(shapes, cli, monk
     rows, config = Batches.rows, write_config(shapes, models={"m": {"pretrain": {"workers": 1, "log_every": 1}}})
     with monkeypatch.context() as patch:
         patch.setattr(Batches, "rows", hang_at_step_3)
+        patch.setattr("multiprocessing.get_start_method", lambda: "fork")  # So that the worker has that change.
         patch.setattr(loading, "_PATIENCE_WHEN_STOPPING", 0.5)
         assert "saved at step 3" in cli("pretrain", config, status=143).err
     assert "resumed at step 3" in cli("pretrain", config).out

@@ -10,7 +10,12 @@ from probe import LinearProbe
 from probe.method import kinds
 from tests.gpu import on_the_cpu
 from tests.making import column, results, write_checkpoint, write_config, write_faint
+from tests.pretending.machine import placement
 from tests.probe.test_probe import blobs
+
+
+def shares_on(device, folder):
+    return [list(one.probabilities.values()) for one in anchorprobe.load("exported", device=device).predict(folder)]
 
 
 @pytest.mark.parametrize("kind", kinds())
@@ -29,14 +34,10 @@ def test_a_head_scores_and_predicts_as_on_the_cpu(gpu, cli, kind):
     assert gpu.name in cli("run", config).out
     assert column(results(), "accuracy") == column(results("cpu"), "accuracy")
     cli("export", config, "--model", "m", "--to", "exported")
-    shares = [
-        [
-            list(one.probabilities.values())
-            for one in anchorprobe.load("exported", device=device).predict(root / "night")
-        ]
-        for device in ("auto", "cpu")
-    ]
-    np.testing.assert_allclose(*shares, atol=1e-3)
+    found = shares_on("auto", root / "night")
+    calls = placement() and placement().calls
+    np.testing.assert_allclose(found, shares_on("cpu", root / "night"), atol=1e-3)
+    assert calls == (placement() and placement().calls)  # The CPU was chosen, so the GPU is left alone.
 
 
 def test_the_solver_agrees_with_the_cpu(gpu):

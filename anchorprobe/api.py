@@ -13,13 +13,12 @@ import numpy as np
 from anchorprobe.config.experiment import Config, load_experiment
 from anchorprobe.config.shorthand import Models
 from anchorprobe.running.comparing import answer
-from anchorprobe.running.hardware import refuse_long_work_without_gpu
+from anchorprobe.running.hardware import refuse_long_work_without_gpu, seconds_of_a_pass
 from anchorprobe.running.runner import perform
 from anchorprobe.running.team import together
 from anchorprobe.steps.extraction import extract_family
 from anchorprobe.steps.importing import import_missing
 from anchorprobe.steps.keeping import keep_banks, keep_defaults
-from anchorprobe.steps.previews import seconds_of_a_pass
 from anchorprobe.study.given_data import Data
 from anchorprobe.study.models.joins import Use
 from anchorprobe.study.models.run import Run

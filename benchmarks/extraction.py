@@ -22,7 +22,17 @@ from anchorprobe_core.runtime.loading import default_workers
 from anchorprobe_core.runtime.precision import autocast
 from anchorprobe_core.runtime.processes import join
 from anchorprobe_core.runtime.terminal import silenced
-from benchmarks.measure import DEVICE, DRY_RUN, ON_GPU, or_toy, seconds, side_by_side, study_in, write_jpegs
+from benchmarks.measure import (
+    DEVICE,
+    DRY_RUN,
+    ON_GPU,
+    TOY_BACKBONE,
+    TOY_SIZE,
+    seconds,
+    side_by_side,
+    study_in,
+    write_jpegs,
+)
 from feature_cache.extract import fill, make_extractor
 from feature_cache.missing import Work
 
@@ -30,7 +40,8 @@ from feature_cache.missing import Work
 @torch.no_grad()
 def compare(folder: Path, backbone: str, size: int, count: int, K: int = 4, compiled: bool = False) -> None:
     """Loading the model is left out on every side; starting workers, decoding and writing shards are in."""
-    backbone, size = or_toy(backbone, size)
+    if DRY_RUN:
+        backbone, size = TOY_BACKBONE, TOY_SIZE
     card = ModelCard(backbone=backbone, anchored=True, preprocessing=Preprocessing(image_size=size))
     net = build.create(card).net
     build.save_model(folder / backbone, card, net.state_dict())

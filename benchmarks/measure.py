@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import psutil
@@ -20,15 +20,11 @@ from anchorprobe.config.experiment import load_experiment
 from anchorprobe.study.study import Study
 from anchorprobe_core.runtime.devices import chosen_device
 
-Size = TypeVar("Size")
 DEVICE = chosen_device()
 ON_GPU = DEVICE.is_gpu
 DRY_RUN = "ANCHORPROBE_DRY_RUN" in os.environ
 """`benchmarks.gpu --dry-run` sets it. Every line is then run, on toy models."""
-
-
-def or_toy(backbone: str, size: Size) -> tuple[str, Size | int]:
-    return ("test_resnet", 32) if DRY_RUN else (backbone, size)
+TOY_BACKBONE, TOY_SIZE = "test_resnet", 32
 
 
 def seconds(work: Callable[[], object]) -> float:

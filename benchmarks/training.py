@@ -14,7 +14,7 @@ from anchorprobe_core.runtime.loading import default_workers, load_batches
 from anchorprobe_core.runtime.precision import autocast
 from anchorprobe_core.runtime.processes import join
 from anchorprobe_core.runtime.terminal import silenced
-from benchmarks.measure import DEVICE, DRY_RUN, ON_GPU, or_toy, side_by_side, study_in, write_jpegs
+from benchmarks.measure import DEVICE, DRY_RUN, ON_GPU, TOY_BACKBONE, TOY_SIZE, side_by_side, study_in, write_jpegs
 from pretrain.batches import Batches
 from pretrain.learner import Learner
 from pretrain.model import card_of
@@ -25,7 +25,7 @@ POLICY = "rand-m9-mstd0.5-inc1"
 
 def prepared(folder: Path, backbone: str, anchoring: dict[str, Any] | None) -> tuple[Learner, Batches]:
     augmentation = {"min_crop_area": 0.08, "policy": POLICY, "erase": 0.25, "mixup": 0.8, "cutmix": 1.0}
-    recipe = dict(zip(("backbone", "image_size"), or_toy(backbone, None), strict=True))
+    recipe = {"backbone": TOY_BACKBONE, "image_size": TOY_SIZE} if DRY_RUN else {"backbone": backbone}
     recipe |= {"dataset": "data", "steps": STEPS, "batch_size": BATCH, "anchoring": anchoring}
     study = study_in(folder, models={"m": {"pretrain": recipe | {"augmentation": augmentation}}})
     card = card_of(training := study.run("m", 0).training)

@@ -17,8 +17,9 @@ from typing import Any
 
 import psutil
 
+from anchorprobe_core.runtime.starting import PYTHON
+
 ROOT = Path(__file__).resolve().parent.parent
-PYTHON = [sys.executable, "-P"]
 BACKBONES = [
     f"timm/{name}"
     for name in (

@@ -137,6 +137,10 @@ def results(output="out", name="results"):
         return list(csv.DictReader(file))
 
 
+def losses(output="out"):
+    return [float(row["nll"]) for row in results(output)]
+
+
 def trained_weights(output="out"):
     (file,) = Path(output).glob("checkpoints/*-seed*/model.safetensors")
     return load_file(file)

@@ -48,10 +48,10 @@ def perform(
         for step in plan:
             if isinstance(step, Importing):
                 step.run()
-        previews = dry_run(runs, plan, team.size_for)
+        previews, division = dry_run(runs, plan, team.size_for), None
         if computes(plan):
             refuse_long_work_without_gpu(lambda: cpu_seconds(plan, previews))
-        division = divide(runs, plan, previews, jobs, team.size() if computes(plan) else 1)
+            division = divide(runs, plan, previews, jobs, team.size())
         if is_main():
             commit_to(study, plan)
         if division:

@@ -1,6 +1,5 @@
 """Trying each model on a dummy input, so that a fault of the config comes before any training. Nothing is stored."""
 
-import timeit
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,7 +8,6 @@ from anchorprobe.study.leaks import Leaks
 from anchorprobe.study.models.run import Run, Weights
 from anchorprobe.study.probes import classifier_classes
 from anchorprobe_core.backbones.checkpoint import ModelCard, read_card
-from anchorprobe_core.backbones.factories.factory import Factory
 from feature_cache.settings import FeatureSettings
 
 if TYPE_CHECKING:
@@ -18,7 +16,6 @@ if TYPE_CHECKING:
     from anchorprobe_core.backbones.backbone import Backbone
 
 Processes = Callable[[Arm], int]
-_TIMED_ROWS = 8
 
 
 class Sizes(NamedTuple):
@@ -39,7 +36,6 @@ class Previews:
         """None where the weights need a download, or a training that is not in the plan, or there is no model."""
         self._stand_ins: dict[Arm, Weights] = {}
         self._sizes: dict[Hashable, Sizes] = {}
-        self._seconds: dict[Arm, float] = {}
         finished = {run.arm: run for run in runs if run.has_checkpoint}
         to_try = {run.arm: run for run in sorted(untried, key=lambda run: not run.has_checkpoint)}
         for arm, run in {run.arm: run for run in runs}.items():
@@ -73,13 +69,6 @@ class Previews:
     def width(self, arm: Arm, settings: FeatureSettings) -> int:
         return self.sizes(arm).widths[str(settings.readout())]
 
-    def seconds_of_a_pass(self, arm: Arm) -> float:
-        card = self.cards[arm]
-        assert card is not None
-        if arm not in self._seconds:
-            self._seconds[arm] = seconds_of_a_pass(card, arm.factory)
-        return self._seconds[arm]
-
     def sizes(self, arm: Arm, learner: "Backbone | None" = None) -> Sizes:
         """Found by running the arm's model, or its `learner`, once for arms that differ in weights alone."""
         from anchorprobe_core.backbones.build import create
@@ -99,14 +88,6 @@ class Previews:
                 widths={name: width for name, (width, _) in passes.items()},
             )
         return self._sizes[kind]
-
-
-def seconds_of_a_pass(card: ModelCard, factory: Factory | None) -> float:
-    """For one image on this CPU: the better of two small batches, after one to warm up."""
-    from anchorprobe_core.backbones.build import create
-
-    model = create(card, None, factory)
-    return min(timeit.repeat(lambda: model.tried(model.features, _TIMED_ROWS), number=1, repeat=3)[1:]) / _TIMED_ROWS
 
 
 def _one_pass(model: "Backbone", forward: "Callable[[Tensor], Tensor]") -> tuple[int, int]:

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from anchorprobe_core.errors import UserError, counted, first_line
-from anchorprobe_core.runtime.ranks import cores, world_size
+from anchorprobe_core.runtime.ranks import cores, is_switched_on, world_size
 from anchorprobe_core.runtime.terminal import say
 
 TO_CHOOSE_THE_CPU = "set ACCELERATE_USE_CPU=1"
@@ -198,7 +198,7 @@ def _has_cuda() -> bool:
 
 def _wants_cpu() -> bool:
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    return hidden or os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true")
+    return hidden or is_switched_on("ACCELERATE_USE_CPU")
 
 
 @cache

@@ -20,7 +20,7 @@ from anchorprobe_core.errors import SharedError, UserError
 from anchorprobe_core.runtime.devices import TO_CHOOSE_THE_CPU, chosen_device, why_no_gpu
 from anchorprobe_core.runtime.locks import locked
 from anchorprobe_core.runtime.pace import on_the_clock
-from anchorprobe_core.runtime.ranks import is_main, place, world_size
+from anchorprobe_core.runtime.ranks import is_main, is_switched_on, place, world_size
 
 T = TypeVar("T")
 _LONGEST_WAIT = timedelta(days=14)
@@ -36,7 +36,7 @@ _SHARDING = {
 def join() -> Accelerator:
     """An accelerator that spans every process of this launch."""
     for variable, name in _SHARDING.items():
-        if os.environ.get(variable, "").lower() in ("1", "true"):
+        if is_switched_on(variable):
             raise UserError(
                 f"accelerate is set up for {name}, but each process must hold a whole model; use --multi_gpu"
             )

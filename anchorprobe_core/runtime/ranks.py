@@ -34,6 +34,11 @@ def is_started_alone() -> bool:
     return "ACCELERATE_DYNAMO_MODE" in os.environ and not is_rank()
 
 
+def is_switched_on(variable: str) -> bool:
+    """For one of Accelerate's switches."""
+    return os.environ.get(variable, "").lower() in ("1", "true")
+
+
 def rank() -> int:
     return int(place().get("RANK", 0))
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests.gpu import HAS_GPU
-from tests.making import COMMAND, column, finish, largest_gap, results, start, trained_weights, write_config
+from tests.making import COMMAND, column, finish, largest_gap, losses, results, start, trained_weights, write_config
 from tests.pretending.machine import placement
 
 pytestmark = pytest.mark.skipif(not HAS_GPU, reason="`make gpu` and its dry run give new processes a GPU")
@@ -23,8 +23,7 @@ several_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs s
 
 def assert_as_alone():
     assert largest_gap(trained_weights(), trained_weights("alone")) < 1e-4
-    found, expected = (list(map(float, column(results(where), "nll"))) for where in ("out", "alone"))
-    assert found == pytest.approx(expected, abs=1e-2)
+    assert losses() == pytest.approx(losses("alone"), abs=1e-2)
 
 
 def test_jobs_that_share_the_gpu_and_their_pixels_give_the_results_of_one(gpu, shapes, cli):

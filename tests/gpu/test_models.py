@@ -19,7 +19,7 @@ from pretrain.learner import Learner
 from pretrain.model import card_of
 from tests.anchorprobe_core.backbones.test_factories import PLAIN, live_features, pixels_of
 from tests.gpu import compiles, on_the_cpu
-from tests.making import column, imported_study, results, write_config
+from tests.making import imported_study, losses, write_config
 from tests.models import KINDS, MYNET, TRAINABLE, assert_near, imported, own_module, recipe_from, write_model
 from tests.pretrain.test_training import batches_of
 
@@ -88,9 +88,8 @@ def test_snapshots_and_blends_score_as_the_cpu_scores_them(gpu, shapes, cli, kin
     cli("run", config)
     with on_the_cpu():
         assert "pretrained" not in cli("run", config, "output=cpu", "checkpoint_dir=out/checkpoints", "--jobs=1").out
-    losses = [list(map(float, column(results(where), "nll"))) for where in ("out", "cpu")]
-    assert len(set(losses[0])) == 4
-    assert losses[0] == pytest.approx(losses[1], rel=2e-2, abs=1e-3)
+    assert len(set(losses())) == 4
+    assert losses() == pytest.approx(losses("cpu"), rel=2e-2, abs=1e-3)
 
 
 def test_a_live_module_stays_on_its_gpu(gpu, shapes):

@@ -10,7 +10,7 @@ import pytest
 
 from anchorprobe_core.runtime import ranks
 from tests.anchorprobe.running.test_processes import SGD
-from tests.making import COMMAND, finish, largest_gap, results, start, trained_weights, write_config
+from tests.making import COMMAND, finish, largest_gap, losses, start, trained_weights, write_config
 
 LAUNCH = [sys.executable, "-m", "accelerate.commands.launch", "--no_python", "--num_processes=2"]
 OPEN_MPI = {f"OMPI_COMM_WORLD_{name}": "1" for name in ("RANK", "LOCAL_RANK")}
@@ -37,7 +37,7 @@ def test_two_processes_match_one(shapes, cli, way):
     assert said.count("warning: accelerate's") == (2 if way == "multi_gpu" else 0)
     cli("run", config, "output=one")
     assert largest_gap(trained_weights(), trained_weights("one")) < 1e-4
-    assert [float(r["nll"]) for r in results()] == pytest.approx([float(r["nll"]) for r in results("one")], abs=1e-3)
+    assert losses() == pytest.approx(losses("one"), abs=1e-3)
 
 
 @pytest.mark.cluster

@@ -21,7 +21,7 @@ from tests.making import (
     COMMAND,
     finish,
     largest_gap,
-    results,
+    losses,
     run_at_start_of_processes,
     start,
     trained_weights,
@@ -88,7 +88,7 @@ def test_two_processes_match_one_beside_the_users_own_files(shapes, cli):
     cli("run", config, "output=one")
     cli("run", config, "--processes", 2)
     assert largest_gap(trained_weights(), trained_weights("one")) < 1e-4
-    assert [float(r["nll"]) for r in results()] == pytest.approx([float(r["nll"]) for r in results("one")], abs=1e-3)
+    assert losses() == pytest.approx(losses("one"), abs=1e-3)
     two, one = (read_log(next(Path(output).glob("checkpoints/*-seed*")))[-1] for output in ("out", "one"))
     assert two["val_loss"] == pytest.approx(one["val_loss"], abs=1e-4)
 

@@ -25,7 +25,7 @@ from anchorprobe.study.models.run import Run
 from anchorprobe.study.proposal import Question, Shots
 from anchorprobe.study.study import Study
 from anchorprobe_core.errors import UserError, listing, located, unknown
-from anchorprobe_core.runtime.terminal import silenced
+from anchorprobe_core.runtime.terminal import brief, silenced
 from feature_cache.missing import Work, missing_work
 
 if TYPE_CHECKING:
@@ -57,23 +57,25 @@ def run(
     processes: int | None = None,
     jobs: int | None = None,
     quiet: bool = False,
+    verbose: bool = False,
 ) -> Path:
     """Do every stage that is not yet done, as `anchorprobe run` does, and return the output folder.
 
     The config is a file, or a mapping with the same keys. Raises `UserError` for bad input, and after the other arms
-    have finished if one has failed. A bug is then its `__cause__`. With `quiet`, nothing is printed.
+    have finished if one has failed. A bug is then its `__cause__`. With `quiet`, nothing is printed,
+    and with `verbose` every step and table.
     Units run one at a time, unless `jobs` says how many may run side by side.
     """
     if jobs is not None and not (isinstance(jobs, Integral) and jobs >= 1):
         raise UserError(f"jobs is {jobs!r}; expected a whole number, 1 or more")
-    with silenced(quiet):
+    with silenced(quiet), brief(not verbose):
         study = Study(load_experiment(config_path, overrides))
         perform(study, study.runs(), processes=processes, jobs=int(jobs or 1))
     return study.experiment.output
 
 
 def compare(
-    data: Data,
+    data: Data | list[Data] | tuple[Data, ...],
     models: Models,
     *,
     image_size: int | None = None,
@@ -82,16 +84,18 @@ def compare(
     output: str | os.PathLike[str] | None = None,
     thumbnails: bool = True,
     quiet: bool = False,
+    verbose: bool = False,
 ) -> "Results":
-    """Compare `models` on `data` with no config, as `anchorprobe compare` does. The first is the baseline.
+    """Compare `models` on `data` with no config, as `anchorprobe compare` does.
 
-    `data` is a path, or a data set's keys. `models` is a list, or a mapping from their names; each is a name or path of
-    weights, a live module, or a model's keys. In `shots`, "all" stands for all images.
+    `data` is a path, a data set's keys, or a list of those. `models` is a list, or a mapping from their names; each is
+    a name or path of weights, a live module, or a model's keys. In `shots`, "all" stands for all images.
     """
     from anchorprobe.report.reading import Results
 
-    with silenced(quiet):
-        return Results(answer(Question(data, models, image_size, leave_one_out, shots, output, thumbnails)))
+    datasets = list(data) if isinstance(data, list | tuple) else [data]
+    with silenced(quiet), brief(not verbose):
+        return Results(answer(Question(datasets, models, image_size, leave_one_out, shots, output, thumbnails)))
 
 
 def features(

@@ -14,7 +14,7 @@ from typer import Argument, Option
 
 from anchorprobe.running.launcher import TERMINATED, exit_with_launcher, leave_ranks, tell
 from anchorprobe_core.errors import Terminated, UserError
-from anchorprobe_core.runtime.terminal import say
+from anchorprobe_core.runtime.terminal import brief, say
 from anchorprobe_core.versions import RELEASE
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ JobsOption = Annotated[
 OnlyModel = Annotated[str | None, Option(help="Only this model, or this arm of a sweep.")]
 OnlySeed = Annotated[int | None, Option(help="Only this seed.")]
 Debug = Annotated[bool, Option("--debug", help="Stop at the first error, with its traceback.")]
+Verbose = Annotated[bool, Option("--verbose", help="Print every step, choice and table, and not just the answer.")]
 ConfigOrCache = Annotated[Path, Argument(help="An experiment file, or a cache folder.")]
 
 
@@ -73,12 +74,17 @@ def _jobs(given: int | None, processes: int | None = None) -> "Jobs":
 
 @app.command()
 def demo(
-    overrides: Overrides = None, processes: Processes = None, jobs: JobsOption = None, debug: Debug = False
+    overrides: Overrides = None,
+    processes: Processes = None,
+    jobs: JobsOption = None,
+    verbose: Verbose = False,
+    debug: Debug = False,
 ) -> None:
     """Run a whole toy study on built-in digits, with no download."""
     from anchorprobe.commands.demo import demo
 
-    demo(overrides or (), processes or 1, _jobs(jobs, processes), debug)
+    with brief(not verbose):
+        demo(overrides or (), processes or 1, _jobs(jobs, processes), debug)
 
 
 @app.command()
@@ -88,9 +94,12 @@ def compare(
         list[str],
         Argument(
             metavar="[NAME=]MODEL...",
-            help="Weights, file.py:function, features.npz or pixels. The first is the baseline.",
+            help="Weights, file.py:function, features.npz or pixels.",
         ),
     ],
+    more_data: Annotated[
+        list[str] | None, Option("--data", metavar="DATA", help="Another data set; the models are ranked over all.")
+    ] = None,
     image_size: Annotated[int | None, Option(min=1, help="For every model; by default each has its own.")] = None,
     leave_one_out: Annotated[
         bool, Option("--leave-one-out", help="Fit on all domains but one; by default on each alone.")
@@ -98,10 +107,11 @@ def compare(
     shots: Annotated[str | None, Option(help="Images of each class to fit on, such as 1,5,all.")] = None,
     output: Annotated[Path | None, Option(help="runs/<the data's name> by default.")] = None,
     data_key: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="A key of the data set, such as on_unreadable=skip.")
+        list[str] | None, Option(metavar="KEY=VALUE", help="A key of each data set, such as on_unreadable=skip.")
     ] = None,
     no_thumbnails: Annotated[bool, Option("--no-thumbnails", help="Show only file names in examples.html.")] = False,
     jobs: JobsOption = None,
+    verbose: Verbose = False,
     debug: Debug = False,
 ) -> None:
     """Compare models on your data, with no config."""
@@ -109,9 +119,10 @@ def compare(
     from anchorprobe.running.comparing import answer
     from anchorprobe.study.proposal import Question
 
-    given = data_keys(data, data_key or ())
+    given = [data_keys(place, data_key or ()) for place in (data, *(more_data or ()))]
     question = Question(given, models, image_size, leave_one_out, shots_in(shots), output, not no_thumbnails)
-    answer(question, _jobs(jobs), debug)
+    with brief(not verbose):
+        answer(question, _jobs(jobs), debug)
 
 
 def _stage_command(name: str, summary: str) -> None:
@@ -123,12 +134,14 @@ def _stage_command(name: str, summary: str) -> None:
         jobs: JobsOption = None,
         model: OnlyModel = None,
         seed: OnlySeed = None,
+        verbose: Verbose = False,
         debug: Debug = False,
     ) -> None:
         study = _study(config, overrides)
         from anchorprobe.commands.run import run
 
-        run(study, name, model, seed, processes, _jobs(jobs, processes), debug)
+        with brief(not verbose and name in ("run", "report") and model is None and seed is None):
+            run(study, name, model, seed, processes, _jobs(jobs, processes), debug)
 
 
 _stage_command("run", "Do whatever the report still needs, then write it.")

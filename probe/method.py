@@ -154,6 +154,10 @@ class Method(Settings):
         """What `for_images` decides for the user, each to be followed by "on" and the sources."""
         yield from ()
 
+    def as_chosen_for(self, head: "Head") -> Self:
+        """With what it has chosen in fitting `head`, so that another fit need not search again."""
+        return self
+
     def fit(self, examples: Examples) -> "Head":
         raise NotImplementedError
 

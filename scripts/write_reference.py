@@ -16,6 +16,7 @@ from anchorprobe.config.settings import (
     LandscapeSettings,
     ModelSettings,
     ReportSettings,
+    VerdictSettings,
 )
 from anchorprobe_core.backbones.settings import InputSettings
 from anchorprobe_core.data.settings import KINDS, CorruptionSettings, DatasetSettings
@@ -61,6 +62,7 @@ SECTIONS: list[tuple[str, type[Settings]]] = [
     ("`evaluations.<name>.probe`", Method),
     *((f"`evaluations.<name>.probe`, {name}", kind) for name, kind in kinds().items()),
     ("`evaluations.<name>.landscape`", LandscapeSettings),
+    ("`verdict`", VerdictSettings),
     ("`report`", ReportSettings),
 ]
 

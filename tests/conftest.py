@@ -37,9 +37,11 @@ def shapes(tmp_path_factory):
 
 @pytest.fixture
 def cli(monkeypatch, capsys):
-    """Run the command line in this process."""
+    """Run the command line in this process, with --verbose unless it is to be `brief`."""
 
-    def run(*arguments, status=0):
+    def run(*arguments, status=0, brief=False):
+        if not brief and arguments[:1] in [("run",), ("report",), ("compare",), ("demo",)]:
+            arguments = (arguments[0], "--verbose", *arguments[1:])
         capsys.readouterr()
         monkeypatch.setattr(sys, "argv", ["anchorprobe", *map(str, arguments)])
         with pytest.raises(SystemExit) as stop:

@@ -86,6 +86,9 @@ def write_config(root, name="study.yaml", **changes):
         "datasets": {"shapes": {"kind": "lists", "root": str(root)}},
         "pretrain": {"dataset": "shapes", "domains": ["day"], **VIT, "image_size": 16, "crop_pct": 1.0},
         "evaluations": {"shapes": {"dataset": "shapes", "probe": {"C": 1.0}}},
+        # Both would add a third to the suite's time, and have tests of their own.
+        "verdict": {"refits": 0},
+        "report": {"costs": False},
     }
     config["pretrain"] |= {"steps": 6, "batch_size": 8}
     config["models"] = {"standard": {"pretrain": {}}, "masked": {"pretrain": {"anchoring": {}}}}

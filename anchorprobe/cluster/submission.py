@@ -6,6 +6,8 @@ import shlex
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import submitit
@@ -40,28 +42,42 @@ def log_folder(study: Study) -> Path:
     return folder
 
 
-def submit_plan(study: Study, plan: Plan, resources: Resources) -> int:
+def submit_plans(study: Study, plans: list[Plan], resources: Resources) -> int:
     """Returns how many jobs are new. Nothing records them: a job's name says which step it does."""
+    awaited = _in_turn(plans)
     jobs, new = dict[Step[Run], str](), set[Step[Run]]()
     experiment, folder = study.experiment, log_folder(study)
     config = folder / f"config-{hash_bytes(experiment.text)[:12]}.yaml"  # The file may be edited while a job waits.
     with locked(folder):
         write_file(config, experiment.text)
-        names = {step: _name(step) for step in plan}
+        names = {step: _name(step) for step in awaited}
         queued = _queued(set(names.values()))
         for step, name in names.items():
             old = queued.get(name)
-            if old and new.isdisjoint(step.after):
+            if old and new.isdisjoint([*step.after, *awaited[step]]):
                 jobs[step], note = old.id, f"queued already, {old.state}"
             else:
                 if old:  # It would start before the new job that it needs.
                     slurm.cancel(old.id)
-                own: Options = {"job-name": name} | _dependency(step, jobs)
+                own: Options = {"job-name": name} | _dependency(step, awaited[step], jobs)
                 jobs[step] = _submit(study, step, config, _DEFAULTS | resources.options(step) | own)
                 note = resources.described(step) + (f", in place of job {old.id}" if old else "")
                 new.add(step)
             say(f"job {jobs[step]}: {step.stage} {step.subject} ({note})")
     return len(new)
+
+
+def _in_turn(plans: list[Plan]) -> dict[Step[Run], Plan]:
+    """Each step, with the last steps of the plan before its own. Several plans have one report, after them all."""
+    if len(plans) == 1:
+        return {step: [] for step in plans[0]}
+    awaited: dict[Step[Run], Plan] = {}
+    ends: list[Plan] = [[]]
+    for *steps, report in plans:
+        awaited |= {step: [] if step.after else ends[-1] for step in steps}
+        ends.append(list(report.after) or ends[-1])
+    runs = tuple(run for plan in plans for run in plan[-1].runs)
+    return awaited | {replace(plans[0][-1], runs=runs, after=tuple(dict.fromkeys(chain(*ends)))): []}
 
 
 def _queued(names: set[str]) -> dict[str, slurm.Queued]:
@@ -81,10 +97,11 @@ def _name(step: Step[Run]) -> str:
     return f"{step.stage}-{hash_json([str(step.study.experiment.checkpoint_dir.resolve()), step.name()])[:12]}"
 
 
-def _dependency(step: Step[Run], jobs: dict[Step[Run], str]) -> Options:
+def _dependency(step: Step[Run], awaited: Plan, jobs: dict[Step[Run], str]) -> Options:
     """Only a failed pretraining cancels what follows it. As in `run`, the other arms and the report go on."""
     before = _ancestors(step) if step.computes else step.after
     conditions = [f"{'afterok' if one.is_vital and step.computes else 'afterany'}:{jobs[one]}" for one in before]
+    conditions += [f"afterany:{jobs[one]}" for one in awaited]
     return {"dependency": ",".join(conditions)} if conditions else {}
 
 

@@ -87,12 +87,12 @@ def prune(configs: list[Path], *, delete: bool) -> None:
             study.data.open()
     # A store is named by its weights, so those that an experiment has yet to import may stand behind any store.
     for study in studies if delete else ():
-        import_missing(study.runs())
-    waiting = [step.subject for study in studies for step in plan_imports(study.runs())]
+        import_missing(study.possible_runs())
+    waiting = [step.subject for study in studies for step in plan_imports(study.possible_runs())]
     used = {
         run.request(evaluation).store.folder.name
         for study in studies
-        for run in study.runs()
+        for run in study.possible_runs()
         if run.has_checkpoint
         for evaluation in study.data.evaluations or [None]
     }

@@ -1,9 +1,11 @@
 """`anchorprobe check`: what the data holds, what is wrong with it, and the plan. It does none of the plan."""
 
 from collections import defaultdict
+from itertools import product
 
 import numpy as np
 
+from anchorprobe.config.experiment import dataset_mentions
 from anchorprobe.report.tables import Table
 from anchorprobe.report.terminal import print_table
 from anchorprobe.running.division import divide
@@ -13,27 +15,34 @@ from anchorprobe.steps.importing import Importing
 from anchorprobe.steps.plan import Plan, computes, dry_run, make_plan, redone
 from anchorprobe.steps.pretraining import Pretraining
 from anchorprobe.steps.previews import Previews
+from anchorprobe.steps.seeds import seeds_called_for
 from anchorprobe.steps.step import Cost
 from anchorprobe.study.choices import choices_made
 from anchorprobe.study.leaks import Leaks
 from anchorprobe.study.study import Study
 from anchorprobe.study.warnings import data_warnings
 from anchorprobe_core.data.load import unreadable_rows
-from anchorprobe_core.data.manifest import SYNTHETIC, Manifest
-from anchorprobe_core.errors import UserError, listing
+from anchorprobe_core.data.manifest import SYNTHETIC, Images, Manifest
+from anchorprobe_core.errors import UserError, counted, listing
 from anchorprobe_core.runtime.terminal import say
 from anchorprobe_core.storage.atomic import free_bytes
+
+Parts = dict[tuple[str, str], Images]
+"""By domain and split."""
 
 
 def check(study: Study, *, decode: bool, by_class: bool, near_duplicates: bool) -> None:
     manifests = [*study.data.manifests, *map(study.data.manifest, study.experiment.datasets)]
     manifests = list({manifest.name: manifest for manifest in manifests}.values())
     for manifest in manifests:
-        print_table(_counts(manifest))
+        parts = _parts(study, manifest)
+        print_table(_counts(manifest, parts))
         if by_class or len(manifest.class_ids) <= 12:
-            print_table(_class_counts(manifest))
+            print_table(_class_counts(manifest, parts))
     if decode:
         _decode_all(manifests)
+    study.data.open()
+    study.seed_counts = seeds_called_for(study)
     runs = study.runs()
     plan = make_plan(study, runs)
     previews = dry_run(runs, plan, lambda _: 1)
@@ -63,9 +72,19 @@ def check(study: Study, *, decode: bool, by_class: bool, near_duplicates: bool) 
         say("The config has no `evaluations`, so nothing will be extracted, probed or reported.")
 
 
-def _counts(manifest: Manifest) -> Table:
+def _parts(study: Study, manifest: Manifest) -> Parts:
+    """As the study divides it. Folds pool a domain's splits, which are then shown only if something else uses them."""
+    evaluations = study.experiment.settings.evaluations
+    folds = {name: one.folds for name, one in evaluations.items() if one.dataset == manifest.name and one.folds}
+    uses = {place for place, name in dataset_mentions(study.experiment) if name == manifest.name}
+    parts = manifest.parts if not folds or uses - {f"evaluations.{name}.dataset" for name in folds} else {}
+    pooled = product(manifest.domains(), dict.fromkeys(folds.values()))
+    return parts | {(domain, f"{count} folds"): manifest.whole(domain) for domain, count in pooled}
+
+
+def _counts(manifest: Manifest, parts: Parts) -> Table:
     rows = []
-    for (domain, split), images in manifest.parts.items():
+    for (domain, split), images in parts.items():
         sizes = [len(members) for members in images.rows_by_class().values()]
         figures = (len(images), len(sizes), min(sizes), max(sizes), len(images) - len(np.unique(images.hashes)))
         rows.append([domain, split, *(f"{figure:,}" for figure in figures)])
@@ -73,9 +92,9 @@ def _counts(manifest: Manifest) -> Table:
     return Table("counts", f'dataset "{manifest.name}"', header, rows, 2)
 
 
-def _class_counts(manifest: Manifest) -> Table:
+def _class_counts(manifest: Manifest, divided: Parts) -> Table:
     clean = manifest.clean_domains() or manifest.domains()[:1]
-    parts = {" ".join(key): images.rows_by_class() for key, images in manifest.parts.items() if key[0] in clean}
+    parts = {" ".join(key): images.rows_by_class() for key, images in divided.items() if key[0] in clean}
     rows = [
         [name, str(label), *(f"{len(part.get(name, ())):,}" for part in parts.values())]
         for name, label in sorted(manifest.class_ids.items(), key=lambda item: item[1])
@@ -120,6 +139,8 @@ def _work_left(study: Study, plan: Plan, previews: Previews) -> Table:
     budget = study.experiment.settings.pixel_cache_gb
     if budget and len(study.runs()) > 1 and any(step.passes for step in plan):
         notes.append(f"Pixels that models share may take up to {budget:g} GB more (pixel_cache_gb), if there is room.")
+    if more := len(study.possible_runs()) - len(study.runs()):
+        notes.append(f"If comparisons stay undecided, seeds: auto adds up to {counted(more, 'run')}.")
     if any(isinstance(step, Importing | Pretraining) for step in plan):
         notes.append("Stored work of weights that are not here yet cannot be looked up, and is skipped if found.")
     if untried := [arm.name for arm in previews.cards if not previews.knows(arm)]:

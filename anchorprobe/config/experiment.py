@@ -11,7 +11,8 @@ from typing import Any
 from anchorprobe.config.arms import Arm, arms_of
 from anchorprobe.config.mapping import as_text
 from anchorprobe.config.merging import check_partial, validated
-from anchorprobe.config.settings import ExperimentSettings
+from anchorprobe.config.pairs import Pairing, pairing_of
+from anchorprobe.config.settings import ExperimentSettings, VerdictSettings
 from anchorprobe.config.shots import with_single_shots
 from anchorprobe.config.yaml_file import parse_config, read_text
 from anchorprobe_core.backbones.factories.factory import Factory
@@ -36,6 +37,7 @@ class Experiment:
     datasets: dict[str, DatasetSettings]
     arms: dict[str, Arm]
     factories: Mapping[str, Factory]
+    pairing: Pairing
     choices: tuple[str, ...] = ()
     """What was decided for the user in writing it."""
     kept: tuple[str, ...] = ()
@@ -109,7 +111,7 @@ def parsed_experiment(
         for arm in arms_of(settings, factories):
             if arms.setdefault(arm.name, arm) is not arm:
                 raise UserError(f'models: two arms are both named "{arm.name}"')
-        experiment = Experiment(path, text, overrides, settings, datasets, arms, factories)
+        experiment = Experiment(path, text, overrides, settings, datasets, arms, factories, pairing_of(settings, arms))
         _check_links(experiment)
     return experiment
 
@@ -117,6 +119,7 @@ def parsed_experiment(
 def _refuse_misplaced(config: dict[str, Any]) -> None:
     """Name the section of a key that was typed without it, unless it looks like a slip in a top-level key."""
     sections: dict[str, type[Settings]] = {"pretrain": PretrainSettings, "features": FeatureSettings}
+    sections["verdict"] = VerdictSettings
     for key in map(str, config):
         meant = [f'"{name}.{key}"' for name, kind in sections.items() if key in kind.model_fields]
         if meant and not get_close_matches(key, ExperimentSettings.model_fields, cutoff=0.9):

@@ -1,9 +1,10 @@
 """Where an arm's model comes from, as far as the config says."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
+from anchorprobe.config.seeded import SEED, filled
 from anchorprobe.config.settings import ANY_DATA
 from anchorprobe_core.backbones.settings import WeightsSettings
 from pretrain.settings import PretrainSettings
@@ -17,6 +18,25 @@ class Origin:
     @property
     def has_layers(self) -> bool:
         return self.has_model
+
+    @property
+    def is_floor(self) -> bool:
+        """Whether it only shows what can be had without a network."""
+        return self.has_model and not self.has_layers
+
+    @property
+    def is_seeded(self) -> bool:
+        """Whether each seed has a model of its own. If not, there is one, under seed 0."""
+        return bool(self.recipes or self.seeded_names)
+
+    @property
+    def seeded_names(self) -> list[str]:
+        """Those of its weights or files that hold `{seed}`."""
+        return []
+
+    def at(self, seed: int) -> Self:
+        """With that in place of `{seed}`."""
+        return self
 
     @property
     def recipes(self) -> list[PretrainSettings]:
@@ -68,6 +88,15 @@ class Imported(Origin):
     def imports(self) -> WeightsSettings:
         return self.weights
 
+    @property
+    def seeded_names(self) -> list[str]:
+        return [self.weights.name] if SEED in (self.weights.weights or "") else []
+
+    def at(self, seed: int) -> Self:
+        if not self.is_seeded:
+            return self
+        return replace(self, weights=self.weights.model_copy(update={"weights": filled(self.weights.name, seed)}))
+
     def resolved(self) -> dict[str, Any]:
         return super().resolved() | {"weights": self.weights.model_dump(mode="json")}
 
@@ -80,6 +109,13 @@ class FeaturesOnly(Origin):
     @property
     def named_data(self) -> list[str]:
         return [key for key in self.files if key != ANY_DATA]
+
+    @property
+    def seeded_names(self) -> list[str]:
+        return [str(path) for paths in self.files.values() for path in paths if SEED in str(path)]
+
+    def at(self, seed: int) -> Self:
+        return replace(self, files={key: [Path(filled(str(p), seed)) for p in own] for key, own in self.files.items()})
 
     def resolved(self) -> dict[str, Any]:
         return super().resolved() | {"precomputed": {key: list(map(str, own)) for key, own in self.files.items()}}

@@ -1,8 +1,16 @@
 """The top of the experiment file. The stages own the settings below it."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    TypeAdapter,
+    WrapValidator,
+    model_validator,
+)
 
 from anchorprobe_core.backbones.settings import InputSettings, WeightsSettings, is_live
 from anchorprobe_core.settings import Fraction, Seed, Settings, UserPath
@@ -15,6 +23,9 @@ def _listed(given: Any) -> Any:
 Overrides = Annotated[dict[str, Any], BeforeValidator(lambda given: {} if given is None else given)]
 """Part of a group of settings, checked once it is merged with the rest."""
 Pool = Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
+Seeds = Annotated[list[Seed], Field(min_length=1)]
+LOOKS = (5, 8, 12)
+"""The numbers of seeds at which `seeds: auto` judges."""
 ANY_DATA = ""
 FilesByData = Annotated[
     dict[str, Annotated[list[UserPath], BeforeValidator(_listed), Field(min_length=1)]],
@@ -31,10 +42,11 @@ class ModelSettings(InputSettings):
     pretrain: Overrides | None = None
     """Train this model; keys here override the shared recipe."""
     weights: str | None = None
-    """timm name, hub name (`@revision` may follow), `torchvision:<name>`, a local file or folder, or `pixels`."""
+    """timm name, hub name (`@revision` may follow), `torchvision:<name>`, a local file or folder, or `pixels`.
+    `{seed}` in it stands for each of `seeds`, for models that were trained elsewhere."""
     precomputed: FilesByData | None = None
     """Features from elsewhere: an npz file with `ids` and `values`, a folder of them or a list. Where ids clash, give
-    each `<dataset>` or `<dataset>/<domain>` its own."""
+    each `<dataset>` or `<dataset>/<domain>` its own. It takes `{seed}` too."""
     snapshot: Fraction = 1.0
     """For a trained model: take its weights at this share of the run."""
     blend: Fraction = 1.0
@@ -127,21 +139,55 @@ class EvaluationSettings(Settings):
     """The probe's settings."""
 
 
+def _not_one(refits: int) -> int:
+    if refits == 1:
+        raise ValueError("one refit has no spread; expected 0, or 2 or more")
+    return refits
+
+
+def _auto_or_list(seeds: Any, _: object) -> Any:
+    """A union would answer a faulty list with "expected auto"."""
+    if isinstance(seeds, str | int) and seeds != "auto":
+        raise ValueError(f'expected "auto" or a list such as [0, 1, 2], got {seeds!r}')
+    return seeds if seeds == "auto" else TypeAdapter(Seeds).validate_python(seeds)
+
+
+class VerdictSettings(Settings):
+    """Which comparisons answer the question, and [how they are judged](method.md#the-verdict)."""
+
+    section = "verdict"
+    operational = ("baseline", "pairs", "margin", "refits")
+
+    baseline: str | None = None
+    """The model that each other one is compared with; the first if unset. If this and `pairs` are unset and all
+    weights are fixed, the answer ranks the models instead."""
+    pairs: list[Annotated[list[str], Field(min_length=2, max_length=2)]] = Field(default=[], max_length=500)
+    """The comparisons that answer the question, each as `[model, baseline]`. The fewer they are, the narrower their
+    intervals, so name them before you see any result."""
+    margin: Annotated[float, Field(ge=0, le=100)] = 1.0
+    """Two models are the same if their difference is surely within this many points."""
+    refits: Annotated[int, Field(ge=0, le=100), AfterValidator(_not_one)] = 10
+    """Below 2,000 training images, each head is fitted again on this many resamples of them, so that intervals cover
+    the choice of those images. With 0 they hold for this very training set."""
+
+
 class ReportSettings(Settings):
     """What the page shows."""
 
     section = "report"
-    operational = ("thumbnails",)
+    operational = ("thumbnails", "costs")
 
     thumbnails: bool = True
     """Show small copies of some scored images in `examples.html`. `report.html` never holds any."""
+    costs: bool = True
+    """Show each model's parameters, FLOPs and images a second. They are measured once, in a few seconds a model."""
 
 
 class ExperimentSettings(Settings):
     """Relative paths are relative to the working directory."""
 
     section = ""
-    operational = ("output", "cache_dir", "pixel_cache_gb", "checkpoint_dir", "note", "report")
+    operational = ("output", "cache_dir", "pixel_cache_gb", "checkpoint_dir", "note", "report", "verdict")
 
     output: UserPath
     """Folder for checkpoints, heads, results and the report."""
@@ -152,25 +198,44 @@ class ExperimentSettings(Settings):
     none are stored."""
     checkpoint_dir: UserPath | None = None
     """Folder for checkpoints, which experiments with one recipe can share; `<output>/checkpoints` if unset."""
-    seeds: list[Seed] = Field(default=[0], min_length=1)
-    """One pretraining run each. Fixed weights are evaluated once."""
+    seeds: Annotated[Literal["auto"] | Seeds, WrapValidator(_auto_or_list)] = Field(default=[0])
+    """One pretraining run each, or one file for each `{seed}`; fixed weights are evaluated once. `auto` trains 5
+    seeds, then 8, then 12, of the models whose comparison is still undecided."""
+    first_seed: Annotated[int, Field(ge=0, le=2**31 - LOOKS[-1])] = 0
+    """Where `seeds: auto` starts."""
     datasets: dict[str, Overrides] = Field(min_length=1)
     """Data sets by name."""
     pretrain: Overrides = Field(default={})
     """The recipe that all trained models share."""
     models: dict[str, Overrides] = Field(min_length=1)
-    """Models by name. The first is the baseline."""
+    """Models by name."""
     features: Overrides = Field(default={})
     """How features are extracted."""
     evaluations: dict[str, EvaluationSettings] = Field(default={})
     """Evaluations by name."""
     note: str | None = None
     """A line to show above the results."""
+    verdict: VerdictSettings = VerdictSettings()
+    """See below."""
     report: ReportSettings = ReportSettings()
     """See below."""
 
     @model_validator(mode="after")
-    def _distinct_seeds(self) -> Self:
-        if len(set(self.seeds)) < len(self.seeds):
+    def _usable_seeds(self) -> Self:
+        if self.seeds == "auto" and not self.evaluations:
+            raise ValueError("seeds: auto goes by the verdicts, so it needs `evaluations`")
+        if self.seeds != "auto" and self.first_seed:
+            raise ValueError("first_seed is for seeds: auto; with a list, write the seeds themselves")
+        if len(set(self.every_seed)) < len(self.every_seed):
             raise ValueError(f"seeds {self.seeds} holds a seed twice, which would narrow the intervals")
         return self
+
+    @property
+    def every_seed(self) -> list[int]:
+        """That a model may come to have."""
+        return list(range(self.first_seed, self.first_seed + LOOKS[-1])) if self.seeds == "auto" else self.seeds
+
+    @property
+    def looks(self) -> tuple[int, ...]:
+        """The numbers of seeds at which the models are compared."""
+        return LOOKS if self.seeds == "auto" else (len(self.seeds),)

@@ -1,11 +1,15 @@
 """From each cell's per-image results to its row of `results.csv`."""
 
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
 from anchorprobe.findings.frames import frame_of
-from anchorprobe.findings.intervals import PairedCell
-from anchorprobe.study.report_inputs import Cell, Row
+from anchorprobe.findings.intervals import Scores
+from anchorprobe.study.cells import Cell, Row
 from anchorprobe_core.storage.formats import read_arrays
 
 ARM = ["evaluation", "model"]
@@ -13,8 +17,10 @@ CELL = [*ARM, "source", "target"]
 """The columns that a cell shares with the same cell at other seeds."""
 MARKS = {"target_seen": "ood_seen", "images_seen": "images_seen", "classes_unmatched": "classes_unmatched"}
 """What qualifies a mean or a verdict if it holds for any of its cells, with the cells' column for it."""
-Scored = dict[tuple[str, ...], PairedCell]
-"""By the columns `CELL`: what is right and wrong at all seeds."""
+Place = tuple[str, str, str]
+"""An evaluation, a source and a target."""
+Scored = dict[str, dict[Place, Scores]]
+"""By model: what is right and wrong at all of its seeds."""
 
 
 def columns_of(metrics: list[str]) -> list[str]:
@@ -22,7 +28,7 @@ def columns_of(metrics: list[str]) -> list[str]:
     return [
         *(*ARM, "seed", "source", "target", "setting", "n", *metrics, "drop", "spread", "severity", "n_unknown_class"),
         *("passes", "probe", "n_train", "draws", "C", "converged", "C_at_edge", "head", "predictions"),
-        *("target_seen", "n_seen", "shots", "folds", "n_groups", "score_unseen"),
+        *("target_seen", "n_seen", "shots", "folds", "n_groups", "score_unseen", "chance", "refits"),
     ]
 
 
@@ -40,14 +46,29 @@ def read_cells(cells: list[Cell]) -> pd.DataFrame:
     return frame.assign(drop=_drops(frame), **marks)
 
 
-def over_seeds(cells: pd.DataFrame) -> Scored:
-    scores, own, found = cells["scores"].to_numpy(), cells["cell"].to_numpy(), {}
-    for names, rows in cells.groupby(CELL).indices.items():
-        cell = own[rows[0]]
-        found[names] = PairedCell(
-            np.stack(scores[rows]), cell.images.groups, cell.overlap, cell.images.origins, cell.seen
+def over_seeds(cells: Iterable[Cell], scores: Iterable[np.ndarray]) -> Scored:
+    """From each cell's `scores` [draws, N]."""
+    runs: dict[tuple[str, Place], list[tuple[Cell, np.ndarray]]] = defaultdict(list)
+    for cell, own in zip(cells, scores, strict=True):
+        runs[cell.facts["model"], place_of(cell.facts)].append((cell, own))
+    found: Scored = defaultdict(dict)
+    for (model, place), seeds in runs.items():
+        cell, values = seeds[0][0], np.stack([own for _, own in seeds])
+        refits = [scores_in(one, one.refits) for one, _ in seeds if one.refits]
+        found[model][place] = Scores(
+            *(values, cell.images.groups, cell.overlap, cell.images.origins, cell.seen),
+            refits=np.stack(refits) if refits else None,
+            fitted_share=cell.fitted_share,
         )
-    return found
+    return dict(found)
+
+
+def place_of(facts: Row) -> Place:
+    return facts["evaluation"], facts["source"], facts["target"]
+
+
+def scores_in(cell: Cell, file: Path) -> np.ndarray:
+    return cell.task.scores(read_arrays(file, "predictions")[0])
 
 
 def _row(cell: Cell) -> Row:

@@ -4,14 +4,16 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from anchorprobe.findings.anomalies import anomaly_rows
+from anchorprobe.findings.anomalies import anomaly_means, anomaly_rows
 from anchorprobe.findings.cells import columns_of, over_seeds, read_cells
+from anchorprobe.findings.comparisons import comparisons
 from anchorprobe.findings.explanations import explanations
 from anchorprobe.findings.frames import rows_of, with_any_names
 from anchorprobe.findings.landscapes import landscape_rows, landscape_warnings
+from anchorprobe.findings.ranking import rankings
 from anchorprobe.findings.summaries import overall, per_class, pooled_reliability, summary
-from anchorprobe.findings.verdicts import compare
-from anchorprobe.study.report_inputs import ReportInputs, Row
+from anchorprobe.study.cells import Row
+from anchorprobe.study.report_inputs import ReportInputs
 from anchorprobe_core.errors import listing
 from probe.method import kinds
 
@@ -29,22 +31,33 @@ def gather(inputs: ReportInputs) -> Row:
     key = inputs.key  # Before the files are read, so that a change meanwhile leaves the report out of date.
     frame = read_cells(inputs.cells)
     metrics = list(dict.fromkeys(name for cell in inputs.cells for name in cell.task.metrics))
-    cells, scored = rows_of(frame[columns_of(metrics)]), over_seeds(frame)
+    cells, scored = rows_of(frame[columns_of(metrics)]), over_seeds(inputs.cells, frame["scores"])
+    pairing = inputs.pairing
+    ranking, pairs = rankings(frame, scored, pairing, inputs.context["costs"])
     landscapes = landscape_rows(inputs.landscapes)
     warnings = [*_head_warnings(cells), *_naming_warnings(frame), *landscape_warnings(landscapes, cells)]
     return {
         "key": key,
         **inputs.context,
         "warnings": inputs.context["warnings"] + warnings,
-        "comparisons": compare(frame, scored, inputs.trained),
+        "verdict": {
+            "ranks": pairing.ranks,
+            "is_named": bool(pairing.named),
+            "margin": pairing.margin,
+            "looks": pairing.looks,
+        },
+        "ranking": ranking,
+        "pairs": pairs,
+        "comparisons": comparisons(frame, scored, pairing),
         "summary": summary(frame, scored, metrics),
         "cells": cells,
-        "anomalies": [row for stored in inputs.rejections for row in anomaly_rows(stored)],
+        "anomalies": anomaly_rows(inputs.rejections),
+        "anomaly_means": anomaly_means(inputs.rejections),
         "landscapes": landscapes,
         "reliability": pooled_reliability(frame),
         "per_class": per_class(frame),
         "overall": overall(frame, scored, [about["datasets"][0] for about in inputs.context["evaluations"].values()]),
-        "explanations": explanations(inputs.cells, next(iter(inputs.trained))),
+        "explanations": explanations(inputs.cells, pairing.baseline),
     }
 
 

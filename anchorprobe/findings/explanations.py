@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from anchorprobe.findings.summaries import main_setting
+from anchorprobe.findings.scopes import main_setting
+from anchorprobe.study.cells import Cell, Row
 from anchorprobe.study.data.evaluations import Target
-from anchorprobe.study.report_inputs import Cell, Row
 from anchorprobe_core.storage.formats import read_arrays
 
 LISTED = 5
@@ -116,7 +116,8 @@ def _of_evaluation(cells: list[Cell], baseline: str, size: int) -> Iterator[Row]
 
 def _turned(right: _Answers, wrong: _Answers) -> float:
     """How many images the first gets right and the second wrong, as a mean over paired seeds and draws."""
-    return float((right.correct & ~wrong.correct).sum(2).mean())
+    seeds = min((len(one.correct) for one in (right, wrong) if len(one.correct) > 1), default=1)
+    return float((right.correct[:seeds] & ~wrong.correct[:seeds]).sum(2).mean())
 
 
 def _moved_classes(pairs: list[_Pair], names: list[str]) -> Row:

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from anchorprobe.study.report_inputs import Row
+from anchorprobe.study.cells import Row
 
 with_any_names = pd.option_context("mode.string_storage", "python")
 """Decorates an entry into pandas. Arrow's strings refuse the names of folders that are not UTF-8."""

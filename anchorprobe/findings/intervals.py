@@ -1,16 +1,18 @@
-"""The interval around an accuracy, or around a paired difference of two."""
+"""A mean score, or a paired difference of two, with its interval."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
 
-class PairedCell(NamedTuple):
-    differences: np.ndarray
-    """Model minus baseline, right being 1 and wrong 0: [seeds, few-shot draws, images]."""
+class Scores(NamedTuple):
+    """One model's results in one cell."""
+
+    values: np.ndarray
+    """Right being 1 and wrong 0: [seeds, few-shot draws, images]."""
     groups: np.ndarray
     """Equal for images that are not independent [images]. Cells may share groups."""
     overlap: np.ndarray | float = 1.0
@@ -18,72 +20,140 @@ class PairedCell(NamedTuple):
     pictures: np.ndarray | None = None
     """Equal for copies [images]. The groups if unset."""
     seen: np.ndarray | bool = False
-    """Flags [images] of those that a model or its head was given."""
+    """Flags [images] of those that the model or its head was given."""
+    refits: np.ndarray | None = None
+    """The values of heads that were fitted on resamples of the training images: [seeds, refits, images]."""
+    fitted_share: float = 1.0
+    """Of the training images, the part that one head is fitted on. The refits' variance counts in that proportion."""
 
-    def less(self, baseline: "PairedCell") -> "PairedCell":
-        """Fixed weights have one seed, and a full fit one draw; either is set against each of the other's."""
+    def beside(self, other: "Scores") -> "Scores":
+        """As they are compared with `other`: at the seeds that both have, and with what either model has seen.
+
+        Fixed weights have one seed, which is set against each of the other's.
+        """
+        seeds = slice(len(other.values) if len(other.values) > 1 else None)
         return self._replace(
-            differences=self.differences - baseline.differences,
-            overlap=np.maximum(self.overlap, baseline.overlap),
-            seen=self.seen | baseline.seen,
+            values=self.values[seeds],
+            overlap=np.maximum(self.overlap, other.overlap),
+            seen=self.seen | other.seen,
+            refits=None if self.refits is None else self.refits[seeds],
         )
 
-    def unseen(self) -> "PairedCell | None":
+    def unseen(self) -> "Scores | None":
         """Its other images, if there are any."""
         if not np.any(self.seen):
             return self
-        rows = np.flatnonzero(np.logical_not(self.seen))
-        pictures = None if self.pictures is None else self.pictures[rows]
-        overlap = np.broadcast_to(self.overlap, len(self.groups))[rows]
-        return PairedCell(self.differences[..., rows], self.groups[rows], overlap, pictures) if len(rows) else None
+        if np.all(self.seen):
+            return None
+        rows = np.logical_not(self.seen)
+        return self._replace(
+            values=self.values[..., rows],
+            groups=self.groups[rows],
+            overlap=np.broadcast_to(self.overlap, len(rows))[rows],
+            pictures=None if self.pictures is None else self.pictures[rows],
+            seen=False,
+            refits=None if self.refits is None else self.refits[..., rows],
+        )
 
 
 @dataclass(frozen=True)
-class Difference:
-    """The mean over cells of a difference in accuracy, and its three sources of error."""
+class Estimate:
+    """A mean over cells, and what chance does to it. Each part is linear in the scores, so two estimates subtract."""
 
-    by_seed: np.ndarray
-    by_draw: np.ndarray
-    test_error: float
-    """The standard error, by a jackknife that leaves out one group at a time."""
+    means: np.ndarray
+    """[seeds, draws]."""
+    pulls: np.ndarray
+    """How far the mean would move without each group [groups]. Their norm is the jackknife's standard error."""
     freedom: float
     """Its degrees: one less than the number of equally large groups that would be as good."""
-    groups: int
+    pictures: int
+    """How many distinct ones were scored."""
+    evidence: float
+    """The number of pictures of equal weight that would be as good."""
+    refits: np.ndarray = field(default_factory=lambda: np.zeros(1))
+    """The mean under each resample of the training images [refits], up to a constant."""
 
     @classmethod
-    def of(cls, cells: Sequence[PairedCell], weights: Sequence[float] | None = None) -> "Difference":
-        """`weights` sum to 1, and are equal if unset."""
-        weighted = list(zip(cells, weights or [1 / len(cells)] * len(cells), strict=True))
-        means = sum((weight * cell.differences.mean(2) for cell, weight in weighted), np.zeros((1, 1)))
+    def of(cls, cells: Sequence[Scores], weights: Sequence[float] | None = None) -> "Estimate":
+        """The cells weigh equally if `weights` is unset."""
+        given = np.ones(len(cells)) if weights is None else np.array(weights)
+        weighted = list(zip(cells, given / given.sum(), strict=True))
+        means = sum((weight * cell.values.mean(2) for cell, weight in weighted), np.zeros((1, 1)))
         parts = (_pulls(cell, weight, means.mean()) for cell, weight in weighted)
         groups, pulls, shares = map(np.concatenate, zip(*parts, strict=True))
         # Summed for each group first, because its errors in different cells are not independent.
         group = np.unique(groups, return_inverse=True)[1]
-        pulls, shares = np.bincount(group, pulls), np.bincount(group, shares)
-        error, freedom = float(np.linalg.norm(pulls)), float(1 / (shares @ shares) - 1)
-        return cls(means.mean(1), means.mean(0), error, freedom, len(pulls))
+        pictures = np.concatenate([cell.groups if cell.pictures is None else cell.pictures for cell in cells])
+        of_images = np.concatenate([np.full(len(cell.groups), weight / len(cell.groups)) for cell, weight in weighted])
+        distinct, picture = np.unique(pictures, return_inverse=True)
+        refits = sum((weight * _refits(cell) for cell, weight in weighted), np.zeros(1))
+        freedom, evidence = _as_many_equal(group, shares) - 1, _as_many_equal(picture, of_images)
+        return cls(means, np.bincount(group, pulls), freedom, len(distinct), evidence, refits)
+
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        """For two on the same images."""
+        pulls, refits = self.pulls - other.pulls, self.refits - other.refits
+        return replace(self, means=self.means - other.means, pulls=pulls, refits=refits)
 
     @property
     def mean(self) -> float:
-        return float(self.by_seed.mean())
+        return float(self.means.mean())
 
-    def half_width(self, comparisons: int = 1, least: float = 0) -> float:
-        """Of the 95% interval; with Bonferroni's correction if it is one of several `comparisons`.
+    @property
+    def counts(self) -> dict[str, int]:
+        """Of each thing that was sampled."""
+        return {"seeds": self.means.shape[0], "draws": self.means.shape[1], "images": self.pictures}
 
-        The term for the images lies between `least` and 1, which it is for a single group.
-        """
+    def term(self, sampled: str, comparisons: int = 1, count: int | None = None) -> float:
+        """What one of `counts` adds to the square of the half-width, or would add if there were `count` of it."""
         level = 1 - 0.025 / comparisons
-        of_images = stdtrit(self.freedom, level) * self.test_error if self.groups > 1 else 1
-        squared = np.clip(of_images, least, 1) ** 2
-        for repeats in (self.by_seed, self.by_draw):
-            if len(repeats) > 1:
-                squared += stdtrit(len(repeats) - 1, level) ** 2 * repeats.var(ddof=1) / len(repeats)
-        return float(np.sqrt(squared))
+        if sampled == "images":
+            return self._of_images(level, count / self.pictures if count else 1)
+        repeats = self.means.mean(1 if sampled == "seeds" else 0)
+        return _spread(repeats, level, count or len(repeats)) / (count or len(repeats))
+
+    def _of_images(self, level: float, growth: float) -> float:
+        """For the scored images and the training images, if both sets grow by a factor."""
+        if len(self.pulls) == 1:
+            return 1
+        scored = stdtrit((self.freedom + 1) * growth - 1, level) ** 2 * (self.pulls @ self.pulls)
+        # Where the models hardly ever err, that is near zero. This is Wilson's interval for no errors at all.
+        unobserved = ndtri(level) ** 2 / (self.evidence * growth)
+        return float(min(1, (scored + _spread(self.refits, level, len(self.refits))) / growth + unobserved**2))
+
+    def half_width(self, comparisons: int = 1) -> float:
+        """Of the 95% interval; with Bonferroni's correction if it is one of several `comparisons`."""
+        return sum(self.term(sampled, comparisons) for sampled in self.counts) ** 0.5
 
 
-def _pulls(cell: PairedCell, weight: float, overall: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def on_unseen(cells: Sequence[Scores], weights: Sequence[float] | None = None) -> Estimate | None:
+    """A cell without unseen images is left out."""
+    weighted = zip(map(Scores.unseen, cells), weights or [1] * len(cells), strict=True)
+    left = [(cell, weight) for cell, weight in weighted if cell]
+    return Estimate.of([cell for cell, _ in left], [weight for _, weight in left]) if left else None
+
+
+def bounds(score: float, half_width: float) -> tuple[float, float]:
+    """The interval of a score that lies between 0 and 1."""
+    return max(0.0, score - half_width), min(1.0, score + half_width)
+
+
+def _spread(repeats: np.ndarray, level: float, count: int) -> float:
+    """Their variance, times the square of Student's quantile for `count` of them."""
+    return float(stdtrit(count - 1, level) ** 2 * repeats.var(ddof=1)) if len(repeats) > 1 else 0.0
+
+
+def _as_many_equal(places: np.ndarray, shares: np.ndarray) -> float:
+    return float(1 / np.square(np.bincount(places, shares)).sum())
+
+
+def _refits(cell: Scores) -> np.ndarray:
+    return np.zeros(1) if cell.refits is None else cell.fitted_share**0.5 * cell.refits.mean((0, 2))
+
+
+def _pulls(cell: Scores, weight: float, overall: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The cell's groups; how far the `overall` mean would move without each; and each one's share of that mean."""
-    values = cell.differences.mean((0, 1))
+    values = cell.values.mean((0, 1))
     groups, group, sizes = np.unique(cell.groups, return_inverse=True, return_counts=True)
     if len(groups) > 1:
         sums = np.bincount(group, (values - values.mean()) * np.sqrt(cell.overlap))
@@ -91,13 +161,3 @@ def _pulls(cell: PairedCell, weight: float, overall: float) -> tuple[np.ndarray,
     else:  # The whole cell goes with it.
         pulls = np.full(1, (values.mean() - overall) * np.sqrt(np.max(cell.overlap)) / (1 - weight or 1))
     return groups, weight * pulls, weight * sizes / len(values)
-
-
-def accuracy_half_width(cells: Sequence[PairedCell], weights: Sequence[float] | None = None) -> float:
-    """Of the 95% interval of a mean accuracy, which is the difference from a model that is always wrong.
-
-    Where all images agree their variance is zero, so their term is at least Wilson's interval for that case.
-    """
-    pictures = np.unique(np.concatenate([cell.groups if cell.pictures is None else cell.pictures for cell in cells]))
-    squared = ndtri(0.975) ** 2
-    return Difference.of(cells, weights).half_width(least=squared / (len(pictures) + squared))

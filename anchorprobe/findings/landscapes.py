@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 from scipy import ndimage
 
-from anchorprobe.study.report_inputs import Row
+from anchorprobe.study.cells import Row
 from anchorprobe_core.errors import listing
 
 _KEPT = 0.75

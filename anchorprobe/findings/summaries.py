@@ -1,15 +1,13 @@
 """Means over seeds and cells."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import pandas as pd
 
 from anchorprobe.findings.cells import ARM, CELL, MARKS, Scored
 from anchorprobe.findings.frames import rows_of
-from anchorprobe.findings.intervals import PairedCell, accuracy_half_width
-from anchorprobe.findings.scopes import SCOPE, in_scopes
-from anchorprobe.study.report_inputs import Row
+from anchorprobe.findings.intervals import Estimate, Scores, bounds, on_unseen
+from anchorprobe.findings.scopes import SCOPE, can_be_averaged, in_scopes, main_cells, weighted_places
+from anchorprobe.study.cells import Row
 
 
 def summary(cells: pd.DataFrame, scored: Scored, metrics: list[str]) -> list[Row]:
@@ -32,49 +30,36 @@ def summary(cells: pd.DataFrame, scored: Scored, metrics: list[str]) -> list[Row
     table[others] = scopes[others].mean().where(is_whole)
     for mark, column in MARKS.items():  # New columns go last, so that the others keep their places.
         table[mark] = scopes[column].any()
+    chances = scopes["chance"].mean()
     names = members[[*ARM, "own_source", "own_target"]].to_numpy()
     own_cells = (
-        [scored[cell] for cell in dict.fromkeys(map(tuple, names[rows]))]
+        [scored[model][evaluation, *rest] for evaluation, model, *rest in dict.fromkeys(map(tuple, names[rows]))]
         for rows in members.groupby(scopes.ngroup()).indices.values()
     )
-    rows = zip(rows_of(table.reset_index()), own_cells, strict=True)
-    return [row | _intervals(row["accuracy"], own, [1 / len(own)] * len(own)) for row, own in rows]
+    rows = zip(rows_of(table.reset_index()), own_cells, chances, strict=True)
+    return [row | _intervals(row["accuracy"], own) | {"chance": float(chance)} for row, own, chance in rows]
 
 
-def _intervals(accuracy: float, cells: list[PairedCell], weights: list[float]) -> Row:
-    """Of a mean, and of that on its unseen images. A cell without any is left out of the second."""
-    width, groups = accuracy_half_width(cells, weights), len(np.unique(np.concatenate([one.groups for one in cells])))
-    row = {"half_width": width, "n_groups": groups, "score_unseen": accuracy, "half_width_unseen": width}
-    if not any(np.any(cell.seen) for cell in cells):
-        return row
-    left = [(rest, weight) for cell, weight in zip(cells, weights, strict=True) if (rest := cell.unseen())]
-    if not left:
-        return row | {"score_unseen": None, "half_width_unseen": None}
-    total = sum(weight for _, weight in left)
-    cells, weights = [rest for rest, _ in left], [weight / total for _, weight in left]
-    return row | {"score_unseen": _mean(cells, weights), "half_width_unseen": accuracy_half_width(cells, weights)}
-
-
-def _mean(cells: list[PairedCell], weights: list[float]) -> float:
-    return float(np.dot(weights, [cell.differences.mean() for cell in cells]))
-
-
-def main_setting(settings: Iterable[str]) -> str:
-    """The one that an evaluation's answer is about."""
-    return "OOD" if "OOD" in set(settings) else "ID"
+def _intervals(accuracy: float, cells: list[Scores], weights: list[float] | None = None) -> Row:
+    """Of a mean, and of that on its unseen images."""
+    whole = Estimate.of(cells, weights)
+    width = whole.half_width()
+    row: Row = {"half_width": width, "n_groups": len(whole.pulls), "score_unseen": accuracy, "half_width_unseen": width}
+    if any(np.any(cell.seen) for cell in cells):
+        unseen = on_unseen(cells, weights)
+        row |= {"score_unseen": unseen and unseen.mean, "half_width_unseen": unseen and unseen.half_width()}
+    return row | dict(zip(("low", "high"), bounds(accuracy, width), strict=True))
 
 
 def overall(cells: pd.DataFrame, scored: Scored, datasets: list[str]) -> list[Row]:
     """Each arm's mean over the evaluations, which weigh equally, if each is of its own of the `datasets`."""
-    if len(datasets) < 2 or len(set(datasets)) < len(datasets) or len(set(cells["draws"]) - {1}) > 1:
+    if len(datasets) < 2 or len(set(datasets)) < len(datasets) or not can_be_averaged(cells):
         return []
-    main = cells[cells["setting"] == cells.groupby("evaluation")["setting"].transform(main_setting)]
     rows = []
-    for model, own in main.groupby("model", sort=False):
-        distinct = own.drop_duplicates(CELL)
-        weights = (1 / len(datasets) / distinct.groupby("evaluation")["model"].transform("size")).tolist()
-        parts = [scored[cell] for cell in distinct[CELL].itertuples(index=False, name=None)]
-        accuracy = _mean(parts, weights)
+    for model, own in main_cells(cells).groupby("model", sort=False):
+        places, weights = weighted_places(own)
+        parts = [scored[model][place] for place in places]
+        accuracy = float(np.average([part.values.mean() for part in parts], weights=weights))
         marks = {mark: bool(own[column].any()) for mark, column in MARKS.items()}
         rows.append({"model": model, "accuracy": accuracy, **_intervals(accuracy, parts, weights), **marks})
     return rows

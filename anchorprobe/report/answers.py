@@ -1,71 +1,177 @@
-"""What each evaluation has found, in a plain sentence."""
+"""What the study has found, in plain sentences: the answer, its cost, and what could change it."""
 
-from anchorprobe.report.tables import MARKS, Row, by_evaluation, interval, main_means, percent, select, with_and
+from collections.abc import Iterator
+
+from anchorprobe.report.standings import Standing, leading, millions, roughly, standings
+from anchorprobe.report.tables import (
+    Row,
+    distinct,
+    interval,
+    mark_notes,
+    percent,
+    points,
+    select,
+    to_decide,
+    with_and,
+    with_bounds,
+)
 from anchorprobe_core.errors import listing
 
 _PLACES = {"OOD": "Out of distribution", "ID": "In distribution"}
-_PREDICATES = {
-    "better": ("is better", "are better", "than"),
-    "worse": ("is worse", "are worse", "than"),
-    "no detectable difference": ("shows no detectable difference", "show no detectable difference", "from"),
-}
 _NAMED = 3
+"""More models than this are counted."""
+_NUMBERS = {4: "four", 5: "five", 6: "six", 7: "seven", 8: "eight", 9: "nine"}
 
 
 def answers(results: Row) -> list[str]:
-    parts = by_evaluation(results)
-    failed = " Arms that have failed are left out." if results["failures"] else ""
-    return [(f"{name}: " if len(parts) > 1 else "") + _answer(part) + failed for name, part in parts.items()]
+    return [answer(results, standing) for standing in standings(results)]
 
 
-def _answer(part: Row) -> str:
-    means = {row["model"]: row for row in main_means(part)}
-    first = next(iter(means.values()))
-    compared = select(part["comparisons"], scope=first["scope"])
-    judged = [row for row in compared if row["verdict"]]
-    if not judged:
-        finding = _of_best(list(means.values()), bool(compared))
-    elif len(compared) == 1:
-        finding = _of_one(compared[0])
+def answer(results: Row, standing: Standing) -> str:
+    count, verdict = len(results["evaluations"]), results["verdict"]
+    place = _PLACES[standing.setting] if standing.setting else f"Over the {count} evaluations"
+    place = f"On {standing.evaluation}, {place.lower()}" if standing.setting and count > 1 else place
+    asked = [row for row in standing.compared if row.get("in_answer", True)]
+    if not any(row["verdict"] for row in asked):
+        sentences = [_without_verdict(standing.rows, bool(asked))]
+    elif verdict["ranks"]:
+        sentences = list(_of_ranking(standing.rows, asked, verdict["margin"]))
     else:
-        finding = _of_several(compared, means)
-    caveats = [note for column, (_, note) in MARKS.items() if any(row[column] for row in means.values())]
-    if select(compared, holds_for="these runs only"):
-        caveats.insert(0, "With one seed, this holds for these runs only.")
-    return " ".join([f"{_PLACES[first['setting']]}, {finding}.", *caveats])
+        sentences = list(_of_pairs(standing.rows, asked, verdict["margin"], verdict["is_named"]))
+    if select(asked, holds_for="these runs only"):
+        sentences.append("With one seed, this holds for these runs only")
+    if results["failures"]:
+        sentences.append("Models that failed are left out")
+    return f"{place}, {'. '.join(sentences)}."
 
 
-def _of_best(means: list[Row], is_compared: bool) -> str:
-    fair = [row for row in means if row["score_unseen"] is not None]
-    if not fair:
+def _without_verdict(rows: list[Row], is_compared: bool) -> str:
+    best = rows[0]
+    if best["score"] is None:
         return "every scored image was seen, so there is no verdict"
     if is_compared:
-        return "there is no verdict, since too few independent images are unseen by both arms"
-    best = max(fair, key=lambda row: row["score_unseen"])
-    finding = f"{best['model']} scores {percent(best['score_unseen'])} ± {percent(best['half_width_unseen'])}%"
-    return finding + " on unseen images" * best["images_seen"] + ", the highest of the rest" * (len(means) > 1)
+        return "there is no verdict, since too few independent images are unseen by both models"
+    finding = f"{best['model']} scores {with_bounds(best['score'], best['half_width'])}%"
+    return finding + _on_unseen(best) + (", the highest of the rest" if len(rows) > 1 else "")
 
 
-def _of_one(row: Row) -> str:
+def _on_unseen(row: Row) -> str:
+    return " on unseen images" if row["images_seen"] else ""
+
+
+def _of_ranking(rows: list[Row], compared: list[Row], margin: float) -> Iterator[str]:
+    """`compared` are against the first of `rows`."""
+    best, rivals = rows[0], [row for row in compared if row["verdict"] != "worse"]
+    score, tied = f"{percent(best['score'])}%{_on_unseen(best)}", select(rivals, verdict="same")
+    if not rivals:
+        yield f"{best['model']} is best, at {score}"
+    elif rivals == tied:
+        yield f"{_who([best, *tied])} tie for best, at {score}: they are the same within {points(margin)}"
+    else:
+        yield f"there is no clear winner: {best['model']} leads at {score}, but {_who(rivals)} may be as good"
+        yield from _remedy(rivals)
+    yield from _by_how_much(compared, "worse")
+
+
+def _of_pairs(rows: list[Row], asked: list[Row], margin: float, is_named: bool) -> Iterator[str]:
+    if len(asked) == 1 or (is_named and len(asked) <= _NAMED):
+        for row in asked:
+            yield from _of_one(row, margin)
+        return
+    for baseline in distinct(asked, "baseline"):
+        (own,), compared = select(rows, model=baseline), select(asked, baseline=baseline)
+        yield from _against(own, sorted(compared, key=lambda row: -(row["difference"] or 0)), margin, is_named)
+
+
+def _against(baseline: Row, compared: list[Row], margin: float, is_named: bool) -> Iterator[str]:
+    name, score = baseline["model"], f"{percent(baseline['score'])}%{_on_unseen(baseline)}"
+    if better := select(compared, verdict="better"):
+        yield from _of_one(better[0], margin)
+        yield from _by_how_much(better[1:], "better", "also ")
+    elif distinct(compared, "verdict") == ["worse"] and not is_named:
+        yield f"{name} is best, at {score}"
+    else:
+        yield f"{name} scores {score}, and no model is shown to be better"
+    yield from _by_how_much(compared, "worse")
+    if same := select(compared, verdict="same"):
+        yield f"{_are(same)} the same within {points(margin)}"
+    if undecided := select(compared, verdict="undecided"):
+        yield f"{_are(undecided)} undecided"
+        yield from _remedy(undecided)
+    if unjudged := select(compared, verdict=None):
+        yield f"Too few images are unseen for a verdict on {_who(unjudged)}"
+
+
+def _of_one(row: Row, margin: float) -> Iterator[str]:
     model, baseline = row["model"], row["baseline"]
     both = f"{percent(row['score_unseen'])}% against {percent(row['baseline_score_unseen'])}%"
     if row["verdict"] in ("better", "worse"):
-        return f"{model} is {row['verdict']} than {baseline} by {interval(row)[1:]} points ({both})"
-    return f"no difference is detectable between {model} and {baseline}: {interval(row)} points ({both})"
+        yield f"{model} is {row['verdict']} than {baseline} by {interval(row)[1:]} points ({both})"
+    elif row["verdict"] == "same":
+        yield f"{model} and {baseline} are the same within {points(margin)} ({both})"
+    elif row["verdict"]:
+        yield f"{model} against {baseline} is undecided, at {interval(row)} points ({both})"
+        yield from _remedy([row])
+    else:
+        yield f"{model} and {baseline} share too few unseen images for a verdict"
 
 
-def _of_several(compared: list[Row], means: dict[str, Row]) -> str:
-    clauses: list[str] = []
-    baseline = compared[0]["baseline"]
-    for verdict, (one, many, link) in _PREDICATES.items():
-        rows = sorted(select(compared, verdict=verdict), key=lambda row: -abs(row["difference"]))
-        named = [f"{row['model']} ({interval(row)} points)" for row in rows]
-        against = "" if clauses else f" {link} {baseline}, which scores {percent(means[baseline]['score_unseen'])}%"
-        if len(rows) > _NAMED:
-            furthest = f", most of all {named[0]}" if verdict in ("better", "worse") else ""
-            clauses.append(f"{len(rows)} arms {many}{against}{furthest}")
-        elif rows:
-            clauses.append(f"{with_and(named)} {many if len(rows) > 1 else one}{against}")
-    if unjudged := [row["model"] for row in compared if not row["verdict"]]:
-        clauses.append(f"too few images are unseen for a verdict on {listing(unjudged, _NAMED)}")
-    return "; ".join(clauses)
+def _by_how_much(compared: list[Row], verdict: str, also: str = "") -> Iterator[str]:
+    if rows := select(compared, verdict=verdict):
+        gaps = sorted(100 * abs(row["difference"]) for row in rows)
+        ends = dict.fromkeys(f"{gap:.{0 if gaps[0] >= 5 else 1}f}" for gap in (gaps[0], gaps[-1]))
+        yield f"{_are(rows)} {also}{verdict}, by {' to '.join(ends) if rows[1:] else interval(rows[0])[1:]} points"
+
+
+def _remedy(undecided: list[Row]) -> Iterator[str]:
+    """For the first of them that has one."""
+    if row := next(filter(to_decide, undecided), None):
+        now = [f"{row[name]:,}" for name in ("seeds", "images") if row[f"{name}_needed"]]
+        instead = f", in place of {with_and(now)}," if now and not row["draws_needed"] else ""
+        what = row["model"] if len(undecided) > 1 else "it"
+        yield f"About {to_decide(row)}{instead} would decide {what}, if the gap holds"
+
+
+def _who(rows: list[Row]) -> str:
+    return with_and(distinct(rows, "model")) if len(rows) <= _NAMED else f"{_NUMBERS.get(len(rows), len(rows))} models"
+
+
+def _are(rows: list[Row]) -> str:
+    """The opening of a sentence."""
+    who = _who(rows).capitalize() if len(rows) > _NAMED else _who(rows)
+    return f"{who} {'are' if len(rows) > 1 else 'is'}"
+
+
+def cost_of_best(standing: Standing) -> str:
+    """Empty if it is not known. Where the best is not alone, this also names the cheapest of its rivals."""
+    best = standing.rows[0]
+    if not (best["flops"] and best["parameters"] and best["images_per_second"]):
+        return ""
+    text = (
+        f"{best['model']} has {millions(best['parameters'])} parameters, needs {roughly(best['flops'] / 1e9)} GFLOPs "
+        f"an image, and does {roughly(best['images_per_second'])} images a second."
+    )
+    close = {row["model"] for row in select(standing.compared, baseline=best["model"]) if row["verdict"] != "worse"}
+    rivals = [row for row in standing.rows if row["model"] in close and 0 < (row["flops"] or 0) < best["flops"] / 1.5]
+    if cheapest := min(rivals, key=lambda row: row["flops"], default=None):
+        text += f" {cheapest['model']} is not shown to be worse, and needs {roughly(cheapest['flops'] / 1e9)} GFLOPs."
+    return text
+
+
+def caveats(results: Row) -> list[str]:
+    """What could change the answer, besides the warnings: the evaluations that disagree with it, and its marks."""
+    first, *others = standings(results)
+    found = []
+    if first.evaluation is None:
+        winner = first.rows[0]["model"]
+        beaten = [one for one in others if select(one.compared, model=winner, verdict="worse")]
+        close = [one for one in others if one not in beaten and one.compared and one.rows[0]["worst_rank"] != 1]
+        found += [
+            f"On {one.evaluation}, {one.rows[0]['model']} is better than {winner}, by {interval(row)[1:]} points."
+            for one in beaten
+            for row in select(one.compared, model=winner)
+        ]
+        if close:
+            names = with_and([str(one.evaluation) for one in close]) if len(close) <= _NAMED else f"{len(close)} evaluations"
+            found.append(f"On {names}, taken {'one at a time' if close[1:] else 'alone'}, no model is clearly the best.")
+    return found + mark_notes([row for one in leading(results) for row in one.rows])

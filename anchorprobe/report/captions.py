@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from anchorprobe.report.tables import Row, distinct, with_and
+from anchorprobe.report.tables import Row, distinct, select, with_and
 from anchorprobe_core.errors import counted, listing
 from probe.method import kinds
 
@@ -51,14 +51,16 @@ def remarks(parts: list[Row]) -> list[str]:
 
 
 def intervals(models: dict[str, Row], cells: list[Row]) -> list[str]:
-    seeds, draws = len(distinct(cells, "seed")), max(row["draws"] for row in cells)
+    counts = sorted({len(distinct(select(cells, model=model), "seed")) for model in distinct(cells, "model")} - {1})
+    seeds, draws = " to ".join(map(str, dict.fromkeys(counts[:1] + counts[-1:]))), max(row["draws"] for row in cells)
     covered = [
-        "groups of images" if any(row.get("n_groups", row["n"]) < row["n"] for row in cells) else "images",
-        *([f"{seeds} pretraining seeds"] if seeds > 1 else []),
+        "groups of images" if any(row["n_groups"] < row["n"] for row in cells) else "images",
+        *([f"{seeds} pretraining seeds"] if seeds else []),
         *([f"{draws} draws of the shots"] if draws > 1 else []),
+        *(["resamples of the training images"] if any(row["refits"] for row in cells) else []),
     ]
     notes = [f"± is the half-width of a 95% interval over {with_and(covered)}."]
-    if seeds == 1 and any(models[model]["trained"] for model in distinct(cells, "model")):
+    if not seeds and any(models[model]["trained"] for model in distinct(cells, "model")):
         notes.append("Each model was trained once, so it does not cover training.")
     if len(distinct(cells, "model")) > 1:
         notes.append("Bold marks the highest mean, not a significant difference.")

@@ -1,4 +1,4 @@
-"""Accuracy against a quantity: shots, severity, a swept key, time, or the ID accuracy. Bars are 95% intervals."""
+"""Accuracy against a quantity: shots, severity, a swept key, cost, or the ID accuracy. Bars are 95% intervals."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -49,6 +49,11 @@ def _point(panel: Axes, x: Any, y: Any, style: Row, faint: bool, **errors: Any) 
     return line
 
 
+def _bars(rows: list[Row], column: str = "accuracy") -> np.ndarray:
+    """How far their intervals reach down and up [2, N]."""
+    return 100 * np.array([(row[column] - row["low"], row["high"] - row[column]) for row in rows]).T
+
+
 def _mark(panel: Axes, x: float, row: Row, *others: Row) -> None:
     if signs := marks(row, *others):
         panel.annotate(signs, (x, 100 * row["accuracy"]), xytext=(3, 3), textcoords="offset points", size=8)
@@ -78,7 +83,7 @@ def curves(key: str, points: list[Row], levels: list[Row], order: list[str], rem
         for name in distinct(select(points, panel=title), "line"):
             rows = sorted(select(points, panel=title, line=name), key=lambda row: place[str(row["x"])])
             x = [place[str(row["x"])] for row in rows]
-            y, error = (100 * np.array([row[column] for row in rows]) for column in ("accuracy", "half_width"))
+            y, error = [100 * row["accuracy"] for row in rows], _bars(rows)
             style = look(order.index(name)) | {"linewidth": 1.2, "linestyle": "-" if is_quantity else ""}
             lines[name] = _point(panel, x, y, style, len(names) > _MAX_BARS, yerr=error)
             for at, row in zip(x, rows, strict=True):
@@ -98,7 +103,7 @@ def _keep_to_percent(panel: Axes, axes: str) -> None:
 def _arm(panel: Axes, index: int, count: int, x: float, row: Row, *others: Row, **errors: Any) -> Artist:
     """The index-th of `count` arms, as one point at the accuracy of `row`."""
     style = look(index) | {"linestyle": "", "markersize": 5}
-    point = _point(panel, x, 100 * row["accuracy"], style, count > _MAX_BARS, yerr=100 * row["half_width"], **errors)
+    point = _point(panel, x, 100 * row["accuracy"], style, count > _MAX_BARS, yerr=_bars([row]), **errors)
     _mark(panel, x, row, *others)
     return point
 
@@ -108,7 +113,7 @@ def id_against_ood(part: Row) -> Figure:
     figure, (panel,) = panels([""], 4.4 if len(inside) <= _MAX_BARS else 6.6, 3.2, 1)
     lines: dict[str, Artist] = {}
     for index, (x, y) in enumerate(zip(inside, outside, strict=True)):
-        lines[x["model"]] = _arm(panel, index, len(inside), 100 * x["accuracy"], y, x, xerr=100 * x["half_width"])
+        lines[x["model"]] = _arm(panel, index, len(inside), 100 * x["accuracy"], y, x, xerr=_bars([x]))
     panel.set(xlabel="accuracy in distribution, %", ylabel="accuracy out of distribution, %")
     _keep_to_percent(panel, "xy")
     add_legend(figure, lines)
@@ -119,11 +124,35 @@ def against_time(rows: list[Row]) -> Figure:
     """`rows` are of the summary, with their `milliseconds`."""
     figure, (panel,) = panels([""], 4.4 if len(rows) <= _MAX_BARS // 2 else 6.6, 3.2, 1)
     lines = {row["model"]: _arm(panel, index, len(rows), row["milliseconds"], row) for index, row in enumerate(rows)}
-    panel.set(xscale="log", xlabel="milliseconds an image", ylabel=f"accuracy {_TITLES[rows[0]['scope']]}, %")
-    panel.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter=NullFormatter())
+    panel.set(xlabel="milliseconds an image", ylabel=f"accuracy {_TITLES[rows[0]['scope']]}, %")
+    _logarithmic(panel)
     _keep_to_percent(panel, "y")
     add_legend(figure, lines)
     return figure
+
+
+def against_cost(rows: list[Row]) -> Figure:
+    """`rows` are of the ranking, and have FLOPs. Their names stand beside the plot, in the order of their scores."""
+    names = [label(row["model"]) + marks(row) for row in rows]
+    figure, (panel,) = panels([""], 3.8 + 0.065 * max(map(len, names)), max(2.6, 0.8 + 0.17 * len(rows)), 1)
+    costs = [row["flops"] / 1e9 for row in rows]
+    for index, (row, cost, name) in enumerate(zip(rows, costs, names, strict=True)):
+        place, style = (cost, 100 * row["score"]), look(index) | {"linestyle": "", "markersize": 6}
+        _point(panel, *place, style, faint=False, yerr=_bars([row], "score"))
+        line = {"arrowstyle": "-", "color": style["color"], "alpha": 0.25, "linewidth": 0.7, "relpos": (0, 0.5)}
+        beside = 1.04, 1 - (index + 0.5) / len(rows)
+        panel.annotate(
+            name, place, beside, textcoords="axes fraction", va="center", arrowprops=line, color=style["color"]
+        )
+    panel.set(xlim=(min(costs) / 2, max(costs) * 2), xlabel="GFLOPs an image", ylabel="accuracy, %")
+    _logarithmic(panel, (1,) if max(costs) > 30 * min(costs) else (1, 2, 5))
+    _keep_to_percent(panel, "y")
+    return figure
+
+
+def _logarithmic(panel: Axes, ticks: tuple[int, ...] = (1, 2, 5)) -> None:
+    panel.set_xscale("log")
+    panel.xaxis.set(major_locator=LogLocator(subs=ticks), major_formatter="{x:g}", minor_formatter=NullFormatter())
 
 
 def _means(part: Row) -> list[Row]:

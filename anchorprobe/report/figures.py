@@ -11,7 +11,7 @@ from anchorprobe.report.canvas import add_legend, label, look, panels
 from anchorprobe.report.tables import Row, distinct, grids, marks, select, source_label, unseen
 from anchorprobe_core.errors import listing
 
-_VERDICTS = {"better": "#0b7a53", "worse": "#c2410c", "no detectable difference": "#6b7280"}
+_VERDICTS = {"better": "#0b7a53", "worse": "#c2410c", "same": "#2563eb", "undecided": "#6b7280"}
 _SETTINGS = {"ID": "#2563eb", "OOD": "#d97706"}
 _MAX_CELLS, _MAX_TARGETS = 240, 24
 _MAX_LABELS = 100
@@ -73,7 +73,8 @@ def _one_heat_map(part: Row) -> Figure:
     places = {place: row for row, place in enumerate(dict.fromkeys((c["source"], c["target"]) for c in cells))}
     maps = {"accuracy, %": (cells, "accuracy")}
     if compared := [row for row in compared if row["verdict"]]:
-        maps[f"points against {compared[0]['baseline']}"] = compared, "difference"
+        baseline = compared[0]["baseline"]
+        maps[f"points against {baseline}"] = select(compared, baseline=baseline), "difference"
     figure, made = panels(list(maps), 9.5 / len(maps), 3 + 0.095 * min(len(places), _MAX_LABELS), 2)
     for panel, (rows, column) in zip(made, maps.values(), strict=True):
         values = np.full((len(places), len(models)), np.nan)

@@ -90,9 +90,10 @@ def _tex(text: str) -> str:
 
 def _line(cells: Sequence[str], text_columns: int) -> str:
     def number(cell: str) -> str:
-        value, sign, rest = map(_tex, cell.partition(" ± "))
+        value, _, rest = map(_tex, cell.partition(" "))
         value = rf"\textbf{{{value}}}" if isinstance(cell, Best) else value
-        return rf"{value}\,{{\scriptsize$\pm$\,{rest}}}" if sign else value
+        rest = rest.replace(r"$\pm$ ", r"$\pm$\,") if rest.startswith("$") else f" {rest}"
+        return rf"{value}\,{{\scriptsize{rest}}}" if rest.strip() else value
 
     return " & ".join([*map(_tex, cells[:text_columns]), *map(number, cells[text_columns:])]) + r" \\"
 

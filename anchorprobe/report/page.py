@@ -7,13 +7,13 @@ from typing import Any
 import jinja2
 import pandas as pd
 
+from anchorprobe.report.answers import answer, caveats, cost_of_best
 from anchorprobe.report.captions import severities
 from anchorprobe.report.figures import has_many_cells
-from anchorprobe.report.paper import overview_table, paper_table
+from anchorprobe.report.standings import MOST_ROWS, Standing, leading, standing_table
 from anchorprobe.report.tables import (
     Best,
     Row,
-    by_evaluation,
     distinct,
     grids,
     interval,
@@ -41,11 +41,15 @@ def render_page(template: str, **content: Any) -> str:
     return _environment().get_template(template).render(content)
 
 
+def lead_of(results: Row, standing: Standing) -> Row:
+    table = standing_table(results, standing, MOST_ROWS)
+    return {"answer": answer(results, standing), "cost": cost_of_best(standing), "table": table}
+
+
 def render_for_notebook(results: Row, warnings: list[str]) -> str:
-    """The answers, and one table."""
-    parts = by_evaluation(results)
-    main = overview_table(parts, results["overall"]) if len(parts) > 1 else paper_table(*parts.values())
-    return _environment().get_template("notebook.html").render(answers=results["answers"], main=main, warnings=warnings)
+    """The answer, its table, and what could change it."""
+    leads = [lead_of(results, standing) for standing in leading(results)]
+    return render_page("notebook.html", leads=leads, caveats=caveats(results), warnings=warnings)
 
 
 def _environment() -> jinja2.Environment:
@@ -58,6 +62,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters |= {
         "percent": percent,
+        "caveats": caveats,
         "interval": interval,
         "marks": marks,
         "unseen": unseen,

@@ -5,19 +5,23 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from anchorprobe.findings import ranking
 from anchorprobe.findings.frames import with_any_names
 from anchorprobe.report import canvas, curves, figures, measured
 from anchorprobe.report.canvas import Drawing
 from anchorprobe.report.formats import as_csv, as_latex, as_markdown
-from anchorprobe.report.page import render_page, with_examples
+from anchorprobe.report.page import lead_of, render_page, with_examples
 from anchorprobe.report.paper import domain_tables, overview_table, paper_table
 from anchorprobe.report.replacing import replace_report
-from anchorprobe.report.tables import Row, Table, by_evaluation, distinct, select, tables_of
+from anchorprobe.report.standings import MOST_ROWS, Standing, leading, standing_table, standings
+from anchorprobe.report.tables import Row, Table, by_evaluation, compared_name, distinct, select, tables_of
 from anchorprobe.report.thumbnails import Thumbnails
 from anchorprobe.study.report_inputs import ScoredImages
 from anchorprobe_core.storage.hashes import hash_json
 
-_CSV_FILES = {"results": "cells", **{name: name for name in ("comparisons", "summary", "anomalies", "inference")}}
+_CSV_FILES = {"results": "cells"} | {
+    name: name for name in ("comparisons", "pairs", "summary", "anomalies", "inference")
+}
 Files = dict[str, str | bytes]
 
 
@@ -45,6 +49,7 @@ def _slug(name: str) -> str:
 @with_any_names
 def _files(results: Row, images: ScoredImages) -> Files:
     files: Files = {f"{name}.csv": as_csv(results[key]) for name, key in _CSV_FILES.items() if results[key]}
+    files["ranking.csv"] = as_csv([{name: row[name] for name in ranking.COLUMNS} for row in results["ranking"]])
     files["per_class.csv"] = as_csv(
         [
             row | {"class": name, "accuracy": value}
@@ -66,6 +71,8 @@ def _files(results: Row, images: ScoredImages) -> Files:
     files["report.html"] = render_page(
         "page.html",
         results=results,
+        standings=[_standing(results, standing, files) for standing in standings(results)],
+        figure_of_cost=_against_cost(leading(results)[0], files),
         sections=sections,
         overview=overview,
         series=list(_series(list(parts.values()), files)),
@@ -74,6 +81,19 @@ def _files(results: Row, images: ScoredImages) -> Files:
     if with_examples(results["explanations"]):
         files["examples.html"] = render_page("examples.html", sections=sections, thumbnail=Thumbnails(images))
     return files
+
+
+def _standing(results: Row, standing: Standing, files: Files) -> Row:
+    name = "ranking" if standing.evaluation is None else f"{_slug(standing.evaluation)}.ranking"
+    _write_table(name, standing_table(results, standing), files)
+    return lead_of(results, standing) | {"evaluation": standing.evaluation, "leads": standing in leading(results)}
+
+
+def _against_cost(standing: Standing, files: Files) -> Row | None:
+    rows = [row for row in standing.rows if row["flops"] and row["score"] is not None][:MOST_ROWS]
+    if len(rows) < 2:
+        return None
+    return {"of": standing.evaluation, "svg": _drawn(partial(curves.against_cost, rows), files, "cost")}
 
 
 def _write_table(name: str, table: Table, files: Files) -> None:
@@ -104,6 +124,7 @@ def _figures(part: Row, files: Files) -> Row:
     """One evaluation's `figures` by their kind, and its `sweeps` by their key."""
     stem = _slug(part["name"])
     means = [row for row in part["comparisons"] if row["scope"].startswith("mean") and row["verdict"]]
+    means = [row | {"model": compared_name(part, row)} for row in means]
     has_both = len(part["models"]) > 1 and len(distinct(part["summary"], "setting")) > 1
     drawings = {
         "differences": partial(figures.differences, means) if means else None,

@@ -7,18 +7,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from anchorprobe.findings.cells import MARKS
+from anchorprobe.findings import comparisons, ranking
 from anchorprobe.findings.frames import with_any_names
-from anchorprobe.findings.verdicts import OUTCOME, SCORES
 from anchorprobe.report.replacing import EARLIER
+from anchorprobe.study.cells import Row
 from anchorprobe.study.report_files import RESULTS_FILE
-from anchorprobe.study.report_inputs import Row
 from anchorprobe_core.errors import UserError, require_path, run_first, unknown
 from anchorprobe_core.storage.formats import read_arrays, read_document
 
 _NAMES = ("evaluation", "model", "seed", "source", "target")
-_COMPARISONS = ["evaluation", "model", "baseline", "scope", "source", "target", *OUTCOME, *MARKS, *SCORES]
-"""The columns of a study that has none."""
 
 
 class Results:
@@ -46,8 +43,18 @@ class Results:
 
     @cached_property
     def comparisons(self) -> pd.DataFrame:
-        """As `comparisons.csv`: each model against the baseline."""
-        return _frame(rows) if (rows := self._document["comparisons"]) else pd.DataFrame(columns=_COMPARISONS)
+        """As `comparisons.csv`: each model against the baseline, and the pairs that the config names."""
+        return _frame(self._document["comparisons"], comparisons.COLUMNS)
+
+    @cached_property
+    def ranking(self) -> pd.DataFrame:
+        """As `ranking.csv`: the models from best to worst, first over all evaluations and then in each."""
+        return _frame(self._document["ranking"], ranking.COLUMNS)[ranking.COLUMNS]
+
+    @cached_property
+    def pairs(self) -> pd.DataFrame:
+        """As `pairs.csv`: each model against each that scores higher, which the ranks are from."""
+        return _frame(self._document["pairs"], ["evaluation", *comparisons.JUDGED])
 
     @with_any_names
     def predictions(
@@ -73,17 +80,16 @@ class Results:
         return "\n".join([f"Results in {self.output}", *self._document["answers"]])
 
     def _repr_html_(self) -> str | None:
-        """For Jupyter, which falls back on `repr` for a report that lacks answers or its unseen scores."""
+        """For Jupyter, which falls back on `repr` for a report that has no ranking."""
         from anchorprobe.report.page import render_for_notebook
 
-        summary = self._document["summary"] if self._document["answers"] else []
-        is_whole = summary and all("score_unseen" in row or not row["images_seen"] for row in summary)
-        return render_for_notebook(self._document, self.warnings) if is_whole else None
+        return render_for_notebook(self._document, self.warnings) if self._document["ranking"] else None
 
 
 @with_any_names
-def _frame(rows: list[Row]) -> pd.DataFrame:
-    return pd.DataFrame([{key: np.nan if value is None else value for key, value in row.items()} for row in rows])
+def _frame(rows: list[Row], columns_of_none: list[str] | None = None) -> pd.DataFrame:
+    filled = [{key: np.nan if value is None else value for key, value in row.items()} for row in rows]
+    return pd.DataFrame(filled, columns=None if rows else columns_of_none)
 
 
 def _per_image(cell: Row, file: Path) -> dict[str, np.ndarray]:

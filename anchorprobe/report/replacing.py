@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager
 from datetime import datetime
 from pathlib import Path
 
+from anchorprobe.study.cells import Row
 from anchorprobe.study.report_files import RESULTS_FILE, intact_files, listed_files, stored_report
-from anchorprobe.study.report_inputs import Row
 from anchorprobe_core.runtime.locks import locked
 from anchorprobe_core.runtime.terminal import say
 from anchorprobe_core.storage.atomic import write_file
@@ -43,6 +43,12 @@ def replace_report(output: Path, results: Row, files: Mapping[str, bytes]) -> No
             write_file(output / name, content)
         checksums = {name: hash_bytes(content) for name, content in files.items()}
         write_document(output / RESULTS_FILE, "results", results | {"files": sorted(files), "checksums": checksums})
+
+
+def last_report(output: Path) -> Row:
+    """The one in `output`, or else the last to have been moved from there. Empty if there is none."""
+    moved = sorted(output.glob(f"{EARLIER}/*/{RESULTS_FILE}"), key=lambda file: file.stat().st_mtime_ns)
+    return stored_report(output) or (stored_report(moved[-1].parent) if moved else {})
 
 
 def replace_config(file: Path, content: bytes) -> None:

@@ -11,7 +11,7 @@ from math import ceil
 from statistics import fmean
 from typing import Any
 
-from anchorprobe.study.report_inputs import Row
+from anchorprobe.study.cells import Row
 
 MARKS = {
     "target_seen": ("†", "An OOD domain here fed the model's pretraining or its bank."),
@@ -28,9 +28,13 @@ _EXTENTS = {
         "With one seed of a trained model, the interval covers test sampling only: a verdict holds for these runs "
         "only, and another seed may reverse it."
     ),
-    "these weights": "Between fixed weights, a verdict is on those weights and not on their recipes.",
+    "these weights": "Between fixed weights, this compares these checkpoints; training them again could change it.",
 }
-_OUTCOME = ["difference", "verdict", "holds for"]
+_OUTCOME = ["difference", "verdict", "would decide it"]
+_WORDS = ("verdict", "would decide it", "against", "each seed")
+"""Columns that are no numbers, wherever they stand."""
+_FEW_CLASSES = 10
+"""With no more, top-5 accuracy says little."""
 MAX_TARGET_COLUMNS = 6
 
 
@@ -52,6 +56,13 @@ class Table:
     groups: tuple[str, ...] = ()
     """A line above the header, in which equal neighbours are joined."""
     is_for_paper: bool = False
+
+    def is_text(self, column: int) -> bool:
+        return column < self.text_columns or (not self.is_for_paper and self.header[column] in _WORDS)
+
+    def without_empty_columns(self) -> "Table":
+        filled = [any(row[column] not in ("", "n/a") for row in self.rows) for column in range(len(self.header))]
+        return self._narrowed([column for column, has in enumerate(filled) if has or column < self.text_columns])
 
     def spans(self) -> list[tuple[str, int]]:
         """Each of `groups` once, with its number of columns."""
@@ -109,8 +120,25 @@ def interval(row: Row) -> str:
     return f"{gap:+.{digits}f} ± {width:.{digits}f}"
 
 
+def with_bounds(value: float, half_width: float) -> str:
+    """A score and its interval, which is cut short at 0 and 100."""
+    above, below = percent(min(half_width, 1 - value)), percent(min(half_width, value))
+    return f"{percent(value)} ± {above}" if above == below else f"{percent(value)} +{above}/−{below}"
+
+
 def score(row: Row) -> str:
-    return f"{percent(row['accuracy'])} ± {percent(row['half_width'])}"
+    return with_bounds(row["accuracy"], row["half_width"])
+
+
+def points(margin: float) -> str:
+    return "1 point" if margin == 0.01 else f"{100 * margin:g} points"
+
+
+def to_decide(row: Row) -> str:
+    """What an undecided comparison would take in all. Empty for any other."""
+    counts = {name: count for name in ("seeds", "draws", "images") if (count := row[f"{name}_needed"])}
+    steps = {name: 10 ** max(0, len(str(count)) - 2) for name, count in counts.items()}
+    return " and ".join(f"{ceil(count / steps[name]) * steps[name]:,} {name}" for name, count in counts.items())
 
 
 def fair_score(row: Row) -> float | None:
@@ -134,13 +162,15 @@ def mark_notes(rows: list[Row]) -> list[str]:
     return [f"{sign} {note}" for sign, note in MARKS.values() if sign in marks(*rows)]
 
 
-def interval_notes(compared: list[Row]) -> list[str]:
-    """For the rows of one family."""
+def interval_notes(part: Row, compared: list[Row]) -> list[str]:
     if not compared:
         return []
+    baselines, looks = distinct(compared, "baseline"), max(row["looks"] for row in compared)
+    families = " or ".join(map(str, sorted(distinct(compared, "comparisons"))))
     return [
-        f"Differences from {compared[0]['baseline']} are in points, with 95% intervals that are widened for "
-        f"{compared[0]['comparisons']} comparison(s). Better or worse means that the interval excludes zero.",
+        f"Differences from {baselines[0] if len(baselines) == 1 else 'the baseline'} are in points, with 95% "
+        f"intervals that are widened for {families} comparison(s){f' and {looks} looks' if looks > 1 else ''}. Better "
+        f"or worse means that the interval excludes zero, and the same that it lies within {points(part['margin'])}.",
         *(_EXTENTS[extent] for extent in distinct(compared, "holds_for") if extent in _EXTENTS),
     ]
 
@@ -148,10 +178,11 @@ def interval_notes(compared: list[Row]) -> list[str]:
 def by_evaluation(results: Row) -> dict[str, Row]:
     """The lists of `results`, narrowed to each evaluation; with its name, what is known about it, and the models."""
     keys = ["comparisons", "summary", "cells", "anomalies", "reliability", "per_class", "explanations"]
-    keys += ["landscapes", "inference"]
+    keys += ["landscapes", "inference", "anomaly_means"]
     return {
-        name: {"name": name, **about, "models": results["models"]}
+        name: {"name": name, **about, "models": results["models"], "margin": results["verdict"]["margin"]}
         | {key: select(results[key], evaluation=name) for key in keys}
+        | {"baselines": distinct(results["comparisons"], "baseline")}
         for name, about in results["evaluations"].items()
     }
 
@@ -165,9 +196,15 @@ def source_label(part: Row, source: str) -> str:
     return f"all but {part['left_out'][source]}" if part["left_out"] and " + " in source else source
 
 
+def compared_name(part: Row, row: Row) -> str:
+    """A comparison goes by its model's name, unless there are several baselines."""
+    is_plain = "baseline" not in row or len(part["baselines"]) == 1
+    return row["model"] if is_plain else f"{row['model']} against {row['baseline']}"
+
+
 def grids(part: Row, name: str) -> list[Row]:
     """The cells of the list `name`: a grid for each model, or with a single source one for all."""
-    cells = select(part[name], scope="cell")
+    cells = [row | {"model": compared_name(part, row)} for row in select(part[name], scope="cell")]
     sources = {source: source_label(part, source) for source in distinct(part["cells"], "source")}
     if len(sources) == 1:
         rows = {(row["model"], row["target"]): row for row in cells}
@@ -183,21 +220,22 @@ def grids(part: Row, name: str) -> list[Row]:
 
 
 def verdict_table(part: Row) -> Table:
-    compared = {(row["model"], row["scope"]): row for row in part["comparisons"]}
     means = [row for row in part["summary"] if row["scope"].startswith("mean")]
-    rows, used = [], []
+    compared, rows = [row for row in part["comparisons"] if row["scope"].startswith("mean")], []
     for row in sorted(means, key=lambda row: row["scope"] != "mean OOD"):
-        against = compared.get((row["model"], row["scope"]))
-        used += [against] if against else []
-        accuracy = [percent(row["accuracy"]) + unseen(row), percent(row["accuracy_sd"])]
-        outcome = _outcome(against) if against else ["", "baseline" if compared else "", ""]
-        rows.append([row["scope"] + marks(against or row), row["model"], *accuracy, *outcome])
+        own, accuracy = select(compared, model=row["model"], scope=row["scope"]), percent(row["accuracy"]) + unseen(row)
+        lines = [(one, compared_name(part, one), _outcome(one)) for one in own]
+        lines = lines or [(row, row["model"], ["", "baseline" if row["model"] in part["baselines"] else "", ""])]
+        for marked, name, outcome in lines:
+            rows.append([row["scope"] + marks(marked), name, accuracy, percent(row["accuracy_sd"]), *outcome])
     header = ["scope", "model", "accuracy", "sd over seeds", *_OUTCOME]
-    return Table("verdict", "Verdict", header, rows, 2, " ".join([*interval_notes(used), *mark_notes(means)]))
+    return Table(
+        "verdict", "Verdict", header, rows, 2, " ".join([*interval_notes(part, compared), *mark_notes(means)])
+    ).without_empty_columns()
 
 
 def _outcome(compared: Row) -> list[str]:
-    return [interval(compared), compared["verdict"] or "no verdict", compared["holds_for"] or ""]
+    return [interval(compared), compared["verdict"] or "no verdict", to_decide(compared)]
 
 
 def accuracy_table(part: Row) -> Table:
@@ -226,7 +264,9 @@ def _marked_mean(rows: list[Row]) -> str:
 
 def metrics_table(part: Row) -> Table:
     shares = {"top5": "top-5", "balanced_accuracy": "balanced", "drop": "drop"}
-    shares |= {"ece": "ECE", "smoothed_ece": "smECE"}
+    shares |= {"chance": "chance", "ece": "ECE", "smoothed_ece": "smECE"}
+    if max(len(row["accuracy"]) for row in part["per_class"]) <= _FEW_CLASSES:
+        del shares["top5"]
     plain = {"nll": "NLL", "brier": "Brier", "spread": "spread"}
     rows = [
         [
@@ -241,30 +281,35 @@ def metrics_table(part: Row) -> Table:
     caption = "Means over cells and seeds; accuracies and calibration errors in %. The drop is from ID to OOD."
     caption = " ".join([caption, *mark_notes(part["summary"])])
     header = ["scope", "model", "top-1", *shares.values(), *plain.values()]
-    return Table("metrics", "All metrics", header, rows, 2, caption)
+    return Table("metrics", "All metrics", header, rows, 2, caption).without_empty_columns()
 
 
 def differences_table(part: Row) -> Table:
     compared = [row for row in part["comparisons"] if not row["scope"].startswith("mean")]
     rows = [
         [
-            *(row["model"], source_label(part, row["source"]) if row["source"] else "all"),
+            *(compared_name(part, row), source_label(part, row["source"]) if row["source"] else "all"),
             *((row["target"] or row["scope"]) + marks(row), *_outcome(row)),
         ]
         for row in compared
     ]
-    caption = " ".join([*interval_notes(compared), *mark_notes(compared)])
-    return Table("differences", "Differences by cell", ["model", "source", "target", *_OUTCOME], rows, 3, caption)
+    caption = " ".join([*interval_notes(part, compared), *mark_notes(compared)])
+    header = ["model", "source", "target", *_OUTCOME]
+    return Table("differences", "Differences by cell", header, rows, 3, caption).without_empty_columns()
 
 
 def anomalies_table(part: Row) -> Table:
-    import pandas as pd
-
-    names, metrics = ["anomalies", "model", "score"], ["auroc", "fpr_at_95_tpr"]
-    means = pd.DataFrame(part["anomalies"], columns=[*names, *metrics]).groupby(names, sort=False).mean()
-    rows = [[*key, *map(percent, values)] for key, *values in means.itertuples()]
-    rows.sort(key=lambda row: row[0])
-    caption = "In %, mean over sources and seeds. FPR is the share of anomalies let in with 95% of ID images."
+    rows = [
+        [
+            *(row["anomalies"], row["model"], row["score"]),
+            *(with_bounds(row["auroc"], row["half_width"]), percent(row["fpr_at_95_tpr"])),
+        ]
+        for row in sorted(part["anomaly_means"], key=lambda row: row["anomalies"])
+    ]
+    caption = (
+        "In %, mean over sources and seeds, with a 95% interval over images and seeds. FPR is the share of anomalies "
+        "let in with 95% of ID images."
+    )
     header = ["anomalies", "model", "score", "AUROC", "FPR at 95% TPR"]
     return Table("anomalies", "Anomaly rejection", header, rows, 3, caption)
 

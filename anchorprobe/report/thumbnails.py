@@ -6,7 +6,8 @@ from functools import cache
 
 from PIL import Image
 
-from anchorprobe.study.report_inputs import Row, ScoredImages
+from anchorprobe.study.cells import Row
+from anchorprobe.study.report_inputs import ScoredImages
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.errors import UserError
 

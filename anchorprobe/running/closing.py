@@ -19,6 +19,7 @@ def show_finished(study: Study) -> bool:
     if not document or document["provenance"]["config"] != study.experiment.resolved():
         return False
     show(document)
+    say("")
     say(f"nothing was left to do; the report is {output / 'report.html'}")
     return True
 

@@ -12,7 +12,7 @@ from anchorprobe.study.models.run import Run
 from anchorprobe.study.timings import stored_timing, timing_file
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.runtime.ranks import is_main, world_size
-from anchorprobe_core.runtime.terminal import say
+from anchorprobe_core.runtime.terminal import say, say_detail
 from anchorprobe_core.storage.formats import write_document
 
 
@@ -34,7 +34,8 @@ def do(step: Step[Run], team: Team, failures: Failures) -> None:
     if step.runs and images and is_main():
         _record(step, time.monotonic() - start, images)
     if step.runs:
-        say(f"{step.done} {step.subject}" if left.runs else f"{step.stage} {step.subject}: found done")
+        tell = say if step.is_shared and left.runs else say_detail  # Shared steps are the long ones.
+        tell(f"{step.done} {step.subject}" if left.runs else f"{step.stage} {step.subject}: found done")
 
 
 def _attempt(piece: Step[Run], team: Team, failures: Failures) -> int:

@@ -28,8 +28,8 @@ class Brief:
     path: Path
     text: bytes
     overrides: tuple[str, ...]
-    imported: dict[str, Path]
-    """By arm."""
+    imported: dict[tuple[str, str], Path]
+    """By the names of the arm and of the weights."""
     data: list[str]
     """As `Data.fingerprints` gives them."""
     processes: int | None

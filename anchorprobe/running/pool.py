@@ -168,7 +168,8 @@ class _Pool:
         # Ranks that it starts draw no bars of their own over the command's.
         variables = {"OMP_NUM_THREADS": str(threads), **os.environ, "FORCE_COLOR": "", "TTY_COMPATIBLE": "0"}
         variables |= seeing_only(gpus)
-        imported = {run.arm.name: run.imports.file for step in shares for run in step.runs if run.imports}
+        runs = [run for step in shares for run in step.runs]
+        imported = {(run.arm.name, run.imports.name): run.imports.file for run in runs if run.imports}
         study = next(iter(shares)).study
         config = study.experiment.path, study.experiment.text, study.experiment.overrides
         return job.Brief(*config, imported, study.data.fingerprints(), self._processes, variables, console.quiet)

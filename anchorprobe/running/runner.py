@@ -16,10 +16,11 @@ from anchorprobe.steps.keeping import keep_defaults
 from anchorprobe.steps.plan import STAGES, Plan, computes, dry_run, make_plan, redone
 from anchorprobe.steps.pretraining import Pretraining
 from anchorprobe.steps.reporting import Reporting
+from anchorprobe.steps.seeds import seeds_called_for
 from anchorprobe.steps.step import Step, agreed
 from anchorprobe.study.models.run import Run
 from anchorprobe.study.study import Study
-from anchorprobe_core.errors import UserError, listing
+from anchorprobe_core.errors import UserError, counted, listing
 from anchorprobe_core.runtime.ranks import is_main, is_rank, world_size
 from anchorprobe_core.runtime.terminal import begin_command, say
 
@@ -33,39 +34,65 @@ def perform(
     jobs: Jobs = 1,
     debug: bool = False,
 ) -> None:
-    """Do what is left of `stages`, then raise if any run has failed. With `debug`, the first failure is raised."""
+    """Do what is left of `stages`, then raise if any run has failed. With `debug`, the first failure is raised.
+
+    If `runs` are all of the study's, `seeds: auto` adds to them.
+    """
     jobs = 1 if jobs == "auto" and is_rank() else jobs
     team, failures = Team(processes, debug, 1 if jobs == "auto" else jobs), Failures(study.experiment.output, debug)
     begin_command()
     with closing.disowning_old_report(study.experiment.output), together():
         study.data.open()
-        # Another job may finish a step while the processes look, so only one of them does.
-        plan = [order.step(study) for order in agreed(lambda: list(map(Order.of, make_plan(study, runs, stages))))]
-        if computes(plan):
-            if not debug:
-                warm_up(plan, jobs)
-            announce("running", plan, team.size(), team.jobs)
-        for step in plan:
-            if isinstance(step, Importing):
-                step.run()
-        previews, division = dry_run(runs, plan, team.size_for), None
-        if computes(plan):
-            refuse_long_work_without_gpu(lambda: cpu_seconds(plan, previews))
-            division = divide(runs, plan, previews, jobs, team.size())
-        if is_main():
-            commit_to(study, plan)
-        if division:
-            say(str(division))
-            perform_divided(plan, division, team, failures)
-        in_turn = [] if division else [step for step in plan if step.computes]
-        for step in (step for step in in_turn if step.is_shared):
-            do(step, team, failures)
+        is_whole = runs == study.runs()
+        if is_whole:
+            _add_seeds(study, failures)
+            runs = study.runs()
+        plan = _work(study, runs, stages, jobs, team, failures)
+        while is_whole and computes(plan) and (added := _add_seeds(study, failures)):
+            models = listing(dict.fromkeys(run.arm.name for run in added))
+            say(f"still undecided, so {counted(len(added), 'run')} with new seeds follow, of {models}")
+            _work(study, added, stages, jobs, team, failures)
+            runs = study.runs()
         with others_waiting():
             if is_main():
-                for step in (step for step in in_turn if not step.is_shared):
-                    do(step, team, failures)
                 _conclude(study, runs, stages, plan, team, failures)
                 failures.raise_any()
+
+
+def _add_seeds(study: Study, failures: Failures) -> list[Run]:
+    """Under `seeds: auto`, give the study those that its stored results call for. Returns the new runs."""
+    before = set(study.runs())
+    study.seed_counts = agreed(lambda: seeds_called_for(study, {run.arm for run in failures.by_run}))
+    return [run for run in study.runs() if run not in before]
+
+
+def _work(study: Study, runs: list[Run], stages: Collection[str], jobs: Jobs, team: Team, failures: Failures) -> Plan:
+    """Do all of the plan for `runs` but its report, and return it."""
+    # Another job may finish a step while the processes look, so only one of them does.
+    plan = [order.step(study) for order in agreed(lambda: list(map(Order.of, make_plan(study, runs, stages))))]
+    if computes(plan):
+        if not failures.debug:
+            warm_up(plan, jobs)
+        announce("running", plan, team.size(), team.jobs)
+    for step in plan:
+        if isinstance(step, Importing):
+            step.run()
+    previews, division = dry_run(runs, plan, team.size_for), None
+    if computes(plan):
+        refuse_long_work_without_gpu(lambda: cpu_seconds(plan, previews))
+        division = divide(runs, plan, previews, jobs, team.size())
+    if is_main():
+        commit_to(study, plan)
+    if division:
+        say(str(division))
+        perform_divided(plan, division, team, failures)
+    in_turn = [] if division else [step for step in plan if step.computes]
+    for step in (step for step in in_turn if step.is_shared):
+        do(step, team, failures)
+    with others_waiting():
+        for step in (step for step in in_turn if is_main() and not step.is_shared):
+            do(step, team, failures)
+    return plan
 
 
 def commit_to(study: Study, plan: Plan) -> None:
@@ -97,6 +124,11 @@ def perform_step(step: Step[Run]) -> None:
     team, failures = Team(world_size(), debug=False), Failures(step.study.experiment.output, debug=False)
     with together():
         step.study.data.open()
+        _add_seeds(step.study, failures)
+        needed = [run for run in step.study.runs() if run in step.runs]
+        if not needed:
+            return say(f"{step.stage} {step.subject}: not needed, since more seeds would decide nothing")
+        step = step.of(needed)
         if step.computes:
             announce("running", [step], team.size())
             refuse_long_work_without_gpu(lambda: cpu_seconds([step], dry_run(list(step.runs), [step], team.size_for)))

@@ -10,7 +10,7 @@ from anchorprobe.study.models.imports import Import
 from anchorprobe.study.models.run import Run
 from anchorprobe_core.backbones.checkpoint import damaged_beside, read_card
 from anchorprobe_core.runtime.locks import locked
-from anchorprobe_core.runtime.terminal import say, say_remade
+from anchorprobe_core.runtime.terminal import say, say_detail, say_remade
 
 
 class Importing(Step[Run]):
@@ -56,11 +56,11 @@ class Importing(Step[Run]):
                     lambda: weights.place_now() == file,
                     weights.may_guess,
                 )
-        say(f"imported {self.subject}")
+        say_detail(f"imported {self.subject}")
         origin = read_card(file).origin
         for label, name in (("chosen", "choices"), ("warning", "warnings")):
             for text in origin.get(name, ()):
-                say(f"  {label}: {text}")
+                say_detail(f"  {label}: {text}")
         return 0
 
 

@@ -40,7 +40,7 @@ def measure(wanted: list[Landscape | InferenceTime], advance: Advance) -> None:
             _survey(landscapes, advance)
 
 
-def _features(extractor: Extractor, request: Request, pixels: torch.Tensor, hashes: np.ndarray) -> np.ndarray:
+def features_of(extractor: Extractor, request: Request, pixels: torch.Tensor, hashes: np.ndarray) -> np.ndarray:
     return extractor.as_stored(extractor(pixels, hashes, {request.passes})[request.passes]["mean"])
 
 
@@ -53,15 +53,15 @@ def _time(wanted: InferenceTime, advance: Advance) -> None:
     seconds = []
     for _ in range(1 + TIMED_BATCHES):
         start = time.perf_counter()
-        _features(extractor, request, pixels, images.hashes)
+        features_of(extractor, request, pixels, images.hashes)
         seconds.append(time.perf_counter() - start)
     record = {"stage": "inference", "of": str(wanted.probe.run), "seconds": statistics.median(seconds[1:])}
-    conditions = {"images": len(images), "batch": extractor.rows, "on": _named(extractor.device)}
+    conditions = {"images": len(images), "batch": extractor.rows, "on": hardware(extractor.device)}
     write_document(wanted.file, "timing", record | conditions)
     advance(passes)
 
 
-def _named(device: Device) -> str:
+def hardware(device: Device) -> str:
     if device.is_gpu:
         return f"one {device.name}"
     return f"the CPU, with {counted(torch.get_num_threads(), 'thread')}"
@@ -90,7 +90,7 @@ def _fill(landscape: Landscape, extractor: Extractor, plane: Plane, advance: Adv
             for (row, y), (column, x) in product(enumerate(landscape.settings.steps()), repeat=2):
                 plane.move_to(x, y)
                 head = LinearHead(probe.output_names, *weights_of_classifier(extractor.backbone))
-                features = {"mean": _features(extractor, request, pixels, images.hashes[rows])}
+                features = {"mean": features_of(extractor, request, pixels, images.hashes[rows])}
                 with np.errstate(all="ignore"):  # Far from the centre a pass may overflow, and is then wrong.
                     correct[row, column] += score(head, features, labels[rows], allowed)["correct"].sum()
                 advance(len(rows) * request.passes)

@@ -6,7 +6,7 @@ are scored. Checkpoints may not: the names of everything after them hang on thei
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -43,6 +43,7 @@ def make_plan(study: Study, runs: list[Run], stages: Collection[str] = STAGES) -
     for run in runs:
         with run.blamed():
             sharers[run.sharing()].append(run)
+    _refuse_one_model_as_two_seeds(runs)
     import_of = {run: step for step in imports for run in step.runs}
     chains = [_chain(own, stages, import_of.get(own[0])) for own in sharers.values()]
     plan: Plan = [*imports, *(step for chain in chains for step in chain)]
@@ -51,6 +52,14 @@ def make_plan(study: Study, runs: list[Run], stages: Collection[str] = STAGES) -
     if report.stage in stages and study.data.evaluations and (plan or len(stages) == 1 or _is_left(report.missing)):
         plan.append(report)
     return sorted(plan, key=lambda step: STAGES.index(step.stage))
+
+
+def _refuse_one_model_as_two_seeds(runs: list[Run]) -> None:
+    firsts: dict[Hashable, Run] = {}
+    for run in (run for run in runs if run.arm.origin.seeded_names):
+        with run.blamed():
+            if (first := firsts.setdefault((run.arm, run.content), run)) is not run:
+                raise UserError(f"seeds {first.seed} and {run.seed} are one model, which would narrow the intervals")
 
 
 def _chain(runs: list[Run], stages: Collection[str], first: Importing | None) -> Plan:

@@ -36,7 +36,9 @@ class Probing(Step[Run]):
             return Cost({})
         probes = self.probes(previews)
         heads, awaited = {file for probe in probes for file in probe.head_files}, self.missing(probes)
-        return Cost({"heads": len(awaited & heads), "scorings": len(awaited - heads)})
+        counts = {"heads": len(awaited & heads), "scorings": len(awaited - heads)}
+        refits = sum(probe.refits for probe in probes if not awaited.isdisjoint(probe.refits_files.values()))
+        return Cost(counts | ({"refits": refits} if refits else {}))
 
     def redone(self) -> Iterator[str]:
         places: dict[str, dict[str, None]] = defaultdict(dict)

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from anchorprobe.report.answers import answers
-from anchorprobe.report.replacing import reports_with_thumbnails
+from anchorprobe.report.changes import since
+from anchorprobe.report.replacing import last_report, reports_with_thumbnails
 from anchorprobe.report.terminal import show
 from anchorprobe.steps.measuring import Measuring
 from anchorprobe.steps.probing import Probing
 from anchorprobe.steps.step import Step
+from anchorprobe.study.costs import costs_of
 from anchorprobe.study.models.run import Run
 from anchorprobe.study.report_files import RESULTS_FILE
 from anchorprobe.study.report_inputs import is_reported, report_inputs
@@ -50,11 +52,19 @@ class Reporting(Step[Run]):
         from anchorprobe.report.publish import main_table, publish
 
         output, has_thumbnails = self.study.experiment.output, self.study.experiment.settings.report.thumbnails
+        costs = costs_of(list(self.runs))
+        if not all(cost.row() for cost in costs):
+            from anchorprobe.steps.costing import measure_costs
+
+            measure_costs(costs)
         inputs = report_inputs(self.study, list(self.runs), self.failures)
         results = gather(inputs)
-        results["answers"] = answers(results)
+        results |= {"answers": answers(results)} | since(last_report(output), results)
         publish(results, output, inputs.scored_images() if has_thumbnails else {})
         show(results)
+        say("")
+        if results["changes"]:
+            say(f"since the last report: {'; '.join(results['changes'])}")
         say(f"wrote {output / 'report.html'}, {output / 'results.csv'} and {output / main_table(results)}")
         if not has_thumbnails and (older := reports_with_thumbnails(output)):
             say(f"warning: these earlier reports still hold thumbnails: {listing(older)}")

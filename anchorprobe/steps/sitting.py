@@ -11,11 +11,12 @@ import numpy as np
 from anchorprobe.study.data.evaluations import Target
 from anchorprobe.study.probes import Probe
 from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.data.sampling import resamples
 from anchorprobe_core.errors import located
 from anchorprobe_core.runtime.terminal import say_remade
 from anchorprobe_core.storage.atomic import write_file
 from anchorprobe_core.storage.formats import pack_arrays
-from anchorprobe_core.storage.hashes import first_rows
+from anchorprobe_core.storage.hashes import first_rows, short_hashes
 from anchorprobe_core.versions import versions
 from probe.heads import Head, load_head, save_head
 from probe.method import Examples
@@ -43,6 +44,7 @@ class Sitting:
             with located(f"evaluations.{probe.evaluation.name}"):
                 waiting[probe] = self._heads(probe)
                 self._score_anomalies(probe, waiting[probe])
+                self._refit(probe, waiting[probe][0][0])
             held = sum(file.stat().st_size for one in waiting for file in one.head_files)
             if held > _HEADS_IN_MEMORY or probe is self._probes[-1]:
                 self._score_targets(waiting)
@@ -71,15 +73,30 @@ class Sitting:
         return heads
 
     def _made(self, probe: Probe, draw: int, fold: int | None) -> Head:
-        method, task, model = probe.settings, probe.evaluation.task, _Model(probe)
+        method = probe.settings
         if not method.is_fitted:
-            no_rows = np.empty(0, int)
-            return method.fit(Examples(probe.output_names, {}, no_rows, no_rows, no_rows, task, model))
+            no_rows, task = np.empty(0, int), probe.evaluation.task
+            return method.fit(Examples(probe.output_names, {}, no_rows, no_rows, no_rows, task, _Model(probe)))
         images = probe.fitted_on(draw, fold)
-        features, (outputs, labels) = self._read(images, *method.columns), task.encoded(images, probe.classes)
-        pictures, groups = map(first_rows, (images.origins, images.groups))  # Their values are in no key.
-        head = method.fit(Examples(outputs, features, labels, pictures, groups, task, model))
+        head = method.fit(_examples(probe, images, self._read(images, *method.columns)))
         return replace(head, fit={"n_train": len(images)} | head.fit)
+
+    def _refit(self, probe: Probe, first: Head) -> None:
+        """Only what the refitted heads get right is kept."""
+        missing = {target: file for target, file in probe.refits_files.items() if not probe.has(file)}
+        if not missing:
+            return
+        method, images, task = probe.settings.as_chosen_for(first), probe.refitted_on, probe.evaluation.task
+        features = self._read(images, *method.columns)
+        heads = [
+            method.fit(_examples(probe, images.take(rows), {name: own[rows] for name, own in features.items()}))
+            for rows in resamples(short_hashes(images.hashes), images.groups, images.classes, probe.refits)
+        ]
+        for target, file in missing.items():
+            scored = self._read(target.images, "mean")
+            self._write(
+                file, pack_arrays("predictions", task.refitted(heads, scored, target.images, target.restricted), {})
+            )
 
     def _score_targets(self, heads: dict[Probe, Heads]) -> None:
         cells: dict[Images, list[tuple[Probe, Target]]] = defaultdict(list)
@@ -117,6 +134,13 @@ class _Model:
         from anchorprobe_core.backbones.classifier import read_classifier
 
         return read_classifier(load_model(self.probe.request.checkpoint, self.probe.request.factory))
+
+
+def _examples(probe: Probe, images: Images, features: Columns) -> Examples:
+    task = probe.evaluation.task
+    outputs, labels = task.encoded(images, probe.classes)
+    pictures, groups = map(first_rows, (images.origins, images.groups))  # Their values are in no key.
+    return Examples(outputs, features, labels, pictures, groups, task, _Model(probe))
 
 
 def _predictions(probe: Probe, heads: Heads, target: Target, features: Columns) -> bytes:

@@ -7,10 +7,10 @@ import numpy as np
 
 from anchorprobe.config.experiment import dataset_mentions
 from anchorprobe.study.data.evaluations import Evaluation
-from anchorprobe.study.data.folds import overlap_factor
+from anchorprobe.study.data.folds import OVERLAP_FACTOR
 from anchorprobe.study.leaks import Leaks
 from anchorprobe.study.models.run import Run
-from anchorprobe.study.probes import classifier_classes
+from anchorprobe.study.probes import FEW_TRAINING_IMAGES, classifier_classes
 from anchorprobe.study.study import Study
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.data.manifest import Images, Manifest
@@ -39,6 +39,13 @@ def choices_made(study: Study, leaks: Leaks) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def main_choices(study: Study) -> list[str]:
+    """Those of `choices_made` that could change the answer: how the data was read, and what of it is scored."""
+    manifests = study.data.manifests
+    own = [f'dataset "{data.name}": {text}' for data in manifests for text in (*data.choices, *_of_split(study, data))]
+    return [*study.experiment.choices, *own]
+
+
 def _named(study: Study, arms: list[str]) -> str:
     """A sweep goes by its model's name if all of its arms are there."""
     every = study.experiment.arms
@@ -49,9 +56,13 @@ def _named(study: Study, arms: list[str]) -> str:
 def _of_dataset(study: Study, manifest: Manifest) -> Iterator[str]:
     yield from manifest.choices
     yield from _of_groups(manifest)
-    settings = manifest.settings
     if variants := _respelt_domains(study, manifest):
         yield f"the config's domains are matched by spelling: {as_matches(variants)}"
+    yield from _of_split(study, manifest)
+
+
+def _of_split(study: Study, manifest: Manifest) -> Iterator[str]:
+    settings = manifest.settings
     if made := [domain for domain in manifest.domains() if domain in manifest.made_splits]:
         crossed = {
             f"evaluations.{name}.dataset" for name, one in study.experiment.settings.evaluations.items() if one.folds
@@ -123,6 +134,10 @@ def _of_evaluation(evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
             for text in probe.choices(size, len(source.classes)):
                 sources[text][f"{source.name} ({size:,})"] = None
     yield from (f"{text} on {listing(sources[text])}" for text in sorted(sources))
+    refits, is_fitted = leaks.study.experiment.settings.verdict.refits, any(p.is_fitted for p in probes.values())
+    few = [source.name for source in evaluation.sources if source.size(None) < FEW_TRAINING_IMAGES]
+    if few and refits and is_fitted and (len(evaluation.targets) > 1 or not evaluation.settings.folds):
+        yield f"the training set of {listing(few)} is small, so intervals also cover {refits} refits on resamples of it"
     fitted = [name for name, probe in probes.items() if not probe.is_classifier]
     if fitted and evaluation.settings.landscape:
         yield f"there is no landscape of {listing(fitted)}, since a fitted head is no part of a model's weights"
@@ -142,7 +157,7 @@ def _of_scored_images(evaluation: Evaluation, is_fitted: bool) -> Iterator[str]:
         yield (
             f"every image is scored once, by one of {folds} heads that each leave out a fold, drawn with seed "
             f"{manifest.settings.seed}; for the folds' overlap, intervals on a source's own images are "
-            f"{overlap_factor(folds) ** 0.5:.2f} times as wide"
+            f"{OVERLAP_FACTOR**0.5:.2f} times as wide"
         )
         fitted_on = dict.fromkeys(domain for source in evaluation.sources for domain in source.domains)
         if own := [

@@ -1,8 +1,9 @@
 """The data as `compare` is given it: a place, and perhaps some keys."""
 
+import itertools
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -47,8 +48,9 @@ class GivenData:
         return cls(printable(name) or "data", path, whole | keys, found)
 
     def choices(self) -> list[str]:
+        """The kind of a file goes without saying."""
         how = self.found and f"it is read as kind: {self.keys['kind']}, since {self.found.reason}"
-        return [f'dataset "{self.name}": {how}'] if how else []
+        return [f'dataset "{self.name}": {how}'] if how and not self.path.is_file() else []
 
     def settle(self, manifest: Manifest) -> list[str]:
         """How it differs from the class folders that it lies among. A file that may be a stray one must agree."""
@@ -63,6 +65,22 @@ class GivenData:
                 f"To go by the folders, add `--data-key kind=folders`; or else {how}"
             )
         return [f'dataset "{self.name}": read that way, {" and ".join(differences)}'] if differences else []
+
+
+def with_distinct_names(datasets: Iterable[Data]) -> list[GivenData]:
+    """Those of one name go by as much of the end of their paths as tells them apart."""
+    given = list(map(GivenData.of, datasets))
+    if not given:
+        raise UserError("give at least one data set")
+    named = []
+    for data in given:
+        twins = [other.path.parts for other in given if other is not data and other.name == data.name]
+        if data.path.parts in twins:
+            raise UserError(f'"{data.path}" is given twice; to read it in two ways, write a config')
+        ends = (data.path.parts[-count:] for count in itertools.count(1))
+        end = next(end for end in ends if all(other[-len(end) :] != end for other in twins))
+        named.append(replace(data, name=printable("-".join(end))) if twins else data)
+    return named
 
 
 def _key_of_place(kind: str) -> str:

@@ -23,6 +23,8 @@ from probe.method import Method
 
 PROBE_VERSION = 1
 """Raise this with any change that alters a head or a per-image result. A metric is neither."""
+FEW_TRAINING_IMAGES = 2000
+"""With fewer, which images a head was fitted on moves its score about as much as which images it is scored on."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,6 +150,28 @@ class Probe:
     def predictions_file(self, target: Target) -> Path:
         return self.folder / f"target-{self._with_folds(target.key(self.classes), target.images)[:16]}.safetensors"
 
+    @cached_property
+    def refits(self) -> int:
+        """How many resamples of its training images its first head is fitted on again."""
+        is_few = self.settings.is_fitted and self.source.size(None) < FEW_TRAINING_IMAGES
+        return self.run.study.experiment.settings.verdict.refits if is_few else 0
+
+    @cached_property
+    def refitted_on(self) -> Images:
+        return self.fitted_on(*next(iter(self.heads)))
+
+    @cached_property
+    def refits_files(self) -> dict[Target, Path]:
+        """Under folds, the source's own domains have none: a factor on their variance stands for them."""
+        targets = [target for target in self.targets if not self.folds or target.setting(self.source) == "OOD"]
+        if not (self.refits and targets):
+            return {}
+        drawn = [self.refits, hash_array(first_rows(self.source.train.groups))]
+        return {
+            target: self.folder / f"refits-{hash_json([target.key(self.classes), drawn])[:16]}.safetensors"
+            for target in targets
+        }
+
     @property
     def anomalies(self) -> dict[str, Images]:
         return self.evaluation.anomalies_for[self.source]
@@ -163,6 +187,8 @@ class Probe:
         outputs = dict.fromkeys(self.head_files, fitted_on)
         for target in self.targets:
             outputs[self.predictions_file(target)] = [target.images]
+        for target, file in self.refits_files.items():
+            outputs[file] = [*fitted_on, target.images]
         for anomalies in self.anomalies.values():
             outputs[self.anomalies_file(anomalies)] = [self.source.test, anomalies]
         return outputs

@@ -1,17 +1,18 @@
 """From data and models alone to a config that scores every image that it fairly can."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from anchorprobe.config.experiment import load_experiment
+from anchorprobe.config.seeded import SEED, seeds_on_disk
 from anchorprobe.config.shorthand import Models, model_entries
-from anchorprobe.study.given_data import KEYS_ADVICE, Data, GivenData
+from anchorprobe.study.given_data import KEYS_ADVICE, Data, GivenData, with_distinct_names
 from anchorprobe.study.study import Study
 from anchorprobe_core.data.manifest import Manifest
-from anchorprobe_core.errors import UserError
+from anchorprobe_core.errors import UserError, listing
 
 SMALL = 5000
 """Up to this many images in a domain, a fifth is too few to score on, and five times the heads cost little."""
@@ -24,7 +25,7 @@ Shots = int | Iterable[int | str | None] | None
 class Question:
     """What `compare` is asked."""
 
-    data: Data
+    datasets: Sequence[Data]
     models: Models
     image_size: int | None
     leave_one_out: bool
@@ -33,38 +34,74 @@ class Question:
     thumbnails: bool
 
 
+class _Proposed(NamedTuple):
+    """For one data set."""
+
+    dataset: Keys
+    evaluation: Keys
+    choices: list[str]
+
+
 def proposal(question: Question) -> tuple[Keys, list[str]]:
     """The config, and what was chosen in making it."""
-    data = GivenData.of(question.data)
-    name, models = data.name, model_entries(question.models, question.image_size)
+    datasets, models = with_distinct_names(question.datasets), model_entries(question.models, question.image_size)
+    output = question.output or Path("runs", "+".join(sorted(data.name for data in datasets)))
 
-    def config(dataset: Keys, evaluation: Keys) -> Keys:
+    def config(parts: dict[str, _Proposed]) -> Keys:
+        probe = _probe(question.shots)
         return {
-            "output": os.fspath(question.output or Path("runs", name)),
-            "datasets": {name: data.keys | dataset},
+            "output": os.fspath(output),
+            **_seeds(models),
+            "datasets": {name: part.dataset for name, part in parts.items()},
             "models": models,
-            "evaluations": {name: {"dataset": name, **evaluation, **_probe(question.shots)}},
+            "evaluations": {name: {"dataset": name, **part.evaluation, **probe} for name, part in parts.items()},
             **({} if question.thumbnails else {"report": {"thumbnails": False}}),
         }
 
-    study = Study(load_experiment(config({}, {}), called="compare"))
+    study = Study(
+        load_experiment(config({data.name: _Proposed(data.keys, {}, []) for data in datasets}), called="compare")
+    )
+    parts = {data.name: _proposed(data, study, question.leave_one_out) for data in datasets}
+    if question.leave_one_out and not any("leave_one_out" in part.evaluation for part in parts.values()):
+        names = listing(f'"{name}"' for name in parts)
+        raise UserError(
+            f"leaving one domain out needs at least two, and {names} {'have' if datasets[1:] else 'has'} one"
+        )
+    choices = [choice for part in parts.values() for choice in part.choices]
+    return config(parts), choices + [
+        f"the seeds are those that have files: {listing(own)}" for own in _seeds(models).values()
+    ]
+
+
+def _proposed(data: GivenData, study: Study, leave_one_out: bool) -> _Proposed:
     try:
-        manifest = study.data.manifest(name)
+        manifest = study.data.manifest(data.name)
     except UserError as error:
         error.args = ("\n".join([str(error), *data.choices(), KEYS_ADVICE]),)
         raise
     choices, domains = data.choices() + data.settle(manifest), manifest.clean_domains()
     if not domains:
-        raise UserError(f'"{name}" holds only corrupted images; it needs a config, with the clean data as the source')
-    if question.leave_one_out and len(domains) < 2:
-        raise UserError(f'leaving one domain out needs at least two, and "{name}" has one')
-    sources = {"leave_one_out": True} if question.leave_one_out else {}
+        raise UserError(
+            f'"{data.name}" holds only corrupted images; it needs a config, with the clean data as the source'
+        )
+    sources = {"leave_one_out": True} if leave_one_out and len(domains) > 1 else {}
     if reason := _reason_for_folds(manifest, data.keys):
-        return config({}, sources | {"folds": FOLDS}), [
-            *choices,
-            f'evaluation "{name}": folds: {FOLDS}, since {reason}',
-        ]
-    return config(_split(manifest, data.keys), sources | ({"whole_targets": True} if len(domains) > 1 else {})), choices
+        choices.append(f'evaluation "{data.name}": folds: {FOLDS}, since {reason}')
+        return _Proposed(data.keys, sources | {"folds": FOLDS}, choices)
+    wholes = {"whole_targets": True} if len(domains) > 1 else {}
+    return _Proposed(data.keys | _split(manifest, data.keys), sources | wholes, choices)
+
+
+def _seeds(models: dict[str, Keys]) -> Keys:
+    """Those that every model with `{seed}` has a file for."""
+    names = [os.fspath(name) for keys in models.values() for name in keys.values() if isinstance(name, str | Path)]
+    found = {name: seeds_on_disk(name) for name in names if SEED in name}
+    if not found:
+        return {}
+    if not (shared := set.intersection(*found.values())):
+        each = listing(f"{name} has {listing(sorted(seeds)) or 'none'}" for name, seeds in found.items())
+        raise UserError(f"no seed has a file for every model: {each}. For names on the hub, list `seeds` in a config")
+    return {"seeds": sorted(shared)}
 
 
 def _split(manifest: Manifest, keys: Keys) -> Keys:

@@ -5,18 +5,16 @@ The findings are given these inputs and not the study, so nothing that the key m
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
+from anchorprobe.config.pairs import Pairing
 from anchorprobe.study.about import about
-from anchorprobe.study.choices import choices_made
-from anchorprobe.study.data.evaluations import Target
-from anchorprobe.study.data.folds import overlap_factor
+from anchorprobe.study.cells import Cell, Rejection, Row, cells_of, names_of, rejections_of
+from anchorprobe.study.choices import choices_made, main_choices
+from anchorprobe.study.costs import costs_of
 from anchorprobe.study.leaks import Leaks
 from anchorprobe.study.measurements import InferenceTime, inference_times_of, landscapes_of
 from anchorprobe.study.models.run import Run
@@ -25,42 +23,15 @@ from anchorprobe.study.report_files import intact_files, stored_report
 from anchorprobe.study.study import Study
 from anchorprobe.study.timings import logs_of, stored_timing, timings
 from anchorprobe.study.warnings import data_warnings
-from anchorprobe.task.classes import Task
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.storage.formats import read_metadata
-from anchorprobe_core.storage.hashes import among, hash_array, hash_bytes
+from anchorprobe_core.storage.hashes import hash_array, hash_bytes
 from anchorprobe_core.versions import versions
 from pretrain.log import damaged_lines
 from probe.heads import made_from
 
-Row = dict[str, Any]
 ScoredImages = dict[tuple[str, str, str], Images]
 """By evaluation, source and target."""
-
-
-@dataclass(frozen=True)
-class Cell:
-    """A run, a source and a target, whose per-image results are in `file`."""
-
-    facts: Row
-    """Its columns of `results.csv` that are not computed from those results."""
-    task: Task
-    target: Target
-    images: Images
-    """The target's, with the pictures and groups that they have in the evaluation."""
-    seen: np.ndarray
-    """Flags [N] of those whose group the model or its head was given any of."""
-    overlap: np.ndarray
-    """The factor on each image's variance [N or 1]: above 1 if it has trained the heads of other folds."""
-    file: Path
-
-
-@dataclass(frozen=True)
-class Rejection:
-    """A run, a source and a data set of anomalies, whose per-image scores are in `file`."""
-
-    facts: Row
-    file: Path
 
 
 @dataclass(frozen=True)
@@ -70,8 +41,8 @@ class ReportInputs:
     rejections: list[Rejection]
     landscapes: list[Row]
     """A cell's names, setting and count of `classes`, and how many of its `images` are `correct` [y, x]."""
-    trained: dict[str, bool]
-    """Whether each arm of the config is pretrained here. The first is the baseline. One that failed has no cells."""
+    pairing: Pairing
+    """Of all arms of the config. One that failed has no cells."""
     context: Row
     """The parts of `results.json` that no per-image result enters."""
 
@@ -81,13 +52,15 @@ class ReportInputs:
     @cached_property
     def key(self) -> str:
         scored: list[Cell | Rejection] = [*self.cells, *self.rejections]
-        stored = [[one.facts, read_metadata(one.file, "predictions")] for one in scored]
+        stored: list[object] = [[one.facts, read_metadata(one.file, "predictions")] for one in scored]
         grouped = dict.fromkeys(cell.images for cell in self.cells)
         arrays = [hash_array(column) for images in grouped for column in (images.origins, images.groups)]
         arrays += [hash_array(cell.overlap) for cell in self.cells if len(cell.overlap) > 1]
         arrays += [hash_array(cell.seen) for cell in self.cells if cell.facts["n_seen"]]
+        arrays += [hash_array(own) for one in self.rejections for own in (one.normal_groups, one.anomalous_groups)]
+        stored += [[cell.fitted_share, read_metadata(cell.refits, "predictions")] for cell in self.cells if cell.refits]
         context = self.context | {"provenance": self.context["provenance"] | {"versions": None}}
-        inputs = json.dumps([stored, arrays, self.landscapes, self.trained, context])
+        inputs = json.dumps([stored, arrays, self.landscapes, asdict(self.pairing), context])
         return hash_bytes(inputs.encode(), *_reporting_code())
 
 
@@ -104,35 +77,31 @@ def report_inputs(study: Study, runs: list[Run], failures: Sequence[str] = ()) -
     leaks, order = Leaks(study, cards), list(study.data.evaluations)
     probes = [probe for run in runs for probe in probes_of(run)]
     probes.sort(key=lambda probe: order.index(probe.evaluation.name))
-    rejections = [
-        Rejection(_names(probe) | {"anomalies": name}, probe.anomalies_file(images))
-        for probe in probes
-        for name, images in probe.anomalies.items()
-    ]
+    cells = [cell for probe in probes for cell in cells_of(probe, leaks)]
+    rejections = [one for probe in probes for one in rejections_of(probe)]
     landscapes = [
-        _names(one.probe) | {"setting": one.target.setting(one.probe.source), "classes": one.choices} | one.stored()
+        names_of(one.probe) | {"setting": one.target.setting(one.probe.source), "classes": one.choices} | one.stored()
         for one in landscapes_of(probes)
     ]
     logs = logs_of(runs)
-    trained = {run.arm.name: run.is_seeded for run in study.runs()}
+    pairing = study.experiment.pairing
     context = {
         "note": study.experiment.settings.note,
         "failures": list(failures),
         "warnings": [*data_warnings(study, leaks), *_log_warnings(runs)],
         "choices": choices_made(study, leaks),
-        "models": {arm.name: {"model": arm.model, "swept": arm.swept, "trained": trained[arm.name]} for arm in cards},
+        "main_choices": main_choices(study),
+        "models": {
+            arm.name: {"model": arm.model, "swept": arm.swept, "trained": arm.origin.is_seeded} for arm in cards
+        },
+        "costs": [row for cost in costs_of(runs) if (row := cost.row())],
         "evaluations": {name: about(study, evaluation) for name, evaluation in study.data.evaluations.items()},
         "training": [{"model": run.arm.name, "seed": run.seed, "log": log} for run, _, log in logs],
         "timings": timings(runs, logs),
         "inference": list(map(_inference_row, inference_times_of(probes))),
         "provenance": _provenance(study, runs, probes),
     }
-    return ReportInputs(list(_cells(study, probes, leaks)), rejections, landscapes, trained, context)
-
-
-def _names(probe: Probe) -> Row:
-    run = probe.run
-    return {"evaluation": probe.evaluation.name, "model": run.arm.name, "seed": run.seed, "source": probe.source.name}
+    return ReportInputs(cells, rejections, landscapes, pairing, context)
 
 
 def _inference_row(timed: InferenceTime) -> Row:
@@ -140,35 +109,6 @@ def _inference_row(timed: InferenceTime) -> Row:
     names = {"evaluation": timed.probe.evaluation.name, "model": run.arm.name, "seed": run.seed}
     milliseconds = 1000 * stored["seconds"] / stored["images"]
     return names | {"milliseconds": milliseconds, "batch": stored["batch"], "on": stored["on"]}
-
-
-def _cells(study: Study, probes: list[Probe], leaks: Leaks) -> Iterator[Cell]:
-    output = study.experiment.output
-    for probe in probes:
-        arm, evaluation = probe.run.arm, probe.evaluation
-        for target in probe.targets:
-            file, images = probe.predictions_file(target), evaluation.grouped(target.images)
-            seen = leaks.images_seen(arm, evaluation, probe.source, target)
-            facts = _names(probe) | {
-                "target": target.name,
-                "setting": target.setting(probe.source),
-                "n": len(target.images),
-                "severity": target.severity,
-                "passes": probe.features.passes,
-                "probe": probe.settings.kind,
-                "head": probe.head_files[0].relative_to(output).as_posix(),
-                "predictions": file.relative_to(output).as_posix(),
-                "target_seen": leaks.has_seen_domain(leaks.seen(arm, evaluation), target),
-                "n_seen": int(seen.sum()),
-                "shots": probe.settings.shots,
-                "folds": probe.folds,
-                "n_groups": len(images.distinct_groups),
-            }
-            overlap = np.ones(1)
-            if probe.folds:
-                is_source = among(evaluation.grouped(probe.source.train).distinct_groups, images.groups)
-                overlap = np.where(is_source, overlap_factor(probe.folds), 1.0)
-            yield Cell(facts, evaluation.task, target, images, seen, overlap, file)
 
 
 def _log_warnings(runs: list[Run]) -> Iterator[str]:

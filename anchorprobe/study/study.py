@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from anchorprobe.config.arms import Arm
 from anchorprobe.config.experiment import Experiment, evaluated_datasets
 from anchorprobe.config.origins import FeaturesOnly, Imported, Origin, Trained
+from anchorprobe.config.seeded import seeds_on_disk
 from anchorprobe.study.data.data import Data
 from anchorprobe.study.defaults import beginning_of, todays_defaults
 from anchorprobe.study.earlier import guarded_in_0_1
@@ -25,14 +26,16 @@ _RUNS: dict[type[Origin], type[Run]] = {Trained: TrainedRun, Imported: ImportedR
 class Study:
     """Its parts answer where things are and whether they exist. They make none of them."""
 
-    def __init__(self, experiment: Experiment, pinned: Mapping[str, Path] | None = None) -> None:
-        """`pinned` is where another process has placed arms' imports, by name; their files may have changed since."""
+    def __init__(self, experiment: Experiment, pinned: Mapping[tuple[str, str], Path] | None = None) -> None:
+        """`pinned` is where another process has placed each arm's named weights; their files may have changed since."""
         self.beginning = beginning_of(experiment)
         if self.beginning.defaults != todays_defaults():
             experiment = experiment.with_defaults(self.beginning.defaults)
         self.experiment, self.pinned, self.memory = experiment, pinned or {}, experiment.cache_dir / "hashes"
         evaluated = [name for _, name in evaluated_datasets(experiment)]
         self.data = Data(experiment, self.memory, guarded_in_0_1(experiment) if self.beginning.is_of_0_1 else evaluated)
+        self.seed_counts = dict.fromkeys(experiment.arms, experiment.settings.looks[0])
+        """How many seeds each arm is known to need. Under `seeds: auto` they grow with the verdicts."""
         self._made: dict[Hashable, Any] = {}
 
     def once(self, make: Callable[..., T], *arguments: Hashable) -> T:
@@ -42,25 +45,37 @@ class Study:
         return self._made[make, arguments]
 
     def runs(self, model: str | None = None, seed: int | None = None) -> list[Run]:
-        """All runs, or those of one arm or sweep and one seed."""
+        """All runs that are known to be needed, or those of one arm or sweep and one seed."""
         experiment, arms = self.experiment, list(self.experiment.arms.values())
         if model is not None:
             arms = [arm for arm in arms if arm.model == model] or [experiment.arm(model)]
-        return self._at(seed, [run for arm in arms for run in self.runs_of(arm)])
+        return [run for arm in arms for run in (self.runs_of(arm) if seed is None else [self.run(arm.name, seed)])]
 
-    def runs_of(self, arm: Arm) -> list[Run]:
-        kind = _RUNS[type(arm.origin)]
-        seeds = self.experiment.settings.seeds if kind.is_seeded else [0]
-        return [self.once(kind, self, arm, seed, arm.origin) for seed in seeds]
+    def runs_of(self, arm: Arm, count: int | None = None) -> list[Run]:
+        """With `count`, at that many seeds."""
+        seeds = self.experiment.settings.every_seed[: count or self.seed_counts[arm.name]]
+        return [self.run(arm.name, seed) for seed in (seeds if arm.origin.is_seeded else [0])]
 
     def run(self, model: str, seed: int) -> Run:
-        return self._at(seed, self.runs_of(self.experiment.arm(model)))[0]
-
-    def _at(self, seed: int | None, runs: list[Run]) -> list[Run]:
-        seeds = self.experiment.settings.seeds
-        if seed not in (None, *seeds) and any(run.is_seeded for run in runs):
+        arm, seeds = self.experiment.arm(model), self.experiment.settings.every_seed
+        if arm.origin.is_seeded and seed not in seeds:
             raise UserError(unknown("seed", seed, seeds))
-        return [run for run in runs if seed in (None, run.seed) or not run.is_seeded]
+        return self.once(self._run, arm, seed if arm.origin.is_seeded else 0)
+
+    def _run(self, arm: Arm, seed: int) -> Run:
+        kind: Callable[..., Run] = _RUNS[type(arm.origin)]
+        return kind(self, arm, seed, arm.origin.at(seed))
+
+    def most_seeds(self, arm: Arm) -> int:
+        """That it may come to need. Models that were trained elsewhere go as far as their files do."""
+        settings = self.experiment.settings
+        stored = [seeds for name in arm.origin.seeded_names if (seeds := seeds_on_disk(name))]
+        whole = (look for look in settings.looks if all(own.issuperset(settings.every_seed[:look]) for own in stored))
+        return max(whole, default=settings.looks[0])
+
+    def possible_runs(self) -> list[Run]:
+        """Also those that `seeds: auto` may yet ask for, or has asked for."""
+        return [run for arm in self.experiment.arms.values() for run in self.runs_of(arm, self.most_seeds(arm))]
 
     def weights_in(self, file: Path) -> Weights:
         return self.once(Weights.read, file, self.memory)

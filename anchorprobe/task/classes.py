@@ -14,7 +14,7 @@ from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.errors import UserError
 from probe.heads import Head, LinearHead
 from probe.method import Examples
-from probe.scoring import PerImage, score_by_fold
+from probe.scoring import PerImage, score, score_by_fold
 
 if TYPE_CHECKING:
     from probe.kinds.linear import Linear
@@ -68,6 +68,12 @@ class Task:
             header["unknown_classes"] = names.tolist()
         return arrays | {"label": labels}, header
 
+    def refitted(self, heads: Sequence[Head], features: Columns, images: Images, restricted: bool) -> PerImage:
+        """What `scores` needs, with each of `heads`, which have the same classes, in the place of a draw."""
+        labels = images.labels(heads[0].names)
+        scored = (score(head, features, labels, labels if restricted else None) for head in heads)
+        return {"correct": np.stack([one["correct"] for one in scored])}
+
     def scores(self, arrays: PerImage) -> np.ndarray:
         """Of each image [draws, N]. Intervals and verdicts are about their mean."""
         return arrays["correct"].astype(np.int8)
@@ -80,6 +86,7 @@ class Task:
         draws = [shared | {name: values[draw] for name, values in by_draw.items()} for draw in range(len(correct))]
         return {
             **summarise(draws),
+            "chance": float(np.bincount(classes).max() / len(classes)),
             "n_unknown_class": int((arrays["label"] < 0).sum()),
             "relabelled": relabelled_accuracy(arrays["prediction"][0], classes, correct[0]),
             "bins": reliability(arrays["confidence"].ravel(), correct.ravel()),

@@ -39,3 +39,16 @@ def stratified(images: Images, count: int, *seed: int) -> np.ndarray:
     turn = np.random.default_rng(seed).random(len(classes))
     places = np.concatenate([np.arange(len(rows)) + first for rows, first in zip(classes, turn, strict=True)])
     return np.sort(np.concatenate(classes)[np.argsort(places)[:count]])
+
+
+def resamples(hashes: np.ndarray, groups: np.ndarray, classes: np.ndarray, count: int) -> list[np.ndarray]:
+    """The rows of `count` bootstrap samples, which take each group a Poisson number of times, and lose no class.
+
+    A group's number comes from the least of its short `hashes`. So it is the same in any order of the rows, and in any
+    other set of images that holds the group.
+    """
+    order = np.argsort(hashes, kind="stable")
+    _, first, group = np.unique(groups[order], return_index=True, return_inverse=True)
+    numbers = np.stack([np.random.default_rng(int(seed)).poisson(size=count) for seed in hashes[order][first]], 1)
+    labels = np.unique(classes[order], return_inverse=True)[1]
+    return [np.repeat(order, np.where(np.bincount(labels, own)[labels], own, 1)) for own in numbers[:, group]]

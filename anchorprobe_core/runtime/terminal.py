@@ -20,12 +20,13 @@ IN_NOTEBOOK = "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ip
 console = Console(
     markup=False, highlight=False, emoji=False, force_jupyter=False, force_terminal=False if IN_NOTEBOOK else None
 )
-_LOG_INTERVAL = 30.0
+_LOG_INTERVAL, _BRIEF_LOG_INTERVAL = 30.0, 600.0
 _RELAY_INTERVAL = 0.2
 News = tuple[Any, ...]
 """What a job's process sends to the command, which alone has the terminal: a verb, and its arguments."""
 _relay: Callable[[News], None] | None = None
 _said: set[str] = set()
+_is_brief = False
 _bars: Progress | None = None
 """The one display, while it has any bar."""
 
@@ -41,6 +42,29 @@ def say(message: str, *, any_rank: bool = False) -> None:
         _relay(("say", message))
     elif is_main() or any_rank:
         console.print(printable(message if is_main() else f"rank {rank()}: {message}"), soft_wrap=True)
+
+
+def say_detail(message: str) -> None:
+    """A line that a command leaves out while it is `brief`."""
+    if _relay and not console.quiet:
+        _relay(("detail", message))
+    elif not _is_brief:
+        say(message)
+
+
+@contextmanager
+def brief(wanted: bool) -> Iterator[None]:
+    """Around a command that ends with the answer, which the details would bury."""
+    global _is_brief
+    before, _is_brief = _is_brief, wanted
+    try:
+        yield
+    finally:
+        _is_brief = before
+
+
+def is_brief() -> bool:
+    return _is_brief
 
 
 def say_once(message: str) -> None:
@@ -116,7 +140,8 @@ def _bar(label: str, total: int, done: int) -> Iterator[Callable[[int], None]]:
     def advance(count: int) -> None:
         nonlocal logged
         bars.advance(task.id, count)
-        if bars.disable and time.monotonic() - logged > _LOG_INTERVAL and task.time_remaining:
+        interval = _BRIEF_LOG_INTERVAL if _is_brief else _LOG_INTERVAL
+        if bars.disable and time.monotonic() - logged > interval and task.time_remaining:
             logged = time.monotonic()
             say(f"{label}: {task.completed:,.0f}/{total:,}, {timedelta(seconds=task.time_remaining)} left")
 
@@ -163,6 +188,8 @@ class Relayed:
         match news:
             case "say", message:
                 say(message)
+            case "detail", message:
+                say_detail(message)
             case "once", message:
                 say_once(message)
             case "open", label, total, done:

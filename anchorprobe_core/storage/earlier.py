@@ -5,7 +5,12 @@ from typing import Any
 
 _LACKING: dict[str, dict[str, Any]] = {
     "export": {"witness": None, "pixel_range": [0, 65535]},
-    "results": {"answers": [], "landscapes": [], "inference": [], "files": [], "checksums": {}},
+    "results": {
+        **{name: [] for name in ("answers", "landscapes", "inference", "files")},
+        **{name: [] for name in ("ranking", "pairs", "changes", "earlier_seeds")},
+        "checksums": {},
+        "verdict": {"looks": 1},
+    },
     "training-state": {"owes_validation": False},
 }
 

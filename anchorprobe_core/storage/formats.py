@@ -26,7 +26,7 @@ VERSIONS = {
     "head": 2,  # Version 1 names neither its kind nor what it was made from.
     "predictions": 2,  # Version 1 has the same arrays, and also holds metrics.
     "landscape": 1,
-    "results": 1,
+    "results": 2,  # Version 1 has no ranking, and "no detectable difference" for the same or undecided.
     "export": 3,  # Version 1 has no layer and no witness. Version 2 has no precision and no pixel range.
     "defaults": 1,
     "factory": 1,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, PositiveFloat, PositiveInt
 
 from anchorprobe_core.settings import WasWrong
-from probe.heads import LinearHead
+from probe.heads import Head, LinearHead
 from probe.method import Examples, Method
 
 if TYPE_CHECKING:
@@ -70,6 +70,9 @@ class Linear(Method):
             yield "normalize: auto shrinks the scaling, for few images,"
         elif self.normalize == "auto":
             yield "normalize: auto is standardize"
+
+    def as_chosen_for(self, head: Head) -> Self:
+        return self.model_copy(update={"C": head.fit["C"]})
 
     def fit(self, examples: Examples) -> LinearHead:
         return examples.task.fit_linear(examples, self)

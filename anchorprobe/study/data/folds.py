@@ -10,6 +10,9 @@ from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.settings import DatasetSettings
 from anchorprobe_core.storage.hashes import find_rows, hash_bytes
 
+OVERLAP_FACTOR = 1.5
+"""On the variance over a source's own images, since each also trains the other folds' heads. See docs/benchmarks.md."""
+
 
 def dealt(images: Images, together: np.ndarray, count: int, seed: int) -> np.ndarray:
     """A fold for each image [N]. Each class is dealt out in turn, and rows that are equal in `together` go as one.
@@ -49,11 +52,3 @@ class Folds:
         if strangers.any():
             folds[strangers] = dealt(scored.take(strangers), scored.groups[strangers], self.count, self.seed)
         return folds
-
-
-def overlap_factor(count: int) -> float:
-    """By which the variance over images is multiplied, since each image also trains the other folds' heads.
-
-    It is Nadeau and Bengio's correction, 1/k + n_test/n_train, over the 1/k of independent folds.
-    """
-    return 1 + count / (count - 1)

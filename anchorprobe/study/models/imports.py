@@ -32,7 +32,7 @@ class Import:
     @cached_property
     def file(self) -> Path:
         """Our copy, whether it exists yet or not."""
-        return self._study.pinned.get(self._arm.name) or self.place_now()
+        return self._study.pinned.get((self._arm.name, self.name)) or self.place_now()
 
     @property
     def exists(self) -> bool:

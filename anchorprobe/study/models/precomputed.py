@@ -25,7 +25,11 @@ class PrecomputedRun(Run):
 
     @property
     def identity(self) -> str:
-        return self.arm.name
+        return str(self)
+
+    @property
+    def content(self) -> str:
+        return str([table.hashes for table in self._tables]) if self._tables else self.identity
 
     @cached_property
     def _by_evaluation(self) -> dict[str, Precomputed]:

@@ -52,13 +52,11 @@ class Trial(NamedTuple):
 class Run(ABC):
     """One arm at one seed. Where a method has a body here, that is the answer of a run without a model."""
 
-    is_seeded: ClassVar[bool] = False
-    """Whether each seed has a run of its own. If not, there is one, under seed 0."""
     tried_before: ClassVar[tuple[str, ...]]
     """The stages that are the first to meet its faults."""
 
     def __init__(self, study: "Study", arm: Arm, seed: int) -> None:
-        self.study, self.arm, self.seed = study, arm, seed
+        self.study, self.arm, self.seed, self.is_seeded = study, arm, seed, arm.origin.is_seeded
 
     def __str__(self) -> str:
         return f"{self.arm.name}, seed {self.seed}" if self.is_seeded else self.arm.name
@@ -73,6 +71,11 @@ class Run(ABC):
     @abstractmethod
     def identity(self) -> str:
         """Equal for runs that have one origin, whether their weights exist yet or not."""
+
+    @property
+    def content(self) -> Hashable:
+        """Equal for two seeds that are in truth one model."""
+        return self.identity
 
     def sharing(self) -> Hashable:
         """Equal for runs that could share features."""

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 
 class TrainedRun(CheckpointedRun):
-    is_seeded = True
     tried_before = ("pretrain",)
 
     def __init__(self, study: "Study", arm: Arm, seed: int, origin: Trained) -> None:
@@ -50,7 +49,7 @@ class TrainedRun(CheckpointedRun):
             parent=study.experiment.checkpoint_dir,
             init=self.imports.file if self.imports else None,
             memory=study.memory,
-            pixel_cache=study.pixels(is_shared=len(snapshots) * len(study.experiment.settings.seeds) > 1),
+            pixel_cache=study.pixels(is_shared=len(snapshots) * len(study.experiment.settings.every_seed) > 1),
             factory=self.arm.factory,
             pixel_range=manifest.pixel_range,
             kept=frozenset(snapshots[_twins(self.origin)]),

@@ -1,0 +1,133 @@
+"""One model against another, on the images that neither has seen, corrected for the number of tries."""
+
+from collections.abc import Hashable, Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from anchorprobe.config.pairs import Pair, Pairing
+from anchorprobe.findings.cells import MARKS, Place, Scored, over_seeds, scores_in
+from anchorprobe.findings.frames import frame_of, with_any_names
+from anchorprobe.findings.intervals import Estimate, on_unseen
+from anchorprobe.findings.scopes import MEANS, main_cells, main_setting, scopes_of, weighted_places
+from anchorprobe.findings.verdicts import Rule
+from anchorprobe.study.cells import Cell, Row
+from anchorprobe_core.storage.hashes import hash_array
+
+_FEWEST_GROUPS = 6
+"""For a verdict. Between equal models, five groups all favour one of them more often than one time in twenty."""
+_OUTCOME = ("difference", "half_width", "corrected_half_width", "comparisons", "seeds", "verdict", "holds_for")
+_SCORES = ("score_unseen", "baseline_score_unseen")
+_NEEDED = ("seeds_needed", "draws_needed", "images_needed")
+JUDGED = ("model", "baseline", *_OUTCOME, *_SCORES, "looks", "images", *_NEEDED)
+COLUMNS = [
+    *("evaluation", "model", "baseline", "scope", "source", "target", *_OUTCOME, *MARKS, *_SCORES),
+    *("in_answer", "looks", "images", *_NEEDED),
+]
+"""Of `comparisons.csv`."""
+
+
+class Contest:
+    """The models over some cells. A model's mean is worked out once for all rivals that have seen the same images."""
+
+    def __init__(
+        self, scored: Scored, pairing: Pairing, places: Sequence[Place], weights: Sequence[float] | None = None
+    ) -> None:
+        self._cells = {model: [own[place] for place in places] for model, own in scored.items()}
+        self._pairing, self._weights = pairing, weights
+        self._terms: dict[str, Hashable] = {}
+        self._means: dict[Hashable, Estimate | None] = {}
+
+    def mean(self, model: str, rival: str | None = None) -> Estimate | None:
+        """On the images and the seeds that the two can be compared on. None if there are no such images."""
+        rival = model if rival is None else rival
+        if rival not in self._terms:
+            self._terms[rival] = tuple(
+                (len(cell.values), hash_array(np.asarray(cell.seen)), hash_array(np.asarray(cell.overlap)))
+                for cell in self._cells[rival]
+            )
+        if (key := (model, self._terms[rival])) not in self._means:
+            cells = [own.beside(other) for own, other in zip(self._cells[model], self._cells[rival], strict=True)]
+            self._means[key] = on_unseen(cells, self._weights)
+        return self._means[key]
+
+    def gap(self, pair: Pair) -> Estimate | None:
+        """None where too few images are left for a verdict."""
+        own, base = self.mean(*pair), self.mean(*reversed(pair))
+        return own - base if own and base and len(own.pulls) >= _FEWEST_GROUPS else None
+
+    def rule(self, pair: Pair, family: int) -> Rule:
+        return Rule(family * self._pairing.looks_at(pair), self._pairing.margin)
+
+    def judged(self, pair: Pair, family: int) -> Row:
+        """The columns `JUDGED`, for one of a `family` of comparisons."""
+        row: Row = dict.fromkeys(JUDGED) | {"model": pair[0], "baseline": pair[1]}
+        row |= {"comparisons": family, "looks": self._pairing.looks_at(pair)}
+        for column, side in zip(_SCORES, (self.mean(*pair), self.mean(*reversed(pair))), strict=True):
+            row[column] = side and side.mean
+        if (gap := self.gap(pair)) is None:
+            return row
+        rule, seeds = self.rule(pair, family), gap.counts["seeds"]
+        trained = "new seeds" if seeds > 1 else "these runs only"
+        row |= {
+            "difference": gap.mean,
+            "half_width": gap.half_width(),
+            "corrected_half_width": gap.half_width(rule.comparisons),
+            "seeds": seeds,
+            "verdict": rule.verdict(gap),
+            "holds_for": trained if any(map(self._pairing.seeded.get, pair)) else "these weights",
+            "images": gap.counts["images"],
+        }
+        needed = rule.needed(gap) if row["verdict"] == "undecided" else {}
+        return row | {f"{sampled}_needed": count for sampled, count in needed.items()}
+
+
+def comparisons(cells: pd.DataFrame, scored: Scored, pairing: Pairing) -> list[Row]:
+    """A row for each evaluation, each pair that the config lists, and each scope."""
+    pairs = [pair for pair in pairing.listed if scored.keys() >= set(pair)]
+    marked = cells.groupby(["model", "evaluation", "source", "target"])[list(MARKS.values())].any()
+    flags = dict(zip(marked.index, marked.to_numpy(), strict=True))
+    rows: list[Row] = []
+    for evaluation, own in cells.groupby("evaluation", sort=False) if pairs else ():
+        by_pair: dict[Pair, list[Row]] = {pair: [] for pair in pairs}
+        for names, places, families in _scopes_and_families(own, pairing):
+            contest = Contest(scored, pairing, places)
+            for pair in pairs:
+                marks = np.any([flags[model, *place] for model in pair for place in places], 0).tolist()
+                family, in_answer = families[pair]
+                row = names | contest.judged(pair, family) | dict(zip(MARKS, marks, strict=True))
+                by_pair[pair].append(row | {"evaluation": evaluation, "in_answer": in_answer})
+        rows += [{name: row[name] for name in COLUMNS} for listed in by_pair.values() for row in listed]
+    return rows
+
+
+def _scopes_and_families(
+    cells: pd.DataFrame, pairing: Pairing
+) -> Iterator[tuple[Row, list[Place], dict[Pair, tuple[int, bool]]]]:
+    """Of one evaluation. Each pair has the size of its family there, and whether that is the answer's.
+
+    The answer's comparisons are a family of their own. The other means are a second, and the rest a third.
+    """
+    scopes, listed = scopes_of(cells), pairing.listed
+    main, means = f"mean {main_setting(cells['setting'])}", sum(names["scope"] in MEANS for names, _ in scopes)
+    if pairing.ranks:
+        own = {pair: (pairing.family_in_ranking(pair), pairing.is_contested(pair)) for pair in listed}
+    else:
+        own = dict.fromkeys(pairing.asked, (len(pairing.asked), True))
+    for names, places in scopes:
+        family = len(listed) * means - len(own) if names["scope"] in MEANS else len(listed) * (len(scopes) - means)
+        yield names, places, dict.fromkeys(listed, (family, False)) | (own if names["scope"] == main else {})
+
+
+@with_any_names
+def wanting_seeds(cells: list[Cell], pairs: list[Pair], pairing: Pairing) -> list[Pair]:
+    """Those of the answer's `pairs` that more seeds might decide, in any evaluation."""
+    main = main_cells(frame_of([cell.facts | {"cell": cell} for cell in cells]))
+    scored = over_seeds(main["cell"], (scores_in(cell, cell.file) for cell in main["cell"]))
+    contests = [Contest(scored, pairing, *weighted_places(own)) for _, own in main.groupby("evaluation")]
+
+    def wants_seeds(pair: Pair, contest: Contest) -> bool:
+        gap = contest.gap(pair)
+        return gap is not None and contest.rule(pair, len(pairing.asked)).wants_seeds(gap)
+
+    return [pair for pair in pairs if any(wants_seeds(pair, contest) for contest in contests)]

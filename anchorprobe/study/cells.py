@@ -1,0 +1,89 @@
+"""Where the per-image results of some runs are, and what is known of their images."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from anchorprobe.study.data.evaluations import Target
+from anchorprobe.study.data.folds import OVERLAP_FACTOR
+from anchorprobe.study.leaks import Leaks
+from anchorprobe.study.probes import Probe
+from anchorprobe.task.classes import Task
+from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.storage.hashes import among
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A run, a source and a target, whose per-image results are in `file`."""
+
+    facts: Row
+    """Its columns of `results.csv` that are not computed from those results."""
+    task: Task
+    target: Target
+    images: Images
+    """The target's, with the pictures and groups that they have in the evaluation."""
+    seen: np.ndarray
+    """Flags [N] of those whose group the model or its head was given any of."""
+    overlap: np.ndarray
+    """The factor on each image's variance [N or 1]: above 1 if it has trained the heads of other folds."""
+    file: Path
+    refits: Path | None
+    """The results of the refitted heads, if there are any."""
+    fitted_share: float
+    """Of the source's training images, the part that those are resamples of."""
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """A run, a source and a data set of anomalies, whose per-image scores are in `file`."""
+
+    facts: Row
+    file: Path
+    normal_groups: np.ndarray
+    anomalous_groups: np.ndarray
+
+
+def names_of(probe: Probe) -> Row:
+    run = probe.run
+    return {"evaluation": probe.evaluation.name, "model": run.arm.name, "seed": run.seed, "source": probe.source.name}
+
+
+def cells_of(probe: Probe, leaks: Leaks) -> Iterator[Cell]:
+    arm, evaluation, output = probe.run.arm, probe.evaluation, probe.run.study.experiment.output
+    share = len(probe.refitted_on) / len(probe.source.train) if probe.refits_files else 1.0
+    for target in probe.targets:
+        file, images = probe.predictions_file(target), evaluation.grouped(target.images)
+        seen, refits = leaks.images_seen(arm, evaluation, probe.source, target), probe.refits_files.get(target)
+        facts = names_of(probe) | {
+            "target": target.name,
+            "setting": target.setting(probe.source),
+            "n": len(target.images),
+            "severity": target.severity,
+            "passes": probe.features.passes,
+            "probe": probe.settings.kind,
+            "head": probe.head_files[0].relative_to(output).as_posix(),
+            "predictions": file.relative_to(output).as_posix(),
+            "target_seen": leaks.has_seen_domain(leaks.seen(arm, evaluation), target),
+            "n_seen": int(seen.sum()),
+            "shots": probe.settings.shots,
+            "folds": probe.folds,
+            "n_groups": len(images.distinct_groups),
+            "refits": probe.refits if refits else 0,
+        }
+        overlap = np.ones(1)
+        if probe.folds and not refits:
+            is_source = among(evaluation.grouped(probe.source.train).distinct_groups, images.groups)
+            overlap = np.where(is_source, OVERLAP_FACTOR, 1.0)
+        yield Cell(facts, evaluation.task, target, images, seen, overlap, file, refits, share)
+
+
+def rejections_of(probe: Probe) -> Iterator[Rejection]:
+    for name, images in probe.anomalies.items():
+        facts = names_of(probe) | {"anomalies": name}
+        yield Rejection(facts, probe.anomalies_file(images), probe.source.test.groups, images.groups)

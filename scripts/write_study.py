@@ -23,7 +23,10 @@ ROOT = Path(__file__).parent.parent
 PAGE, KEPT = ROOT / "docs/study.md", ROOT / "study_results"
 COLUMNS = {
     "results": ["evaluation", "model", "seed", "setting", "passes", "accuracy"],
-    "comparisons": ["evaluation", "model", "scope", "difference", "half_width", "corrected_half_width", "verdict"],
+    "comparisons": [
+        *("evaluation", "model", "scope", "difference", "half_width", "corrected_half_width", "verdict"),
+        *("comparisons", "images", "seeds_needed", "images_needed"),
+    ],
     "anomalies": ["model", "seed", "score", "auroc"],
     "widths": ["model", "seed", "setting", "centre", "width", "at_edge"],
     "inference": ["model", "seed", "milliseconds"],

@@ -19,6 +19,7 @@ from anchorprobe.cli import main
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.pixels.decoding import for_looking
 from tests.making import forget_accelerates_device, write_shapes
+from tests.planted import write_data
 from tests.pretending.machine import pretend
 
 gc.set_threshold(100_000)  # As the command does.
@@ -33,6 +34,12 @@ def in_scratch_folder(tmp_path, monkeypatch):
 def shapes(tmp_path_factory):
     """Two domains of three classes, as folders and as lists. Tests must not change it."""
     return write_shapes(tmp_path_factory.mktemp("shapes"))
+
+
+@pytest.fixture(scope="session")
+def planted(tmp_path_factory):
+    """One domain with many test images, for `tests/planted.py`."""
+    return write_data(tmp_path_factory.mktemp("planted"))
 
 
 @pytest.fixture

@@ -72,7 +72,7 @@ def test_every_command_in_the_manual_parses(words):
     assert given.get("recipe") in (None, *RECIPES)
 
 
-@pytest.mark.parametrize("block", blocks("yaml"), ids=lambda block: block.split()[2])
+@pytest.mark.parametrize("block", blocks("yaml"), ids=lambda block: block.split()[:3][-1])
 def test_every_config_in_the_manual_is_valid(block):
     Path("part.yaml").write_text(block)
     part = read_config(Path("part.yaml"))

@@ -18,14 +18,17 @@ from anchorprobe_core.backbones.seen import Seen
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
 from anchorprobe_core.data.pixels.store import PixelCache, StoredPixels
 from anchorprobe_core.storage import formats
-from tests.making import ROOT, findings_of, follow_advice, results, study_of
+from tests.making import ROOT, findings_of, follow_advice, read_config, results, study_of
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 
 
 @pytest.fixture(autouse=True)
 def stored_study(in_scratch_folder, request):
+    """Without refits and costs, which no release stored, and which would hide any work that is done again."""
     shutil.copytree(ROOT / "tests/fixtures" / getattr(request, "param", "v1"), ".", dirs_exist_ok=True)
+    for config in Path().glob("*.yaml"):
+        config.write_text(json.dumps(read_config(config) | {"verdict": {"refits": 0}, "report": {"costs": False}}))
 
 
 MEASURED = "evaluations.own={dataset: data, probe: {kind: none}, landscape: {points: 3}, inference_time: true}"
@@ -78,16 +81,40 @@ def test_a_stored_study_has_the_same_numbers_and_nothing_is_redone(cli, forward_
     assert not forward_rows
     assert stored_work() == work
     assert Path("out/report.html").exists()
-    evaluations = len({row["evaluation"] for row in results()})
-    for row, now in zip(expected["comparisons"], findings()["comparisons"], strict=True):
-        # The first release corrected all evaluations together.
-        assert row.pop("comparisons") > now["comparisons"] or evaluations == 1
-        assert row.pop("corrected_half_width") >= now["corrected_half_width"]
-        # It also took the normal quantile for the images, where there is now Student's.
-        assert 0.94 * now["half_width"] <= row.pop("half_width") <= now["half_width"] + 1e-12
-        assert row.pop("verdict") in (now["verdict"], "no detectable difference")
+    for row in (row for table in ("comparisons", "summary", "anomalies") for row in expected[table]):
+        for name in ("comparisons", "half_width", "corrected_half_width", "verdict"):  # They are of today's rule.
+            row.pop(name, None)
     assert_same(findings(), expected)
     assert list(results()[0])[: len(columns)] == columns
+
+
+@stored_in("v1", "v2")
+def test_results_of_version_1_open_with_their_own_verdicts():
+    found, document = anchorprobe.results("out"), json.loads(Path("out/results.json").read_text())
+    assert document["version"] == 1
+    assert found.comparisons.get("verdict").tolist() == [row["verdict"] for row in document["comparisons"]]
+    assert found.cells["accuracy"].tolist() == [row["accuracy"] for row in document["cells"]]
+    assert found.predictions()["correct"].any() and found.ranking.empty and found.pairs.empty
+    assert "Results in out" in repr(found) and found._repr_html_() is None
+
+
+def test_a_stored_study_gains_refits_costs_and_a_ranking_and_keeps_its_scores(cli):
+    work, before = stored_work(), [row["accuracy"] for row in results()]
+    shown = cli("run", "study.yaml", *as_first_released(), "verdict.refits=10", "report.costs=true").out
+    assert work.items() < stored_work().items()
+    assert {file.name.partition("-")[0] for file in stored_work().keys() - work.keys()} == {"refits"}
+    assert [row["accuracy"] for row in results()] == before
+    assert anchorprobe.results("out").ranking["flops"].notna().all() and "since the last report" in shown
+
+
+def test_results_of_version_2_and_stored_refits_and_costs_open(cli, forward_rows):
+    shutil.copytree(ROOT / "tests/fixtures/v2-results", "out", dirs_exist_ok=True)
+    work, stored = stored_work(), anchorprobe.results("out")
+    assert "GFLOPs" in stored._repr_html_()
+    cli("run", "study.yaml", *as_first_released(), "verdict.refits=10", "report.costs=true")
+    assert (stored_work(), forward_rows) == (work, [])
+    columns = ["model", "score", "flops", "images_per_second"]
+    assert anchorprobe.results("out").ranking[columns].equals(stored.ranking[columns])
 
 
 @stored_in("v1", "v1-imported")

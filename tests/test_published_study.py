@@ -4,12 +4,17 @@ import re
 import runpy
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from anchorprobe.config.experiment import load_experiment
+from anchorprobe.findings.intervals import Estimate
+from anchorprobe.findings.verdicts import Rule
 from tests.making import ROOT, results
 
 PAGE = (ROOT / "docs/study.md").read_text(encoding="utf-8")
@@ -54,3 +59,24 @@ def test_the_published_landscapes_are_centred_on_the_published_accuracies():
     cells = pd.read_csv(ROOT / "study_results/landscape/results.csv").groupby(["model", "seed", "setting"])
     widths = pd.read_csv(ROOT / "study_results/landscape/widths.csv", index_col=["model", "seed", "setting"])
     assert widths["centre"].to_dict() == pytest.approx(cells["accuracy"].mean().to_dict(), abs=1e-12)
+
+
+def test_the_published_verdicts_are_todays_rule_on_each_seeds_score(experiments):
+    """The error over images is what is left of the plain interval without its other terms."""
+    verdicts = {}
+    for name, experiment in experiments.items():
+        cells, pairing = pd.read_csv(ROOT / "study_results" / name / "results.csv"), experiment.pairing
+        scores = cells.groupby(["setting", "model", "seed"])["accuracy"].mean()
+        for row in pd.read_csv(ROOT / "study_results" / name / "comparisons.csv").itertuples():
+            own, base = (
+                scores[row.scope.removeprefix("mean "), model].to_numpy() for model in (row.model, pairing.baseline)
+            )
+            gap = Estimate((own - base)[:, None], np.zeros(2), row.images - 1, row.images, row.images)
+            error = np.sqrt(row.half_width**2 - gap.half_width() ** 2) / stats.t.ppf(0.975, row.images - 1)
+            gap = replace(gap, pulls=np.array([error, 0]))
+            is_asked = row.scope == "mean OOD" and (row.model, pairing.baseline) in pairing.asked
+            family = len(pairing.asked) if is_asked else 2 * len(pairing.listed) - len(pairing.asked)
+            assert row.corrected_half_width == pytest.approx(gap.half_width(family))
+            assert row.verdict == Rule(family, pairing.margin).verdict(gap)
+            verdicts[name, row.model, row.scope] = row.verdict
+    assert verdicts["fashion", "control", "mean OOD"] == "better"

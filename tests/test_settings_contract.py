@@ -67,6 +67,7 @@ def of_probe(given, **values):
 
 CASES = {
     **under("", seeds=[1]),
+    **under("", ["seeds=auto", "pretrain.steps=1"], first_seed=1),
     **under("pretrain", dataset="pair", domains=["night"], init="plain", steps=4, batch_size=6, **INPUT),
     **under("pretrain", optimizer="sgd", learning_rate=0.01, layer_decay=0.5, min_learning_rate=1e-4, warmup=0.5),
     **under("pretrain", weight_decay=0.5, decay_all="true", momentum=0.5, clip_norm=0.01, label_smoothing=0.2),
@@ -145,7 +146,7 @@ OPERATIONAL = {
     **under("pretrain", accumulate=2, gradient_checkpointing="true", workers=1, keep_at=[0.5], log_every=1),
     **under("pretrain", checkpoint_every=1, validate_every=0),
     **under("features", batch_size=5, shard_size=7, workers=1),
-    **under("", pixel_cache_gb=0, note="hello", report="{thumbnails: false}"),
+    **under("", pixel_cache_gb=0, note="hello", report="{thumbnails: false}", verdict="{margin: 2, refits: 0}"),
 }
 REFUSED_WITHOUT = {"pretrain.stem", "models.backbone", "datasets.on_unreadable"}
 HOLD_OTHERS = {

@@ -153,7 +153,7 @@ def _auto_or_list(seeds: Any, _: object) -> Any:
 
 
 class VerdictSettings(Settings):
-    """Which comparisons answer the question, and [how they are judged](method.md#the-verdict)."""
+    """Which comparisons answer the question, and [how they are judged](verdicts.md)."""
 
     section = "verdict"
     operational = ("baseline", "pairs", "margin", "refits")

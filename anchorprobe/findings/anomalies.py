@@ -27,7 +27,7 @@ def auroc(sources: Sequence[Sides]) -> Estimate:
         sides = (1 - _ranks(normal, anomalous), normal_groups), (_ranks(anomalous, normal), anomalous_groups)
         # Each side weighs a half in the mean, and must count wholly in the error.
         cells += [Scores(2 * shares - shares.mean(2, keepdims=True), groups) for shares, groups in sides]
-    fewest = min(len(cell.groups) for cell in cells)
+    fewest = min(len(np.unique(cell.groups)) for cell in cells)
     # The term for errors that are too rare to be seen then adds 1 / fewest² to the variance.
     return replace(Estimate.of(cells), evidence=ndtri(0.975) * fewest)
 

@@ -90,33 +90,36 @@ def comparisons(cells: pd.DataFrame, scored: Scored, pairing: Pairing) -> list[R
     rows: list[Row] = []
     for evaluation, own in cells.groupby("evaluation", sort=False) if pairs else ():
         by_pair: dict[Pair, list[Row]] = {pair: [] for pair in pairs}
-        for names, places, families in _scopes_and_families(own, pairing):
+        for names, places, families, asked in _scopes_and_families(own, pairing):
             contest = Contest(scored, pairing, places)
             for pair in pairs:
                 marks = np.any([flags[model, *place] for model in pair for place in places], 0).tolist()
-                family, in_answer = families[pair]
-                row = names | contest.judged(pair, family) | dict(zip(MARKS, marks, strict=True))
-                by_pair[pair].append(row | {"evaluation": evaluation, "in_answer": in_answer})
+                row = names | contest.judged(pair, families[pair]) | dict(zip(MARKS, marks, strict=True))
+                by_pair[pair].append(row | {"evaluation": evaluation, "in_answer": pair in asked})
         rows += [{name: row[name] for name in COLUMNS} for listed in by_pair.values() for row in listed]
     return rows
 
 
 def _scopes_and_families(
     cells: pd.DataFrame, pairing: Pairing
-) -> Iterator[tuple[Row, list[Place], dict[Pair, tuple[int, bool]]]]:
-    """Of one evaluation. Each pair has the size of its family there, and whether that is the answer's.
+) -> Iterator[tuple[Row, list[Place], dict[Pair, int], set[Pair]]]:
+    """Of one evaluation. Each scope comes with the size of each pair's family, and with the answer's pairs.
 
-    The answer's comparisons are a family of their own. The other means are a second, and the rest a third.
+    The answer's comparisons are a family of their own. The other means are a second, and the rest a third. A cell that
+    is a whole mean stays in that one's family, so that one difference has one verdict.
     """
-    scopes, listed = scopes_of(cells), pairing.listed
-    main, means = f"mean {main_setting(cells['setting'])}", sum(names["scope"] in MEANS for names, _ in scopes)
+    scopes, listed, main = scopes_of(cells), pairing.listed, f"mean {main_setting(cells['setting'])}"
+    means = {tuple(places): names["scope"] for names, places in scopes if names["scope"] in MEANS}
     if pairing.ranks:
-        own = {pair: (pairing.family_in_ranking(pair), pairing.is_contested(pair)) for pair in listed}
+        own = {pair: pairing.family_in_ranking(pair) for pair in listed}
+        asked = set(filter(pairing.is_contested, listed))
     else:
-        own = dict.fromkeys(pairing.asked, (len(pairing.asked), True))
+        own, asked = dict.fromkeys(pairing.asked, len(pairing.asked)), set(pairing.asked)
+    rest = sum(tuple(places) not in means for _, places in scopes)
     for names, places in scopes:
-        family = len(listed) * means - len(own) if names["scope"] in MEANS else len(listed) * (len(scopes) - means)
-        yield names, places, dict.fromkeys(listed, (family, False)) | (own if names["scope"] == main else {})
+        mean = means.get(tuple(places))
+        sizes = dict.fromkeys(listed, len(listed) * len(means) - len(own) if mean else len(listed) * rest)
+        yield names, places, sizes | (own if mean == main else {}), asked if names["scope"] == main else set()
 
 
 @with_any_names

@@ -28,15 +28,16 @@ class Rule(NamedTuple):
     def needed(self, gap: Estimate) -> dict[str, int]:
         """The seeds, draws or images, in all, at which an undecided gap would be decided if it held.
 
-        One of them if that is enough, and else each that is too few for an equal part of the interval.
+        Seeds alone if they will do, or else draws alone. Otherwise the large terms share the room that is left.
         """
         room = self._decisive_width(abs(gap.mean)) ** 2
         terms = {sampled: term for sampled in gap.counts if (term := gap.term(sampled, self.comparisons))}
-        for sampled, term in terms.items():
-            if count := self._fewest(gap, sampled, room - (sum(terms.values()) - term)):
+        for sampled in (sampled for sampled in terms if sampled != "images"):
+            if count := self._fewest(gap, sampled, room - (sum(terms.values()) - terms[sampled])):
                 return {sampled: count}
-        part = room / len(terms)
-        counts = {sampled: self._fewest(gap, sampled, part) for sampled, term in terms.items() if term >= part}
+        large = [sampled for sampled, term in terms.items() if term >= room / len(terms)]
+        left = room - sum(term for sampled, term in terms.items() if sampled not in large)
+        counts = {sampled: self._fewest(gap, sampled, left / len(large)) for sampled in large}
         return counts if all(counts.values()) else {}
 
     def wants_seeds(self, gap: Estimate) -> bool:

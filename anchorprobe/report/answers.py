@@ -15,7 +15,6 @@ from anchorprobe.report.tables import (
     with_and,
     with_bounds,
 )
-from anchorprobe_core.errors import listing
 
 _PLACES = {"OOD": "Out of distribution", "ID": "In distribution"}
 _NAMED = 3
@@ -172,6 +171,12 @@ def caveats(results: Row) -> list[str]:
             for row in select(one.compared, model=winner)
         ]
         if close:
-            names = with_and([str(one.evaluation) for one in close]) if len(close) <= _NAMED else f"{len(close)} evaluations"
-            found.append(f"On {names}, taken {'one at a time' if close[1:] else 'alone'}, no model is clearly the best.")
+            names = (
+                with_and([str(one.evaluation) for one in close])
+                if len(close) <= _NAMED
+                else f"{len(close)} evaluations"
+            )
+            found.append(
+                f"On {names}, taken {'one at a time' if close[1:] else 'alone'}, no model is clearly the best."
+            )
     return found + mark_notes([row for one in leading(results) for row in one.rows])

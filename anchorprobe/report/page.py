@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from anchorprobe.report.answers import answer, caveats, cost_of_best
+from anchorprobe.report.answers import answer, cost_of_best
 from anchorprobe.report.captions import severities
 from anchorprobe.report.figures import has_many_cells
 from anchorprobe.report.standings import MOST_ROWS, Standing, leading, standing_table
@@ -49,7 +49,7 @@ def lead_of(results: Row, standing: Standing) -> Row:
 def render_for_notebook(results: Row, warnings: list[str]) -> str:
     """The answer, its table, and what could change it."""
     leads = [lead_of(results, standing) for standing in leading(results)]
-    return render_page("notebook.html", leads=leads, caveats=caveats(results), warnings=warnings)
+    return render_page("notebook.html", leads=leads, caveats=results["caveats"], warnings=warnings)
 
 
 def _environment() -> jinja2.Environment:
@@ -62,7 +62,6 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters |= {
         "percent": percent,
-        "caveats": caveats,
         "interval": interval,
         "marks": marks,
         "unseen": unseen,

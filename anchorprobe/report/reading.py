@@ -77,7 +77,7 @@ class Results:
         return pd.DataFrame({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
 
     def __repr__(self) -> str:
-        return "\n".join([f"Results in {self.output}", *self._document["answers"]])
+        return "\n".join([f"Results in {self.output}", *self._document["answers"], *self._document["caveats"]])
 
     def _repr_html_(self) -> str | None:
         """For Jupyter, which falls back on `repr` for a report that has no ranking."""

@@ -109,7 +109,7 @@ def _costs(row: Row) -> dict[str, str]:
 
 
 def millions(count: float) -> str:
-    return f"{roughly(count / 1e6)}M" if count >= 1e6 else f"{roughly(count / 1e3)}k"
+    return f"{roughly(count / 1e6)}M" if count >= 1e6 else roughly(count)
 
 
 def roughly(value: float) -> str:

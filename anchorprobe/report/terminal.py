@@ -7,7 +7,7 @@ from rich.measure import Measurement
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from anchorprobe.report.answers import answer, caveats, cost_of_best
+from anchorprobe.report.answers import answer, cost_of_best
 from anchorprobe.report.paper import paper_table
 from anchorprobe.report.standings import MOST_ROWS, leading, standing_table, standings
 from anchorprobe.report.tables import Best, Row, Table, by_evaluation, verdict_table
@@ -28,7 +28,7 @@ def show(results: Row) -> None:
         print_table(standing_table(results, standing, MOST_ROWS if is_brief() else None), "")
     if results["note"]:
         say(results["note"])
-    notes = [*caveats(results), *(f"warning: {text}" for text in results["warnings"])]
+    notes = [*results["caveats"], *(f"warning: {text}" for text in results["warnings"])]
     notes += [f"chosen: {text}" for text in results["main_choices"] if is_brief()]
     if notes:
         console.print(Text("\nWhat could change the answer", "bold"))

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from torch.backends import mha
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -54,9 +55,14 @@ def _parameters(extractor: Extractor) -> int:
 
 
 def _flops(extractor: Extractor) -> int:
-    """For one pass of one image. torch does not count inside fused attention, which this and gradients turn off."""
-    with sdpa_kernel(SDPBackend.MATH), torch.enable_grad(), FlopCounterMode(display=False) as counter:
-        extractor.model(extractor.backbone.dummy_input(1))
+    """For one pass of one image. torch does not count inside its fused kernels, so they are turned off."""
+    was_fused = mha.get_fastpath_enabled()
+    mha.set_fastpath_enabled(False)
+    try:
+        with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+            extractor.backbone.tried(extractor.model, 1)
+    finally:
+        mha.set_fastpath_enabled(was_fused)
     return counter.get_total_flops()
 
 

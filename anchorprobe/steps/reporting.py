@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
-from anchorprobe.report.answers import answers
+from anchorprobe.report.answers import answers, caveats
 from anchorprobe.report.changes import since
 from anchorprobe.report.replacing import last_report, reports_with_thumbnails
 from anchorprobe.report.terminal import show
@@ -59,7 +59,7 @@ class Reporting(Step[Run]):
             measure_costs(costs)
         inputs = report_inputs(self.study, list(self.runs), self.failures)
         results = gather(inputs)
-        results |= {"answers": answers(results)} | since(last_report(output), results)
+        results |= {"answers": answers(results), "caveats": caveats(results)} | since(last_report(output), results)
         publish(results, output, inputs.scored_images() if has_thumbnails else {})
         show(results)
         say("")

@@ -124,7 +124,8 @@ def _of_heads(run: Run, card: ModelCard) -> Iterator[str]:
 
 def _of_evaluation(evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
     probes = {arm.name: arm.probes[evaluation.name] for arm in leaks.cards}
-    yield from _of_scored_images(evaluation, any(probe.is_fitted for probe in probes.values()))
+    is_fitted = any(probe.is_fitted for probe in probes.values())
+    yield from _of_scored_images(evaluation, is_fitted)
     if others := [f'"{name}"' for name, own in evaluation.ranges.items() if own != evaluation.pixel_range]:
         yield f"the images of {listing(others)} are read with the heads' pixel_range, {evaluation.pixel_range}"
     sources: dict[str, dict[str, None]] = defaultdict(dict)
@@ -134,9 +135,9 @@ def _of_evaluation(evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
             for text in probe.choices(size, len(source.classes)):
                 sources[text][f"{source.name} ({size:,})"] = None
     yield from (f"{text} on {listing(sources[text])}" for text in sorted(sources))
-    refits, is_fitted = leaks.study.experiment.settings.verdict.refits, any(p.is_fitted for p in probes.values())
-    few = [source.name for source in evaluation.sources if source.size(None) < FEW_TRAINING_IMAGES]
-    if few and refits and is_fitted and (len(evaluation.targets) > 1 or not evaluation.settings.folds):
+    refits = leaks.study.experiment.settings.verdict.refits if is_fitted else 0
+    few = [source.name for source in evaluation.sources if refits and source.size(None) < FEW_TRAINING_IMAGES]
+    if few and (len(evaluation.targets) > 1 or not evaluation.settings.folds):
         yield f"the training set of {listing(few)} is small, so intervals also cover {refits} refits on resamples of it"
     fitted = [name for name, probe in probes.items() if not probe.is_classifier]
     if fitted and evaluation.settings.landscape:

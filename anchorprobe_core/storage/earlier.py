@@ -7,7 +7,7 @@ _LACKING: dict[str, dict[str, Any]] = {
     "export": {"witness": None, "pixel_range": [0, 65535]},
     "results": {
         **{name: [] for name in ("answers", "landscapes", "inference", "files")},
-        **{name: [] for name in ("ranking", "pairs", "changes", "earlier_seeds")},
+        **{name: [] for name in ("ranking", "pairs", "caveats", "changes", "earlier_seeds")},
         "checksums": {},
         "verdict": {"looks": 1},
     },

@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from safetensors.torch import load_file
 
@@ -14,6 +15,7 @@ from anchorprobe_core.runtime.locks import locked
 from pretrain.log import read_log
 from tests.anchorprobe.cluster.conftest import slurm, until
 from tests.making import FIXED, ROOT, largest_gap, results, study_of, write_checkpoint, write_config
+from tests.planted import fixed, seeded
 
 pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("cluster")]
 LONG = {"steps": 1500, "log_every": 5, "checkpoint_every": 100_000, "validate_every": 0}
@@ -171,3 +173,20 @@ def test_the_examples_last_task_requeues_itself_alone(shapes, monkeypatch):
     until(lambda: fact(f"{array}_1", "JobState") == "PENDING")
     assert "saved at step" in Path(f"slurm-{array}_1.out").read_text()
     assert (fact(f"{array}_0", "JobState"), fact(f"{array}_0", "Restarts")) == ("RUNNING", "0")
+
+
+def test_automatic_seeds_stop_as_they_do_in_a_local_run(planted, cli):
+    wobble = np.array([1, -1] * 6)
+    models = seeded(planted, base=[0.5] * 12, late=0.66 + 0.07 * wobble) | fixed(planted, frozen=0.9)
+    config = write_config(
+        planted, models=models, seeds="auto", verdict={"pairs": [["late", "frozen"], ["late", "base"]]}
+    )
+    jobs = submitted(cli("submit", config, "--gpus=0", "--cpus=1"))
+    assert len(jobs) == 2 * 12 + 2
+    assert submitted(cli("submit", config, "--gpus=0")).items() <= jobs.items()
+    drain()
+    assert {fact(job, "JobState") for job in jobs.values()} == {"COMPLETED"}
+    assert "not needed" in log_of(jobs["probe late, seed 8"]) and "probed" in log_of(jobs["probe late, seed 7"])
+    cli("run", config, "output=local")
+    assert results("out", "comparisons") == results("local", "comparisons")
+    assert "nothing is left to do" in cli("submit", config).out

@@ -37,7 +37,7 @@ pytestmark = pytest.mark.usefixtures("blank_figures")
 
 def proposed(data, **more):
     given = {"image_size": None, "leave_one_out": False, "shots": None, "output": None, "thumbnails": True} | more
-    config, _ = proposal.proposal(proposal.Question(data, ["pixels"], **given))
+    config, _ = proposal.proposal(proposal.Question([data], ["pixels"], **given))
     (dataset,), (evaluation,) = config["datasets"].values(), config["evaluations"].values()
     return {key: value for key, value in (dataset | evaluation).items() if key not in ("kind", "root", "dataset")}
 
@@ -212,7 +212,7 @@ def test_a_stray_file_among_class_folders_does_not_take_their_place(name, line, 
 def test_lists_of_splits_come_before_the_folders_and_may_lie_elsewhere():
     layouts.lists(layouts.samples())
     layouts.put("data/train/ant/unlisted.png", Path("data/train/ant/001.png").read_bytes())
-    _, choices = proposal.proposal(proposal.Question("data", ["pixels"], None, False, None, None, True))
+    _, choices = proposal.proposal(proposal.Question(["data"], ["pixels"], None, False, None, None, True))
     assert mentions(choices, "30 of the folders' 31 images")
     shutil.copytree("data", "lists", ignore=shutil.ignore_patterns("train", "test"))
     assert proposed({"path": "lists", "root": "data"}) == {"lists": "lists"}
@@ -227,7 +227,7 @@ def test_quiet_calls_print_nothing_and_later_ones_print_again(shapes, capfd):
         anchorprobe.run("gone.yaml", quiet=True)
     assert capfd.readouterr() == ("", "")
     anchorprobe.run(config)
-    assert "Verdict" in capfd.readouterr().out
+    assert "m scores" in capfd.readouterr().out
 
 
 def test_the_notebook_runs_and_prints_plain_text(monkeypatch):
@@ -246,7 +246,7 @@ def test_the_notebook_runs_and_prints_plain_text(monkeypatch):
     assert not data
     assert {output.output_type for output in compared[:-1]} == {"stream"}
     assert "\x1b" not in "".join(output.text for output in compared[:-1] if output.name == "stdout")
-    assert compared[-1].data["text/html"].count("<tr") == 4
+    assert compared[-1].data["text/html"].count("<tr") == 5
     assert "resnet" in frame[0].data["text/plain"]
     _, drawn, cleared, end = "".join(output.text for output in bar).split("\r")
     assert ("1/2" in drawn, cleared.strip(), end) == (True, "", "")

@@ -20,7 +20,7 @@ def test_one_seed_has_no_spread_and_three_banks_are_one_seed(shapes, cli):
     assert len(list(Path("out/checkpoints").glob("[!.]*"))) == 1
     assert {(row["seeds"], row["accuracy_sd"]) for row in results(name="summary")} == {("1", "")}
     assert {row["seeds"] for row in results(name="comparisons")} == {"1"}
-    assert "n/a" in shown
+    assert "sd over seeds" not in shown
     assert "covers test sampling only" in shown
 
 
@@ -33,4 +33,4 @@ def test_the_verdict_pairs_each_seed_with_fixed_weights(shapes, cli):
     )
     compared = {row["scope"]: row for row in results(name="comparisons")}
     assert float(compared["mean OOD"]["difference"]) == pytest.approx(trained - fixed)
-    assert [compared[scope]["comparisons"] for scope in ("mean OOD", "cell")] == ["2", "4"]
+    assert [compared[scope]["comparisons"] for scope in ("mean OOD", "cell")] == ["1", "4"]

@@ -1,4 +1,4 @@
-"""From known per-image results to the CSV files, against the formulas of docs/method.md written out by hand."""
+"""From known per-image results to the CSV files, against the formulas of docs/verdicts.md written out by hand."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ import pytest
 from scipy import stats
 
 import anchorprobe
-from anchorprobe.findings.intervals import PairedCell, accuracy_half_width
+from anchorprobe.findings.intervals import Estimate, Scores
 from anchorprobe_core.storage.formats import pack_arrays, read_arrays
 from tests.making import results, write_config, write_shapes
 
@@ -81,6 +81,7 @@ def half_width(gaps, comparisons):
         stats.t.ppf(level, len(SEEDS) - 1) * stats.sem(stacked.mean((0, 2, 3))),
         stats.t.ppf(level, DRAWS - 1) * stats.sem(stacked.mean((0, 1, 3))),
         *(stats.t.ppf(level, IMAGES / (shares @ shares) - 1) * stats.sem(values) for values in by_picture.values()),
+        stats.norm.ppf(level) ** 2 * (shares @ shares) / IMAGES,
     ]
     return np.linalg.norm(terms)
 
@@ -122,9 +123,10 @@ def test_an_interval_covers_seeds_draws_and_pictures_but_counts_no_copy_twice(st
         assert float(row["half_width"]) == pytest.approx(half_width(gaps, 1))
 
 
-def test_the_means_are_corrected_as_one_family_and_the_rest_as_another(study):
+def test_the_answer_the_other_means_and_the_rest_are_three_families(study):
     for row in study.comparisons:
-        family = (len(GAINS) - 1) * (2 if row["scope"].startswith("mean") else 5)
+        is_a_mean = row["scope"].startswith("mean") or row["target"] == "day"  # That cell is all of ID.
+        family = (len(GAINS) - 1) * (1 if is_a_mean else 4)
         assert int(row["comparisons"]) == family
         assert float(row["corrected_half_width"]) == pytest.approx(half_width(gaps_of(study, row), family))
 
@@ -134,7 +136,7 @@ def test_a_verdict_has_the_sign_of_the_difference_and_needs_the_corrected_interv
     assert {model: row["verdict"] for model, row in means.items()} == {
         "up": "better",
         "down": "worse",
-        "slightly-up": "no detectable difference",
+        "slightly-up": "undecided",
     }
     assert float(means["slightly-up"]["difference"]) > float(means["slightly-up"]["half_width"])
     assert [row["verdict"] for row in study.document["comparisons"]] == [row["verdict"] for row in study.comparisons]
@@ -149,7 +151,7 @@ def test_an_accuracy_has_the_same_kind_of_interval_without_correction(study):
 
 
 @pytest.mark.parametrize("right", [0, 1])
-def test_an_accuracy_without_variance_has_wilsons_interval(right):
+def test_an_accuracy_without_variance_has_about_wilsons_interval(right):
     low, high = stats.binomtest(50 * right, 50).proportion_ci(method="wilson")
-    twice = [PairedCell(np.full((1, 1, 50), right), np.arange(50))] * 2
-    assert accuracy_half_width(twice) == pytest.approx(high - low)
+    twice = [Scores(np.full((1, 1, 50), right), np.arange(50))] * 2
+    assert high - low <= Estimate.of(twice).half_width() <= 1.1 * (high - low)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from scipy.stats import norm
 
 from anchorprobe.findings.document import gather
 from anchorprobe.report import figures
@@ -42,7 +41,6 @@ def test_a_verdict_on_one_seed_says_everywhere_that_it_is_for_these_runs_only(sh
     assert set(column(found["comparisons"], "holds_for")) == {extent}
     tables = tables_of(by_evaluation(found)["e"])
     for table in (tables["verdict"], tables["differences"]):
-        assert table.rows[-1][-1] == extent
         assert ("these runs only" in table.caption) == (len(seeds) == 1)
     means = [row for row in found["comparisons"] if row["scope"].startswith("mean")]
     assert ("these runs only" in figures.differences(means).get_supxlabel()) == (len(seeds) == 1)
@@ -58,12 +56,3 @@ def test_swapped_classes_are_noticed_and_a_head_that_guesses_or_collapses_is_not
         classes = np.repeat(np.arange(count), size)
         guesses = rng.integers(count, size=len(classes))
         assert relabelled_accuracy(guesses, classes, guesses == classes) is None
-
-
-@pytest.mark.parametrize("count", [2, 3])
-def test_the_correction_counts_every_arm_after_the_baseline(shapes, count):
-    """Each has two means, and two cells."""
-    for row in findings_on(shapes, models=dict(list(TWINS.items())[:count]))["comparisons"]:
-        assert row["comparisons"] == 2 * (count - 1)
-        widening = norm.isf(0.025 / (2 * (count - 1))) / norm.isf(0.025)
-        assert row["corrected_half_width"] == pytest.approx(widening * row["half_width"])

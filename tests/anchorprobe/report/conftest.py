@@ -20,6 +20,8 @@ def study(tmp_path_factory):
         config = write_config(
             "data",
             seeds=[0, 1],
+            verdict={"refits": 2},
+            report={"costs": True},
             datasets={
                 "shapes": {"kind": "folders"},
                 "other": {"kind": "folders", "root": str(write_faint("other", ["lab"], seed=1)), "corruptions": shifts},

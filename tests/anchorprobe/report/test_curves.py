@@ -16,7 +16,8 @@ def lines_of(panel):
 
 def scores(study, *places):
     summary = study.results.summary.query("scope != 'cell'").set_index(["evaluation", "model", "scope"])
-    return [pytest.approx(list(100 * summary.loc[list(places), name])) for name in ("accuracy", "half_width")]
+    summary = summary.assign(bar=(summary["high"] - summary["low"]) / 2)
+    return [pytest.approx(list(100 * summary.loc[list(places), name])) for name in ("accuracy", "bar")]
 
 
 def texts(artists):
@@ -61,7 +62,7 @@ def test_id_is_across_and_ood_is_up(study):
     ],
 )
 def test_the_axis_suits_the_values(key, values, places, scale):
-    rest = {"accuracy": 0.5, "half_width": 0.1, "line": "m", "panel": ""}
+    rest = {"accuracy": 0.5, "low": 0.4, "high": 0.6, "line": "m", "panel": ""}
     rest |= dict.fromkeys(["target_seen", "images_seen", "classes_unmatched"], False)
     (panel,) = curves.curves(key, [rest | {"x": value} for value in values], [], []).axes
     assert (lines_of(panel)[0][0], panel.get_xscale()) == (places, scale)

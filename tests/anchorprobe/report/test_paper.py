@@ -43,7 +43,9 @@ def test_leave_one_out_has_a_row_for_each_model_and_a_column_for_each_held_out_d
     expected = accuracy(study, "held").droplevel("source")
     for model, found in means(rows).items():
         assert found == pytest.approx([*expected[model][DOMAINS], expected[model].mean()], abs=0.0501)
-    assert all(part in caption for part in ("held-out domain", "60 to 72 images", "images and 2 pretraining seeds"))
+    assert all(
+        part in caption for part in ("held-out domain", "60 to 72 images", "images, 2 pretraining seeds and resamples")
+    )
 
 
 def test_the_highest_of_each_column_is_bold_in_every_format(study):
@@ -55,7 +57,13 @@ def test_the_highest_of_each_column_is_bold_in_every_format(study):
     assert [[cell.startswith("**") for cell in cells] for cells in rows.values()] == best.tolist()
     lines = (study.output / "tables/held.paper.tex").read_text().split("\\midrule\n")[1].splitlines()[: len(MODELS)]
     assert [["textbf" in cell for cell in line.split(" & ")[1:]] for line in lines] == best.tolist()
-    shown = (study.output / "report.html").read_text().split(">held</h2>")[1].split("</table>")[0]
+    shown = (
+        (study.output / "report.html")
+        .read_text()
+        .split(">held</summary>")[1]
+        .split("For a paper")[1]
+        .split("</table>")[0]
+    )
     assert [bool(kind) for kind in re.findall(r'<td class="(best|)">', shown)] == best.ravel().tolist()
 
 
@@ -87,7 +95,7 @@ def test_the_table_by_domain_has_the_models_under_each_source_for_each_swept_val
         for cell, (source, model) in zip(
             cells, [(s, m) for s in DOMAINS for m in [*MODELS[:2], MODELS[4]]], strict=True
         ):
-            assert cell == "–" if source == target else f"{expected[model, source, target]:.1f} ±" in cell
+            assert cell == "–" if source == target else f"{expected[model, source, target]:.1f} " in cell
     assert list(rows) == DOMAINS
 
 
@@ -104,6 +112,7 @@ def test_the_mean_over_data_sets_weighs_them_equally(blank_figures):
         "output": "out",
         "datasets": {name: {"kind": "folders", "root": root} for name, root in roots.items()},
         "models": {"a": floor(8), "b": floor(6)},
+        "verdict": {"refits": 0},
         "evaluations": {
             "one": {"dataset": "one", "probe": {"C": 1}},
             "three": {"dataset": "three", "sources": ["day"], "probe": {"C": 1}},
@@ -117,6 +126,7 @@ def test_the_mean_over_data_sets_weighs_them_equally(blank_figures):
     mean = sum(weight * correct.mean() for weight, correct in parts)
     freedom = 1 / sum(weight**2 / len(correct) for weight, correct in parts) - 1
     width = stats.t.ppf(0.975, freedom) * np.linalg.norm([weight * correct.sem() for weight, correct in parts])
+    width = np.hypot(width, stats.norm.ppf(0.975) ** 2 / (freedom + 1))
     assert rows["b"][-1].strip("*") == f"{100 * mean:.1f} ± {100 * width:.1f}"
     assert json.loads(Path("out/results.json").read_text())["overall"][1]["half_width"] == pytest.approx(width)
 

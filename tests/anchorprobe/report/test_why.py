@@ -1,4 +1,4 @@
-"""The answers and their explanations, against the per-image predictions."""
+"""The explanations, against the per-image predictions."""
 
 import base64
 import io
@@ -10,7 +10,6 @@ import pytest
 from PIL import Image
 
 import anchorprobe
-from anchorprobe.report.answers import answers
 from tests.making import floor, write_faint
 
 PLACE = ["source", "target", "id"]
@@ -102,55 +101,7 @@ def test_one_key_takes_the_thumbnails_out_of_the_output(cli, blank_figures):
     assert not [file for file in Path("out").rglob("*.html") if b"image/webp" in file.read_bytes()]
 
 
-def answer_to(*gaps, holds_for="these weights", is_seen=False, failures=()):
-    """With an interval of 2 points on each."""
-    shared = {"evaluation": "e", "scope": "mean OOD", "setting": "OOD", "half_width": 0.01, "target_seen": is_seen}
-    shared |= {"images_seen": False, "classes_unmatched": False}
-    summary = [shared | {"model": "ABCDEFG"[n], "accuracy": 0.5 + gap / 100} for n, gap in enumerate([0, *gaps])]
-    summary = [row | {"score_unseen": row["accuracy"], "half_width_unseen": 0.01} for row in summary]
-    compared = [
-        row
-        | {"baseline_score_unseen": 0.5}
-        | {"baseline": "A", "difference": gap / 100, "corrected_half_width": 0.02, "holds_for": holds_for}
-        | {"verdict": "better" if gap > 2 else "worse" if gap < -2 else "no detectable difference"}
-        for row, gap in zip(summary[1:], gaps, strict=True)
-    ]
-    empty = {name: [] for name in ("cells", "anomalies", "reliability", "per_class", "explanations")}
-    empty |= {"landscapes": [], "inference": []}
-    empty |= {"evaluations": {"e": {}}, "models": {}, "failures": failures}
-    (text,) = answers({"summary": summary, "comparisons": compared, **empty})
-    return text.removeprefix("Out of distribution, ")
-
-
-@pytest.mark.parametrize(
-    ("gaps", "text"),
-    [
-        ([], "A scores 50.0 ± 1.0%."),
-        ([3], "B is better than A by 3.0 ± 2.0 points (53.0% against 50.0%)."),
-        ([-3], "B is worse than A by 3.0 ± 2.0 points (47.0% against 50.0%)."),
-        ([1], "no difference is detectable between B and A: +1.0 ± 2.0 points (51.0% against 50.0%)."),
-        (
-            [-3, 1, -4],
-            "D (-4.0 ± 2.0 points) and B (-3.0 ± 2.0 points) are worse than A, which scores 50.0%; "
-            "C (+1.0 ± 2.0 points) shows no detectable difference.",
-        ),
-        (
-            [3, 9, 4, 5, -3],
-            "4 arms are better than A, which scores 50.0%, most of all C (+9.0 ± 2.0 points); "
-            "F (-3.0 ± 2.0 points) is worse.",
-        ),
-    ],
-)
-def test_the_answer_says_the_verdicts(gaps, text):
-    assert answer_to(*gaps) == text
-
-
-def test_the_answer_carries_what_qualifies_it():
-    assert "these runs only" in answer_to(3, holds_for="these runs only")
-    assert "fed the model's pretraining" in answer_to(3, is_seen=True)
-    assert "have failed" in answer_to(3, failures=["C: broken"])
-
-
-def test_the_page_opens_with_the_answers(study):
-    opening = (study.output / "report.html").read_text().split("</h1>")[1].split("</div>")[0]
-    assert re.findall(r'"answer">(.*?): Out of distribution', opening) == list(study.document["evaluations"])
+def test_the_page_opens_with_the_answer_and_says_what_qualifies_it(study):
+    opening = (study.output / "report.html").read_text().split("<h2>Details")[0]
+    assert re.findall(r'"answer several">On (.*?), out of distribution', opening) == list(study.document["evaluations"])
+    assert "fed the model&#39;s pretraining" in opening and "fed the model's pretraining" in repr(study.results)

@@ -45,7 +45,7 @@ def test_a_failed_arm_is_named_and_the_others_finish(shapes, cli):
     error = cli("run", write_config(shapes, models=models), status=2).err
     assert error.startswith("error: m(learning_rate=1e+30), seed 0: the loss is not finite")
     assert {row["model"] for row in results()} == {"m(learning_rate=0.01)", "m(learning_rate=0.02)"}
-    assert "These arms failed" in Path("out/report.html").read_text()
+    assert "These models failed" in Path("out/report.html").read_text()
 
 
 def test_a_damaged_checkpoint_is_not_evaluated(shapes, cli):
@@ -113,10 +113,10 @@ def test_a_traceback_that_cannot_be_saved_costs_no_other_arm(cli, buggy_study):
 
 def test_a_mended_failure_leaves_the_report(cli, buggy_study, monkeypatch):
     cli("run", buggy_study, status=2)
-    assert "These arms failed" in Path("out/report.html").read_text()
+    assert "These models failed" in Path("out/report.html").read_text()
     monkeypatch.setattr(tuning, "softmax_head", softmax_head)
     cli("run", buggy_study)
-    assert "These arms failed" not in Path("out/report.html").read_text()
+    assert "These models failed" not in Path("out/report.html").read_text()
 
 
 def test_a_bug_in_shared_passes_is_told_though_each_arm_finishes_alone(shapes, cli, monkeypatch):

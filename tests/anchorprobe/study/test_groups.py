@@ -158,7 +158,7 @@ def test_a_given_split_stays_and_the_verdict_is_on_its_unseen_images(cli):
     assert found.cells["score_unseen"].tolist() == pytest.approx(by_patient.mean().tolist())
     gaps, row = by_patient["b"] - by_patient["a"], found.comparisons.iloc[0]
     assert row["difference"] == pytest.approx(gaps.mean())
-    assert row["half_width"] == pytest.approx(stats.t.ppf(0.975, 19) * gaps.sem())
+    assert row["half_width"] == pytest.approx(np.hypot(stats.t.ppf(0.975, 19) * gaps.sem(), 1.96**2 / 60), rel=1e-4)
     assert (row["score_unseen"], row["baseline_score_unseen"]) == pytest.approx(by_patient.mean()[["b", "a"]].tolist())
     beside = f"({100 * by_patient['b'].mean():.1f})"
     for name in ("paper", "verdict", "accuracy", "metrics"):
@@ -199,7 +199,7 @@ def test_corrupted_copies_of_the_training_images_get_no_verdict(arms):
         scope != "mean ID" and target != "0" for scope, target in found.comparisons[["scope", "target"]].to_numpy()
     ]
     assert "every scored image was seen, so there is no verdict" in repr(found)
-    assert "‡ (none)" in Path("out/tables/e.paper.md").read_text() and "(none)" in found._repr_html_()
+    assert "‡ (none)" in Path("out/tables/e.paper.md").read_text() and "all seen‡" in found._repr_html_()
 
 
 def as_begun_before_groups(config, *overrides):

@@ -14,7 +14,6 @@ from anchorprobe.study.data.folds import Folds, dealt
 from anchorprobe.study.probes import probes_of
 from anchorprobe_core.data.settings import DatasetSettings
 from anchorprobe_core.errors import UserError
-from benchmarks.fold_coverage import CASES, coverage
 from tests.layouts import advised
 from tests.making import (
     FIXED,
@@ -228,12 +227,8 @@ def test_the_interval_under_folds_is_widened_on_the_sources_own_images_alone():
     for row, base, own, factor in zip(compared, findings["cells"][:2], findings["cells"][2:], (1.5, 1), strict=True):
         gaps = 1.0 * per_image(own)["correct"] - per_image(base)["correct"]
         assert gaps.any()
-        assert row["half_width"] == pytest.approx(stats.t.ppf(0.975, 29) * factor * gaps.std(ddof=1) / 30**0.5)
-
-
-def test_the_widened_interval_covers_where_the_plain_one_does_not():
-    found = coverage(CASES["features of pure noise"]._replace(images=60, folds=3, width=16), 150, fresh_images=3000)
-    assert found["independent"][0] < 0.93 < 0.95 <= found["widened"][0]
+        of_images = stats.t.ppf(0.975, 29) * np.sqrt(factor * gaps.var(ddof=1) / 30)
+        assert row["half_width"] == pytest.approx(np.hypot(of_images, 1.96**2 / 30), rel=1e-4)
 
 
 def test_folds_serve_precomputed_features_and_anomalies_but_not_an_export(cli):

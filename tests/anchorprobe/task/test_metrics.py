@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 from scipy.special import softmax
 from sklearn import metrics as oracle
 
-from anchorprobe.findings.anomalies import rejection
+from anchorprobe.findings.anomalies import let_in
 from anchorprobe.task.calibration import smoothed_ece
 from anchorprobe.task.metrics import summarise
 from anchorprobe_core.storage.formats import pack_arrays, read_arrays
@@ -56,12 +56,11 @@ def test_a_class_that_the_head_lacks_is_wrong_in_the_top_five_too():
     assert scored["correct"].tolist() == scored["in_top5"].tolist() == [True, False]
 
 
-def test_rejection_matches_scikit_learn():
+def test_the_anomalies_let_in_are_scikit_learns_false_positives():
     rng = np.random.default_rng(0)
     normal, anomalous = rng.normal(size=333), rng.normal(1.5, size=200)
     fpr, tpr, _ = oracle.roc_curve(np.arange(533) < 333, -np.concatenate([normal, anomalous]), drop_intermediate=False)
-    expected = {"auroc": oracle.auc(fpr, tpr), "fpr_at_95_tpr": fpr[np.argmax(tpr >= 0.95)]}
-    assert rejection(normal, anomalous) == pytest.approx(expected)
+    assert let_in(normal, anomalous) == pytest.approx(fpr[np.argmax(tpr >= 0.95)])
 
 
 def test_a_new_metric_shows_on_the_next_run_with_no_features_and_no_head_refitted(shapes, cli):

@@ -126,7 +126,7 @@ def _remedy(undecided: list[Row]) -> Iterator[str]:
     """For the first of them that has one."""
     if row := next(filter(to_decide, undecided), None):
         now = [f"{row[name]:,}" for name in ("seeds", "images") if row[f"{name}_needed"]]
-        instead = f", in place of {with_and(now)}," if now and not row["draws_needed"] else ""
+        instead = f", in place of {now[0]}," if len(now) == 1 and not row["draws_needed"] else ""
         what = row["model"] if len(undecided) > 1 else "it"
         yield f"About {to_decide(row)}{instead} would decide {what}, if the gap holds"
 

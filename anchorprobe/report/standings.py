@@ -67,8 +67,8 @@ def standing_table(results: Row, standing: Standing, most: int | None = None) ->
     parts = _parts(results, standing)
     for key, own in parts.items():
         lines[-1][key] = percent(own[0]["chance"])
-    header = ["model", "rank", "accuracy", "against", against, "verdict", "would decide it", "each seed"]
-    header += ["parameters", "GFLOPs", "images/s", *parts]
+    header = ["model", "rank", "accuracy", "against", against, "verdict", "would decide it"]
+    header += ["parameters", "GFLOPs", "images/s", "each seed", *parts]
     cells = [[line.get(key, "") for key in header] for line in lines]
     title = "All evaluations" if standing.evaluation is None else standing.evaluation
     caption = " ".join(_caption(results, standing, len(rows)))

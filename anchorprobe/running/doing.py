@@ -34,7 +34,8 @@ def do(step: Step[Run], team: Team, failures: Failures) -> None:
     if step.runs and images and is_main():
         _record(step, time.monotonic() - start, images)
     if step.runs:
-        tell = say if step.is_shared and left.runs else say_detail  # Shared steps are the long ones.
+        is_longest = step.is_vital or (step.is_shared and not step.runs[0].trainings)  # Of its runs' steps.
+        tell = say if is_longest and left.runs else say_detail
         tell(f"{step.done} {step.subject}" if left.runs else f"{step.stage} {step.subject}: found done")
 
 

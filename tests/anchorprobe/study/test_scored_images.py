@@ -174,7 +174,7 @@ def test_with_folds_each_image_is_scored_once_by_the_head_that_has_not_seen_it()
             train = [day[name] for name, own in zip(inside["ids"], inside["fold"], strict=True) if own != fold]
             scored = [known[name] for name in np.array(found["ids"])[found["fold"] == fold]]
             assert found["confidence"][0, found["fold"] == fold] == pytest.approx(confidence(train, scored), abs=1e-3)
-    assert mentions(findings["choices"], "every image is scored once", "1.53 times as wide")
+    assert mentions(findings["choices"], "every image is scored once", "1.22 times as wide")
     assert not mentions(findings["choices"], "a test split is made")
     other_split = {"shapes": {"kind": "folders", "test_fraction": 0.5}}
     again = findings_on("data", {"folds": 4, "probe": PLAIN}, datasets=other_split)

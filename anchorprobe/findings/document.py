@@ -44,7 +44,6 @@ def gather(inputs: ReportInputs) -> Row:
             "ranks": pairing.ranks,
             "is_named": bool(pairing.named),
             "margin": pairing.margin,
-            "looks": pairing.looks,
         },
         "ranking": ranking,
         "pairs": pairs,

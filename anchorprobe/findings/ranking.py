@@ -37,10 +37,12 @@ def rankings(cells: pd.DataFrame, scored: Scored, pairing: Pairing, costs: list[
         rows = [_scored(model, rest, contest) | _cost(model, own_costs) for model, rest in own.groupby("model")]
         # Rounded, since the order of a sum must not break a tie. Names do, having sorted the groups.
         rows.sort(key=lambda row: 1 if row["score"] is None else -round(row["score"], 12))
-        order = [row["model"] for row in rows if row["score"] is not None]
-        tested = [(lower, higher) for higher, lower in islice(combinations(order, 2), MOST_PAIRS)]
-        judged = [contest.judged(pair, pairing.family_in_ranking(pair)) for pair in tested]
-        ranks = _ranks(order, judged)
+        judged, ranks = _tested(rows, contest, pairing)
+        # Scores on different unseen images can put a model first that another beats on those that they share.
+        leader = next((row for row in rows if ranks.get(row["model"], {}).get("best_rank") == 1), rows[0])
+        if leader is not rows[0]:
+            rows = [leader, *(row for row in rows if row is not leader)]
+            judged, ranks = _tested(rows, contest, pairing)
         ranking += [{"evaluation": evaluation} | row | ranks.get(row["model"], {}) for row in rows]
         pairs += [{"evaluation": evaluation} | row for row in judged]
     return [{name: row.get(name) for name in (*COLUMNS, "by_seed")} for row in ranking], pairs
@@ -67,9 +69,12 @@ def _cost(model: str, costs: list[Row]) -> Row:
     return means | {name: own[0][name] for name in COSTS if len({row[name] for row in own}) == 1}
 
 
-def _ranks(order: list[str], pairs: list[Row]) -> dict[str, Row]:
-    """From one more than those that beat a model, to as many as it does not beat."""
+def _tested(rows: list[Row], contest: Contest, pairing: Pairing) -> tuple[list[Row], dict[str, Row]]:
+    """Each model against each before it; and its ranks, from one more than beat it to as many as it does not beat."""
+    order = [row["model"] for row in rows if row["score"] is not None]
+    tested = [(lower, higher) for higher, lower in islice(combinations(order, 2), MOST_PAIRS)]
+    pairs = [contest.judged(pair, pairing.family_in_ranking(pair)) for pair in tested]
     decided = [row for row in pairs if row["verdict"] in ("better", "worse")]
     wins = Counter(row["model" if row["verdict"] == "better" else "baseline"] for row in decided)
     losses = Counter(row["baseline" if row["verdict"] == "better" else "model"] for row in decided)
-    return {model: {"best_rank": 1 + losses[model], "worst_rank": len(order) - wins[model]} for model in order}
+    return pairs, {model: {"best_rank": 1 + losses[model], "worst_rank": len(order) - wins[model]} for model in order}

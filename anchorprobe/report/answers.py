@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from anchorprobe.report.standings import Standing, leading, millions, roughly, standings
+from anchorprobe.report.standings import Standing, is_in_answer, leading, millions, roughly, standings
 from anchorprobe.report.tables import (
     Row,
     distinct,
@@ -19,6 +19,7 @@ from anchorprobe.report.tables import (
 _PLACES = {"OOD": "Out of distribution", "ID": "In distribution"}
 _NAMED = 3
 """More models than this are counted."""
+_ENOUGH_SEEDS = 5
 _NUMBERS = {4: "four", 5: "five", 6: "six", 7: "seven", 8: "eight", 9: "nine"}
 
 
@@ -30,7 +31,7 @@ def answer(results: Row, standing: Standing) -> str:
     count, verdict = len(results["evaluations"]), results["verdict"]
     place = _PLACES[standing.setting] if standing.setting else f"Over the {count} evaluations"
     place = f"On {standing.evaluation}, {place.lower()}" if standing.setting and count > 1 else place
-    asked = [row for row in standing.compared if row.get("in_answer", True)]
+    asked = [row for row in standing.compared if is_in_answer(row)]
     if not any(row["verdict"] for row in asked):
         sentences = [_without_verdict(standing.rows, bool(asked))]
     elif verdict["ranks"]:
@@ -76,27 +77,36 @@ def _of_pairs(rows: list[Row], asked: list[Row], margin: float, is_named: bool) 
     if len(asked) == 1 or (is_named and len(asked) <= _NAMED):
         for row in asked:
             yield from _of_one(row, margin)
-        return
-    for baseline in distinct(asked, "baseline"):
-        (own,), compared = select(rows, model=baseline), select(asked, baseline=baseline)
-        yield from _against(own, sorted(compared, key=lambda row: -(row["difference"] or 0)), margin, is_named)
+    elif is_named:
+        yield "; ".join(_in_brief(select(asked, baseline=baseline)) for baseline in distinct(asked, "baseline"))
+    else:
+        (baseline,) = select(rows, model=asked[0]["baseline"])
+        yield from _against(baseline, sorted(asked, key=lambda row: -(row["difference"] or 0)), margin)
 
 
-def _against(baseline: Row, compared: list[Row], margin: float, is_named: bool) -> Iterator[str]:
+def _in_brief(compared: list[Row]) -> str:
+    """For pairs with one baseline."""
+    words = {"better": "better", "worse": "worse", "same": "the same", "undecided": "undecided", None: "not judged"}
+    found = {word: rows for verdict, word in words.items() if (rows := select(compared, verdict=verdict))}
+    clauses = [f"{_who(rows)} {'are' if rows[1:] else 'is'} {word}" for word, rows in found.items()]
+    return f"against {compared[0]['baseline']}, {', '.join(clauses)}"
+
+
+def _against(baseline: Row, compared: list[Row], margin: float) -> Iterator[str]:
     name, score = baseline["model"], f"{percent(baseline['score'])}%{_on_unseen(baseline)}"
     if better := select(compared, verdict="better"):
         yield from _of_one(better[0], margin)
         yield from _by_how_much(better[1:], "better", "also ")
-    elif distinct(compared, "verdict") == ["worse"] and not is_named:
+    elif distinct(compared, "verdict") == ["worse"]:
         yield f"{name} is best, at {score}"
     else:
-        yield f"{name} scores {score}, and no model is shown to be better"
+        yield f"no model is shown to beat the baseline, {name}, which scores {score}"
     yield from _by_how_much(compared, "worse")
     if same := select(compared, verdict="same"):
         yield f"{_are(same)} the same within {points(margin)}"
     if undecided := select(compared, verdict="undecided"):
         yield f"{_are(undecided)} undecided"
-        yield from _remedy(undecided)
+        yield from _remedy(undecided if len(undecided) == 1 else [])  # The table has each one's.
     if unjudged := select(compared, verdict=None):
         yield f"Too few images are unseen for a verdict on {_who(unjudged)}"
 
@@ -126,9 +136,9 @@ def _remedy(undecided: list[Row]) -> Iterator[str]:
     """For the first of them that has one."""
     if row := next(filter(to_decide, undecided), None):
         now = [f"{row[name]:,}" for name in ("seeds", "images") if row[f"{name}_needed"]]
-        instead = f", in place of {now[0]}," if len(now) == 1 and not row["draws_needed"] else ""
-        what = row["model"] if len(undecided) > 1 else "it"
-        yield f"About {to_decide(row)}{instead} would decide {what}, if the gap holds"
+        instead = f" (there are {now[0]})" if len(now) == 1 and not row["draws_needed"] else ""
+        what = f"between {row['baseline']} and {row['model']}" if len(undecided) > 1 else "it"
+        yield f"Deciding {what} would take about {to_decide(row)} in all{instead}, if the gap holds"
 
 
 def _who(rows: list[Row]) -> str:
@@ -141,14 +151,16 @@ def _are(rows: list[Row]) -> str:
     return f"{who} {'are' if len(rows) > 1 else 'is'}"
 
 
-def cost_of_best(standing: Standing) -> str:
+def cost_of_best(results: Row, standing: Standing) -> str:
     """Empty if it is not known. Where the best is not alone, this also names the cheapest of its rivals."""
     best = standing.rows[0]
     if not (best["flops"] and best["parameters"] and best["images_per_second"]):
         return ""
+    sizes = distinct(select(results["costs"], model=best["model"]), "image_size")
+    flops, speed = roughly(best["flops"] / 1e9), roughly(best["images_per_second"])
     text = (
-        f"{best['model']} has {millions(best['parameters'])} parameters, needs {roughly(best['flops'] / 1e9)} GFLOPs "
-        f"an image, and does {roughly(best['images_per_second'])} images a second."
+        f"{best['model']} has {millions(best['parameters'])} parameters. At {sizes[0]} px it needs {flops} GFLOPs per "
+        f"image, and does {speed} images a second."
     )
     close = {row["model"] for row in select(standing.compared, baseline=best["model"]) if row["verdict"] != "worse"}
     rivals = [row for row in standing.rows if row["model"] in close and 0 < (row["flops"] or 0) < best["flops"] / 1.5]
@@ -158,7 +170,7 @@ def cost_of_best(standing: Standing) -> str:
 
 
 def caveats(results: Row) -> list[str]:
-    """What could change the answer, besides the warnings: the evaluations that disagree with it, and its marks."""
+    """What could change the answer, besides the warnings: evaluations that disagree with it, few seeds, and marks."""
     first, *others = standings(results)
     found = []
     if first.evaluation is None:
@@ -179,4 +191,7 @@ def caveats(results: Row) -> list[str]:
             found.append(
                 f"On {names}, taken {'one at a time' if close[1:] else 'alone'}, no model is clearly the best."
             )
+    unsure = [row for one in leading(results) for row in select(one.compared, verdict="undecided")]
+    if few := [row["seeds"] for row in unsure if 1 < row["seeds"] < _ENOUGH_SEEDS]:
+        found.append(f"With only {min(few)} seeds the intervals are wide. `seeds: auto` trains as many as it takes.")
     return found + mark_notes([row for one in leading(results) for row in one.rows])

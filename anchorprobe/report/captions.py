@@ -50,7 +50,7 @@ def remarks(parts: list[Row]) -> list[str]:
     return [f"In {listing(names, 6)}, {remark}." for remark, names in having.items()]
 
 
-def intervals(models: dict[str, Row], cells: list[Row]) -> list[str]:
+def coverage(cells: list[Row]) -> str:
     counts = sorted({len(distinct(select(cells, model=model), "seed")) for model in distinct(cells, "model")} - {1})
     seeds, draws = " to ".join(map(str, dict.fromkeys(counts[:1] + counts[-1:]))), max(row["draws"] for row in cells)
     covered = [
@@ -59,8 +59,12 @@ def intervals(models: dict[str, Row], cells: list[Row]) -> list[str]:
         *([f"{draws} draws of the shots"] if draws > 1 else []),
         *(["resamples of the training images"] if any(row["refits"] for row in cells) else []),
     ]
-    notes = [f"± is the half-width of a 95% interval over {with_and(covered)}."]
-    if not seeds and any(models[model]["trained"] for model in distinct(cells, "model")):
+    return f"± is the half-width of a 95% interval over {with_and(covered)}."
+
+
+def intervals(models: dict[str, Row], cells: list[Row]) -> list[str]:
+    notes, trained = [coverage(cells)], [cell for cell in cells if models[cell["model"]]["trained"]]
+    if len(distinct(trained, "seed")) == 1:
         notes.append("Each model was trained once, so it does not cover training.")
     if len(distinct(cells, "model")) > 1:
         notes.append("Bold marks the highest mean, not a significant difference.")

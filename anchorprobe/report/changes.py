@@ -1,13 +1,14 @@
 """What differs from the last report in the same folder, and whether its models were compared at other seeds before."""
 
-from collections import defaultdict
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 
-from anchorprobe.report.tables import Row, distinct, percent, select, with_and
+from anchorprobe.report.tables import Row, percent, select, with_and
 from anchorprobe_core.errors import listing
 
 _LISTED = 3
+_MIRRORED = {"better": "worse", "worse": "better"}
 
 
 def since(old: Row, new: Row) -> Row:
@@ -21,7 +22,7 @@ def since(old: Row, new: Row) -> Row:
 
 def _changes(old: Row, new: Row) -> Iterator[str]:
     for kind in ("model", "evaluation"):
-        before, now = (distinct(one["cells"], kind) for one in (old, new))
+        before, now = (one["provenance"]["config"][f"{kind}s"] for one in (old, new))
         for verb, names, others in (("added", now, before), ("removed", before, now)):
             if changed := [name for name in names if name not in others]:
                 yield f"{kind}s {verb}: {listing(changed, _LISTED)}"
@@ -32,7 +33,7 @@ def _changes(old: Row, new: Row) -> Iterator[str]:
         yield f"scores moved: {listing(scores, _LISTED)}"
     if verdicts:
         yield f"verdicts changed: {listing(verdicts, _LISTED)}"
-    if not scores and not verdicts:
+    if not scores and not verdicts and any(_matched(old, new)):
         yield "no earlier mean or verdict has changed"
 
 
@@ -45,53 +46,62 @@ def _changed_keys(old: Any, new: Any, place: str = "") -> Iterator[str]:
         yield place
 
 
-def _matched(old: Row, new: Row, table: str, *keys: str) -> Iterator[tuple[str, Row, Row]]:
-    """The rows of a mean that both have, each with the words that say where it is."""
-    keys = ("evaluation", "scope", "model", *keys)
-    before = {tuple(row[key] for key in keys): row for row in old[table]}
-    for row in (row for scope in ("mean OOD", "mean ID") for row in select(new[table], scope=scope)):
-        if earlier := before.get(tuple(row[key] for key in keys)):
-            where = f"{row['evaluation']}, " if len(new["evaluations"]) > 1 else ""
-            yield f"({where}{row['scope'].removeprefix('mean ')})", earlier, row
+def _where(results: Row, evaluation: str | None, scope: str = "") -> str:
+    words = [evaluation or "over all"] if len(results["evaluations"]) > 1 else []
+    words += [scope.removeprefix("mean ")] if scope else []
+    return f" ({', '.join(words)})" if words else ""
+
+
+def _means(rows: list[Row]) -> list[Row]:
+    return [row for scope in ("mean OOD", "mean ID") for row in select(rows, scope=scope)]
+
+
+def _matched(old: Row, new: Row) -> Iterator[tuple[Row, Row]]:
+    """The means that both have."""
+    names = itemgetter("evaluation", "scope", "model")
+    before = {names(row): row for row in _means(old["summary"])}
+    return ((before[names(row)], row) for row in _means(new["summary"]) if names(row) in before)
 
 
 def _moved_scores(old: Row, new: Row) -> Iterator[str]:
     """The largest moves first."""
-    rows = sorted(_matched(old, new, "summary"), key=lambda found: -abs(found[1]["accuracy"] - found[2]["accuracy"]))
-    for where, before, now in rows:
-        if percent(before["accuracy"]) != percent(now["accuracy"]):
-            yield f"{now['model']} from {percent(before['accuracy'])} to {percent(now['accuracy'])}% {where}"
+    for before, now in sorted(_matched(old, new), key=lambda rows: -abs(rows[0]["accuracy"] - rows[1]["accuracy"])):
+        was, is_now = percent(before["accuracy"]), percent(now["accuracy"])
+        if was != is_now:
+            yield f"{now['model']} from {was} to {is_now}%{_where(new, now['evaluation'], now['scope'])}"
 
 
 def _turned_verdicts(old: Row, new: Row) -> Iterator[str]:
-    for where, before, now in _matched(old, new, "comparisons", "baseline"):
-        if before["verdict"] != now["verdict"]:
-            was, is_now = (row["verdict"] or "no verdict" for row in (before, now))
-            yield f"{now['model']} against {now['baseline']} from {was} to {is_now} {where}"
+    """Of every pair, if both answers are rankings."""
+    are_rankings = old["verdict"]["ranks"] and new["verdict"]["ranks"]
+    earlier, later = (one["pairs"] if are_rankings else _means(one["comparisons"]) for one in (old, new))
+    before = {}
+    for row in earlier:
+        place, verdict = (row["evaluation"], row.get("scope", "")), row["verdict"]
+        before[place, row["model"], row["baseline"]] = verdict
+        before[place, row["baseline"], row["model"]] = _MIRRORED.get(verdict, verdict)
+    for row in later:
+        place, verdict = (row["evaluation"], row.get("scope", "")), row["verdict"]
+        if (was := before.get((place, row["model"], row["baseline"]), verdict)) != verdict:
+            change = f"from {was or 'no verdict'} to {verdict or 'no verdict'}"
+            yield f"{row['model']} against {row['baseline']} {change}{_where(new, *place)}"
 
 
 def _earlier_seeds(old: Row, new: Row) -> list[int]:
     """How many seeds there were at each earlier look at some of the same runs. One seed does not count."""
-    trained = {name for name, about in new["models"].items() if about["trained"]}
-    kept = {cell["predictions"] for cell in old["cells"]} & {cell["predictions"] for cell in new["cells"]}
-    shared = {cell["model"] for cell in new["cells"] if cell["model"] in trained and cell["predictions"] in kept}
-    if not shared or not new["comparisons"]:
+    shared = {cell["predictions"] for cell in old["cells"] if new["models"].get(cell["model"], {}).get("trained")}
+    has_failed = old["failures"] or new["failures"]  # Then the runs that they share may be missing from either.
+    if not has_failed and shared.isdisjoint(cell["predictions"] for cell in new["cells"]):
         return []
-    is_planned = old["verdict"]["looks"] > 1 < new["verdict"]["looks"] and _first_seed(old) == _first_seed(new)
-    before, now = _seeds(old), _seeds(new)
-    counts = {len(before[model]) for model in shared if before[model] != now[model] and old["comparisons"]}
-    return sorted({*old["earlier_seeds"], *(() if is_planned else counts - {0, 1})})
+    has_other_seeds = _asked_seeds(old) != _asked_seeds(new)
+    count = max((row["seeds"] or 0 for row in old["comparisons"]), default=0) if has_other_seeds else 0
+    return sorted({*old["earlier_seeds"], count} - {0, 1})
 
 
-def _first_seed(results: Row) -> int:
-    return results["provenance"]["config"]["first_seed"]
-
-
-def _seeds(results: Row) -> dict[str, set[int]]:
-    seeds = defaultdict(set)
-    for cell in results["cells"]:
-        seeds[cell["model"]].add(cell["seed"])
-    return seeds
+def _asked_seeds(results: Row) -> object:
+    """Those of `seeds: auto` are one plan, however far it goes."""
+    config = results["provenance"]["config"]
+    return config["first_seed"] if config["seeds"] == "auto" else sorted(config["seeds"])
 
 
 def _of_looking_again(counts: list[int]) -> Iterator[str]:

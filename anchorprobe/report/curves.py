@@ -139,12 +139,19 @@ def against_cost(rows: list[Row]) -> Figure:
     for index, (row, cost, name) in enumerate(zip(rows, costs, names, strict=True)):
         place, style = (cost, 100 * row["score"]), look(index) | {"linestyle": "", "markersize": 6}
         _point(panel, *place, style, faint=False, yerr=_bars([row], "score"))
-        line = {"arrowstyle": "-", "color": style["color"], "alpha": 0.25, "linewidth": 0.7, "relpos": (0, 0.5)}
+        line = {
+            "arrowstyle": "-",
+            "color": style["color"],
+            "alpha": 0.5,
+            "linewidth": 0.7,
+            "linestyle": ":",
+            "relpos": (0, 0.5),
+        }
         beside = 1.04, 1 - (index + 0.5) / len(rows)
         panel.annotate(
             name, place, beside, textcoords="axes fraction", va="center", arrowprops=line, color=style["color"]
         )
-    panel.set(xlim=(min(costs) / 2, max(costs) * 2), xlabel="GFLOPs an image", ylabel="accuracy, %")
+    panel.set(xlim=(min(costs) / 2, max(costs) * 2), xlabel="GFLOPs per image, log scale", ylabel="accuracy, %")
     _logarithmic(panel, (1,) if max(costs) > 30 * min(costs) else (1, 2, 5))
     _keep_to_percent(panel, "y")
     return figure

@@ -43,7 +43,7 @@ def render_page(template: str, **content: Any) -> str:
 
 def lead_of(results: Row, standing: Standing) -> Row:
     table = standing_table(results, standing, MOST_ROWS)
-    return {"answer": answer(results, standing), "cost": cost_of_best(standing), "table": table}
+    return {"answer": answer(results, standing), "cost": cost_of_best(results, standing), "table": table}
 
 
 def render_for_notebook(results: Row, warnings: list[str]) -> str:

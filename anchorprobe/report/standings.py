@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+from anchorprobe.report import captions
 from anchorprobe.report.tables import (
     Best,
     Row,
     Table,
+    by_evaluation,
     distinct,
     interval,
     main_means,
@@ -16,6 +18,7 @@ from anchorprobe.report.tables import (
     to_decide,
     with_bounds,
 )
+from anchorprobe_core.errors import listing
 
 MOST_ROWS = 12
 _MOST_EVALUATIONS = 6
@@ -54,10 +57,16 @@ def leading(results: Row) -> list[Standing]:
     return found[:1] if found[0].evaluation is None else found
 
 
+def is_in_answer(compared: Row) -> bool:
+    """A floor that beats the baseline must not go unsaid."""
+    return compared.get("in_answer", True) or compared["verdict"] == "better"
+
+
 def standing_table(results: Row, standing: Standing, most: int | None = None) -> Table:
     """Of the `most` best models. One that is compared with several has a line for each."""
     rows, baselines = standing.rows[:most], distinct(standing.compared, "baseline")
-    against = f"against {baselines[0]}" if len(baselines) == 1 and not results["verdict"]["ranks"] else "difference"
+    against = f"vs {baselines[0]}" if len(baselines) == 1 else "difference"
+    against = "vs best" if results["verdict"]["ranks"] else against
     lines: list[dict[str, str]] = []
     for row in rows:
         verdicts = [_verdict(one, against, len(baselines) > 1) for one in select(standing.compared, model=row["model"])]
@@ -67,12 +76,14 @@ def standing_table(results: Row, standing: Standing, most: int | None = None) ->
     parts = _parts(results, standing)
     for key, own in parts.items():
         lines[-1][key] = percent(own[0]["chance"])
-    header = ["model", "rank", "accuracy", "against", against, "verdict", "would decide it"]
+    header = ["model", "rank", "accuracy", "against", against, "verdict", "needed to decide"]
     header += ["parameters", "GFLOPs", "images/s", "each seed", *parts]
     cells = [[line.get(key, "") for key in header] for line in lines]
     title = "All evaluations" if standing.evaluation is None else standing.evaluation
     caption = " ".join(_caption(results, standing, len(rows)))
-    return Table("ranking", title, [key.lstrip("\0") for key in header], cells, 1, caption).without_empty_columns()
+    groups = tuple("accuracy on" if key in parts else "" for key in header if parts)
+    names = [key.removeprefix("\0") for key in header]
+    return Table("ranking", title, names, cells, 1, caption, groups).without_empty_columns()
 
 
 def _parts(results: Row, standing: Standing) -> dict[str, list[Row]]:
@@ -88,7 +99,7 @@ def _scores(results: Row, standing: Standing, row: Row) -> dict[str, str]:
     if results["verdict"]["ranks"] and len(standing.rows) > 1:
         line["rank"] = " to ".join(map(str, dict.fromkeys((row["best_rank"], row["worst_rank"]))))
     if row["seeds"] > 1:
-        line["each seed"] = " ".join(map(percent, row["by_seed"]))
+        line["each seed"] = ", ".join(map(percent, row["by_seed"]))
     for key, own in _parts(results, standing).items():
         (score,) = (percent(one["score"]) for one in select(own, model=row["model"]))
         line[key] = Best(score) if score == percent(own[0]["score"]) and len(own) > 1 else score
@@ -96,7 +107,7 @@ def _scores(results: Row, standing: Standing, row: Row) -> dict[str, str]:
 
 
 def _verdict(row: Row, column: str, names_baseline: bool) -> dict[str, str]:
-    line = {column: interval(row), "verdict": row["verdict"] or "no verdict", "would decide it": to_decide(row)}
+    line = {column: interval(row), "verdict": row["verdict"] or "no verdict", "needed to decide": to_decide(row)}
     return line | ({"against": row["baseline"]} if names_baseline else {})
 
 
@@ -119,13 +130,20 @@ def roughly(value: float) -> str:
 
 def _caption(results: Row, standing: Standing, shown: int) -> list[str]:
     verdict, count = results["verdict"], len(standing.rows)
-    mean = ", as the mean of the evaluations," if standing.evaluation is None else ","
-    sentences = [f"Accuracy in %{mean} with 95% intervals."]
+    parts = [part for name, part in by_evaluation(results).items() if standing.evaluation in (None, name)]
+    cells = [cell for part in parts for cell in select(part["cells"], setting=main_means(part)[0]["setting"])]
+    mean = ", as a mean over the evaluations" if standing.evaluation is None else ""
+    sentences = [f"Accuracy in % of {captions.heads(parts, cells)}{mean}.", captions.coverage(cells)]
     if shown < count:
         sentences.append(f"These are the best {shown} of {count} models; ranking.csv has all.")
     if standing.compared:
-        origin = "from the best model " if verdict["ranks"] else ""
-        sentences.append(f"Differences {origin}are paired, and allow for the number of comparisons.")
+        sentences.append("Differences are paired, and corrected for multiple comparisons.")
+    if len({row["seeds"] for row in standing.rows} - {1}) > 1:
+        sentences.append("A difference is on the seeds that both models have, so it may not be that of their scores.")
+    if floors := [row["model"] for row in standing.compared if not is_in_answer(row)]:
+        sentences.append(f"The answer leaves out the floor, {listing(floors, 3)}.")
+    if _parts(results, standing) and count > 1:
+        sentences.append("Bold is the highest in an evaluation, whether significant or not.")
     if select(standing.compared, verdict="same"):
         sentences.append(f"The same means within {points(verdict['margin'])}.")
     if distinct(standing.compared, "holds_for") == ["these weights"]:

@@ -30,8 +30,8 @@ _EXTENTS = {
     ),
     "these weights": "Between fixed weights, this compares these checkpoints; training them again could change it.",
 }
-_OUTCOME = ["difference", "verdict", "would decide it"]
-_WORDS = ("verdict", "would decide it", "against", "each seed")
+_OUTCOME = ["difference", "verdict", "needed to decide"]
+_WORDS = ("verdict", "needed to decide", "against", "each seed")
 """Columns that are no numbers, wherever they stand."""
 _FEW_CLASSES = 10
 """With no more, top-5 accuracy says little."""

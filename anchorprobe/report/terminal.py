@@ -21,13 +21,13 @@ def show(results: Row) -> None:
     """The answer, and what could change it. Unless the command is brief, all the tables and choices come before."""
     if not is_brief():
         _show_details(results)
+    if results["note"]:
+        console.print(Text(f"\n{printable(results['note'])}"), soft_wrap=True)
     for standing in leading(results):
         console.print(Text(f"\n{printable(answer(results, standing))}", "bold"), soft_wrap=True)
-        if cost := cost_of_best(standing):
+        if cost := cost_of_best(results, standing):
             say(cost)
         print_table(standing_table(results, standing, MOST_ROWS if is_brief() else None), "")
-    if results["note"]:
-        say(results["note"])
     notes = [*results["caveats"], *(f"warning: {text}" for text in results["warnings"])]
     notes += [f"chosen: {text}" for text in results["main_choices"] if is_brief()]
     if notes:
@@ -54,7 +54,7 @@ def print_table(table: Table, title: str | None = None) -> None:
     """Under its own title, unless another is given, or an empty one."""
     shown = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for index, name in enumerate(table.header):
-        lines = map(printable, [table.groups[index], name] if table.groups else [name])
+        lines = map(printable, [table.groups[index], name] if table.groups and table.is_for_paper else [name])
         shown.add_column(Text("\n".join(lines)), justify="left" if table.is_text(index) else "right")
     for row in table.rows:
         shown.add_row(*(Text(printable(cell), "bold" if isinstance(cell, Best) else "") for cell in row))

@@ -49,10 +49,12 @@ def perform(
             runs = study.runs()
         plan = _work(study, runs, stages, jobs, team, failures)
         while is_whole and computes(plan) and (added := _add_seeds(study, failures)):
-            models = listing(dict.fromkeys(run.arm.name for run in added))
+            models, runs = listing(dict.fromkeys(run.arm.name for run in added)), study.runs()
+            if not set(STAGES).issubset(stages):
+                say(f"still undecided, so {models} need more seeds; repeat the stages before `report`, or use `run`")
+                break
             say(f"still undecided, so {counted(len(added), 'run')} with new seeds follow, of {models}")
             _work(study, added, stages, jobs, team, failures)
-            runs = study.runs()
         with others_waiting():
             if is_main():
                 _conclude(study, runs, stages, plan, team, failures)
@@ -127,7 +129,7 @@ def perform_step(step: Step[Run]) -> None:
         _add_seeds(step.study, failures)
         needed = [run for run in step.study.runs() if run in step.runs]
         if not needed:
-            return say(f"{step.stage} {step.subject}: not needed, since more seeds would decide nothing")
+            return say(f"{step.stage} {step.subject}: not needed: the earlier seeds have settled it, or one has failed")
         step = step.of(needed)
         if step.computes:
             announce("running", [step], team.size())

@@ -6,7 +6,7 @@ are scored. Checkpoints may not: the names of everything after them hang on thei
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -21,6 +21,7 @@ from anchorprobe.steps.reporting import Reporting
 from anchorprobe.steps.step import Step
 from anchorprobe.study.earlier import regrouped, rescaled
 from anchorprobe.study.models.run import Run
+from anchorprobe.study.models.seeds import require_true_seeds
 from anchorprobe.study.study import Study
 from anchorprobe_core.errors import UserError
 
@@ -43,7 +44,6 @@ def make_plan(study: Study, runs: list[Run], stages: Collection[str] = STAGES) -
     for run in runs:
         with run.blamed():
             sharers[run.sharing()].append(run)
-    _refuse_one_model_as_two_seeds(runs)
     import_of = {run: step for step in imports for run in step.runs}
     chains = [_chain(own, stages, import_of.get(own[0])) for own in sharers.values()]
     plan: Plan = [*imports, *(step for chain in chains for step in chain)]
@@ -52,14 +52,6 @@ def make_plan(study: Study, runs: list[Run], stages: Collection[str] = STAGES) -
     if report.stage in stages and study.data.evaluations and (plan or len(stages) == 1 or _is_left(report.missing)):
         plan.append(report)
     return sorted(plan, key=lambda step: STAGES.index(step.stage))
-
-
-def _refuse_one_model_as_two_seeds(runs: list[Run]) -> None:
-    firsts: dict[Hashable, Run] = {}
-    for run in (run for run in runs if run.arm.origin.seeded_names):
-        with run.blamed():
-            if (first := firsts.setdefault((run.arm, run.content), run)) is not run:
-                raise UserError(f"seeds {first.seed} and {run.seed} are one model, which would narrow the intervals")
 
 
 def _chain(runs: list[Run], stages: Collection[str], first: Importing | None) -> Plan:
@@ -88,6 +80,7 @@ def computes(plan: Plan) -> bool:
 
 def dry_run(runs: list[Run], plan: Plan, processes: Processes) -> Previews:
     """Try the models that `plan` will train or take in, and check every classifier that is to be scored."""
+    require_true_seeds(runs)
     return Previews(runs, [run for step in plan for run in step.runs if step.stage in run.tried_before], processes)
 
 

@@ -35,7 +35,9 @@ class ModelCost:
         if not (stored := stored_timing(self.file)):
             return None
         found = stored | {"images_per_second": stored["images"] / stored["seconds"]}
-        return {"evaluation": self.evaluation, "model": self.run.arm.name} | {key: found[key] for key in (*COSTS, "on")}
+        names: dict[str, Any] = {"evaluation": self.evaluation, "model": self.run.arm.name}
+        names |= {"image_size": self.request.card.preprocessing.image_size}
+        return names | {key: found[key] for key in (*COSTS, "on")}
 
 
 def costs_of(runs: list[Run]) -> list[ModelCost]:

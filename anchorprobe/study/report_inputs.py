@@ -18,6 +18,7 @@ from anchorprobe.study.costs import costs_of
 from anchorprobe.study.leaks import Leaks
 from anchorprobe.study.measurements import InferenceTime, inference_times_of, landscapes_of
 from anchorprobe.study.models.run import Run
+from anchorprobe.study.models.seeds import require_true_seeds
 from anchorprobe.study.probes import Probe, probes_of
 from anchorprobe.study.report_files import intact_files, stored_report
 from anchorprobe.study.study import Study
@@ -73,6 +74,7 @@ def is_reported(study: Study, runs: list[Run]) -> bool:
 
 
 def report_inputs(study: Study, runs: list[Run], failures: Sequence[str] = ()) -> ReportInputs:
+    require_true_seeds(runs)
     cards = {run.arm: run.card() for run in runs}
     leaks, order = Leaks(study, cards), list(study.data.evaluations)
     probes = [probe for run in runs for probe in probes_of(run)]

@@ -1,5 +1,6 @@
 """The pictures that a checkpoint has seen, in a file that travels with it."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +11,7 @@ from anchorprobe_core.backbones.checkpoint import REFERENCES_FILE, SEEN_FILE, Mo
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.storage.atomic import write_file
 from anchorprobe_core.storage.formats import pack_arrays, read_arrays
-from anchorprobe_core.storage.hashes import hash_json, short_hashes
+from anchorprobe_core.storage.hashes import hash_array, hash_json, short_hashes
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +47,13 @@ class Seen:
         if card and (recipe := card.origin.get("recipe")):
             seen = replace(seen, unrecorded=((recipe["dataset"], tuple(recipe["domains"] or ())),))
         return seen
+
+    @classmethod
+    def by_any(cls, models: Sequence["Seen"]) -> "Seen":
+        feeds = {
+            (one.name, hash_array(one.pictures), one.taught_classifier): one for own in models for one in own.feeds
+        }
+        return cls(tuple(feeds.values()), tuple(dict.fromkeys(one for own in models for one in own.unrecorded)))
 
     def write(self, folder: Path, card: ModelCard) -> None:
         """As the record of the model with `card`."""

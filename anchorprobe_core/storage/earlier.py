@@ -9,7 +9,7 @@ _LACKING: dict[str, dict[str, Any]] = {
         **{name: [] for name in ("answers", "landscapes", "inference", "files")},
         **{name: [] for name in ("ranking", "pairs", "caveats", "changes", "earlier_seeds")},
         "checksums": {},
-        "verdict": {"looks": 1},
+        "verdict": {"ranks": False},
     },
     "training-state": {"owes_validation": False},
 }

@@ -54,7 +54,11 @@ class ImportedRun(CheckpointedRun):
         return Trial(weights) if weights else None
 
     def seen(self) -> Seen:
-        return self.imports.seen()
+        """Seeds that were trained elsewhere may have had other images, and all are scored on those that none had."""
+        if not self.is_seeded:
+            return self.imports.seen()
+        runs = self.study.runs_of(self.arm, self.study.most_seeds(self.arm))
+        return Seen.by_any([run.imports.seen() for run in runs if run.imports])
 
     def warnings(self, card: ModelCard | None) -> Iterator[str]:
         yield from super().warnings(card)

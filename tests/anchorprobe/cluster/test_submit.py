@@ -177,7 +177,7 @@ def test_the_examples_last_task_requeues_itself_alone(shapes, monkeypatch):
 
 def test_automatic_seeds_stop_as_they_do_in_a_local_run(planted, cli):
     wobble = np.array([1, -1] * 6)
-    models = seeded(planted, base=[0.5] * 12, late=0.66 + 0.07 * wobble) | fixed(planted, frozen=0.9)
+    models = seeded(planted, base=[0.5] * 12, late=0.63 + 0.07 * wobble) | fixed(planted, frozen=0.9)
     config = write_config(
         planted, models=models, seeds="auto", verdict={"pairs": [["late", "frozen"], ["late", "base"]]}
     )

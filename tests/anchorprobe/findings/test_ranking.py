@@ -10,6 +10,7 @@ import pytest
 import anchorprobe
 from anchorprobe.config.experiment import load_experiment
 from anchorprobe.findings import ranking
+from anchorprobe.study.leaks import Leaks
 from tests.making import column, findings_of, floor, write_config
 from tests.planted import IMAGES, first_right, fixed, seeded, write_answers, write_data
 
@@ -150,3 +151,13 @@ def test_the_files_and_the_frames_agree(planted, blank_figures):
         pd.testing.assert_frame_equal(
             getattr(results, name), pd.read_csv(Path("out", f"{name}.csv")), check_dtype=False, check_column_type=False
         )
+
+
+def test_a_model_does_not_lead_by_having_seen_the_hard_images(planted, monkeypatch):
+    def images_seen(self, arm, evaluation, source, target):
+        return (target.images.ids.argsort().argsort() >= 500) & (arm.name == "a")
+
+    monkeypatch.setattr(Leaks, "images_seen", images_seen)
+    found = findings_of(write_config(planted, models=fixed(planted, a=0.7, b=0.8)))
+    assert column(found["ranking"], "score") == pytest.approx([0.8, 0.84])
+    assert ranks(found) == [("b", 1, 1), ("a", 2, 2)] and column(found["pairs"], "verdict") == ["worse"]

@@ -34,8 +34,8 @@ def assert_answer(found, pattern):
         ({"a": 0.8, "b": 0.8}, "a and b tie for best, at 80.0%: they are the same within 1 point."),
         (
             {"a": 0.79, "b": 0.8, "c": 0.5},
-            "there is no clear winner: b leads at 80.0%, but a may be as good. About # images, in place of 600, would "
-            "decide it, if the gap holds. c is worse, by 30.0 ± # points.",
+            "there is no clear winner: b leads at 80.0%, but a may be as good. Deciding it would take about # "
+            "images in all (there are 600), if the gap holds. c is worse, by 30.0 ± # points.",
         ),
     ],
 )
@@ -54,21 +54,26 @@ STEADY, SHAKY = [0.5, 0.5, 0.5], [0.5, 0.6, 0.7]
         (
             {"b": SHAKY},
             [],
-            "b against a is undecided, at +10.0 ± # points (60.0% against 50.0%). About 7 seeds, in place of 3, would "
-            "decide it, if the gap holds.",
+            "b against a is undecided, at +10.0 ± # points (60.0% against 50.0%). Deciding it would take about 7 "
+            "seeds in all (there are 3), if the gap holds.",
         ),
         ({"b": [0.4] * 3, "c": [0.2] * 3}, [], "a is best, at 50.0%. b and c are worse, by 10 to 30 points."),
         (
             {"b": [0.6] * 3, "c": [0.8] * 3, "d": SHAKY},
             [],
             "c is better than a by 30.0 ± # points (80.0% against 50.0%). b is also better, by 10.0 ± # points. d is "
-            "undecided. About # seeds, in place of 3, would decide it, if the gap holds.",
+            "undecided. Deciding it would take about # seeds in all (there are 3), if the gap holds.",
         ),
         (
             {"b": [0.6] * 3, "c": [0.8] * 3},
             [["b", "c"], ["b", "a"]],
             "b is better than a by 10.0 ± # points (60.0% against 50.0%). b is worse than c by 20.0 ± # points (60.0% "
             "against 80.0%).",
+        ),
+        (
+            {"b": [0.7] * 3, "c": [0.3] * 3, "d": [0.2] * 3, "e": STEADY},
+            [["a", "b"], ["c", "a"], ["d", "a"], ["e", "a"]],
+            "against a, c and d are worse, e is undecided; against b, a is worse.",
         ),
     ],
 )
@@ -82,10 +87,10 @@ def test_with_seeds_the_answer_is_against_the_baseline_or_of_the_named_pairs(pla
 def test_the_table_is_sorted_shows_each_seed_and_chance_and_has_no_empty_column(planted):
     found = findings_of(write_config(planted, models=seeded(planted, a=STEADY, b=[1, 1, 0.99]), seeds=[0, 1, 2]))
     table = standing_table(found, *leading(found))
-    assert table.header == ["model", "accuracy", "against a", "verdict", "each seed"]
+    assert table.header == ["model", "accuracy", "vs a", "verdict", "each seed"]
     assert [(row[0], row[-1]) for row in table.rows] == [
-        ("b", "100.0 100.0 99.0"),
-        ("a", "50.0 50.0 50.0"),
+        ("b", "100.0, 100.0, 99.0"),
+        ("a", "50.0, 50.0, 50.0"),
         ("chance", ""),
     ]
     assert table.rows[0][1].startswith("99.7 +0.3/−") and table.rows[2][1] == "33.3"
@@ -139,7 +144,7 @@ def test_a_rerun_says_what_changed(planted, cli):
         "models added: c",
         "settings changed: verdict.margin",
         "scores moved: b from 60.0 to 90.0% (ID)",
-        "verdicts changed: b against a from worse to better (ID)",
+        "verdicts changed: a against b from better to worse",
     ]
     assert f"since the last report: {'; '.join(changes)}\n" in cli("run", config, brief=True).out
     cli("report", config)
@@ -157,3 +162,14 @@ def test_check_shows_folds_and_not_the_splits_that_they_pool(shapes, cli):
     assert re.search(pooled, shown) and not re.search(split, shown)
     shown = cli("check", config, "evaluations.other={dataset: shapes}").out
     assert re.search(pooled, shown) and re.search(split, shown)
+
+
+def test_a_floor_that_beats_the_baseline_is_in_the_answer(planted):
+    models = fixed(planted, a=0.5, b=0.4, c=0.3) | {"floor": {"weights": "pixels", "image_size": 1}}
+    (answer,) = answers(findings_of(write_config(planted, models=models, verdict={"baseline": "a"})))
+    assert answer.startswith("In distribution, floor is better than a by ")
+
+
+def test_a_rerun_says_when_the_winner_becomes_a_tie(planted, cli):
+    cli("run", config := write_config(planted, models=fixed(planted, low=0.3, x=0.8, y=0.77)))
+    assert "verdicts changed: y against x from worse to same" in cli("run", config, "verdict.margin=8").out

@@ -86,7 +86,7 @@ def test_a_finished_study_shows_its_verdict_in_any_locale_and_imports_nothing_he
     cli("run", config := write_config(shapes))
     command = [sys.executable, "-X", "importtime", *COMMAND[1:]]
     output = finish(start("run", config, command=command, env=os.environ | {"PYTHONIOENCODING": "ascii"}))
-    assert "against standard" in output
+    assert "vs standard" in output
     assert "nothing was left to do" in output
     assert not {"torch", "pandas", "sklearn", "matplotlib"} & set(output.split())
 

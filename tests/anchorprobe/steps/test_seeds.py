@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import anchorprobe
+from anchorprobe.steps.probing import Probing
 from tests.making import column, findings_of, mentions, results, write_checkpoint, write_config, write_shapes
 from tests.planted import fixed, seeded
 
@@ -26,6 +27,11 @@ def seeds_of(output="out"):
     for row in results(output):
         found.setdefault(row["model"], []).append(int(row["seed"]))
     return {model: sorted(set(seeds)) for model, seeds in found.items()}
+
+
+def fail_at(monkeypatch, name):
+    work = Probing.run
+    monkeypatch.setattr(Probing, "run", lambda step: 1 / 0 if str(step.runs[0]) == name else work(step))
 
 
 def counts(output="out"):
@@ -66,7 +72,7 @@ def test_it_stops_where_more_seeds_could_not_decide(planted, cli):
         np.savez(f"b-{seed}.npz", **stored)
     shown = cli("run", write_config(planted, models=models, seeds="auto")).out
     assert counts() == {"a": 5, "b": 5}
-    assert "images, in place of 600, would decide it" in shown
+    assert "images in all (there are 600)" in shown
 
 
 def test_it_goes_as_far_as_the_files_do_and_starts_at_the_first_seed(planted, cli):
@@ -75,11 +81,24 @@ def test_it_goes_as_far_as_the_files_do_and_starts_at_the_first_seed(planted, cl
     assert seeds_of() == {name: [*range(2, 10)] for name in models}
 
 
-def test_a_failed_arm_keeps_no_other_from_its_seeds(planted, cli):
-    models = seeded(planted, **ARMS)
-    stored = dict(np.load("never-6.npz"))
-    np.savez("never-6.npz", **stored | {"values": stored["values"] * np.nan})
-    assert "never" in cli("run", write_config(planted, models=models, seeds="auto"), status=2).err
+def test_a_failed_arm_keeps_no_other_from_its_seeds(planted, cli, monkeypatch):
+    fail_at(monkeypatch, "never, seed 1")
+    config = write_config(planted, models=seeded(planted, **ARMS), seeds="auto")
+    assert "never, seed 1: " in cli("run", config, status=2).err
+    assert counts() == {"base": 8, "clear": 5, "late": 8}
+
+
+def test_a_stage_on_its_own_asks_for_the_next_round(planted, cli):
+    config = write_config(planted, models=seeded(planted, **ARMS), seeds="auto")
+    assert ["need more seeds" in cli("probe", config).out for _ in range(3)] == [True, True, False]
+    cli("report", config)
+    assert counts() == {"base": 12, "clear": 5, "late": 8, "never": 12}
+
+
+def test_a_copy_of_a_seed_in_a_later_round_is_refused_too(planted, cli):
+    config = write_config(planted, models=seeded(planted, **ARMS), seeds="auto")
+    shutil.copy("never-0.npz", "never-8.npz")
+    assert "seeds 0 and 8 are one model" in cli("run", config, status=2).err
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
@@ -111,6 +130,20 @@ def test_each_seeds_weights_are_a_run_of_one_model(shapes, cli):
     assert "net-5" in cli("run", "study.yaml", "seeds=[3, 5]", status=2).err
     shutil.copytree("net-3", "net-5")
     assert "seeds 3 and 5 are one model" in cli("run", "study.yaml", "seeds=[3, 5]", status=2).err
+    write_checkpoint("net-6", anchored=True)
+    assert "seeds 3 and 6 differ in anchored" in cli("run", "study.yaml", "seeds=[3, 6]", status=2).err
+
+
+def test_what_any_seed_from_elsewhere_has_seen_is_a_leak(shapes, cli):
+    for seed, domain in enumerate(("day", "night")):
+        recipe = {"steps": 1, "domains": [domain]}
+        cli("pretrain", write_config(shapes, models={"m": {"pretrain": recipe}}, output=domain, evaluations={}))
+        shutil.copytree(next(Path(domain).glob("checkpoints/*-seed0-*")), f"net-{seed}")
+    evaluations = {"e": {"dataset": "shapes", "sources": ["day"], "probe": {"C": 1}}}
+    found = findings_of(
+        write_config(shapes, models={"m": {"weights": "net-{seed}"}}, seeds=[0, 1], evaluations=evaluations)
+    )
+    assert found["ranking"][0]["target_seen"] and mentions(found["warnings"], "the OOD target night")
 
 
 def test_one_file_of_features_is_not_two_seeds_and_a_missing_one_is_named(planted, cli):
@@ -140,3 +173,12 @@ def test_adding_seeds_by_hand_is_warned_of_for_good_and_fresh_seeds_are_not(plan
     assert is_warned("seeds=auto", at="3 and 4")
     assert not is_warned("seeds=auto", "first_seed=5", at="")
     assert not anchorprobe.results("out").warnings
+
+
+def test_a_failure_between_two_looks_does_not_hide_the_first(planted, cli, monkeypatch):
+    config = write_config(planted, models=seeded(planted, a=[0.5] * 6, b=[0.9] * 6), seeds=[0, 1, 2])
+    cli("run", config)
+    with monkeypatch.context() as patch:
+        fail_at(patch, "a, seed 4")
+        assert "removed" not in cli("run", config, "seeds=[0, 1, 2, 3, 4, 5]", status=2).out
+    assert "before, at 3 seeds" in cli("run", config, "seeds=[0, 1, 2, 3, 4, 5]").out

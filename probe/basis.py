@@ -14,10 +14,8 @@ class Basis:
         self.dtype, self.device = dtype, device
         self.mean, self.scale = X.mean(0, dtype=np.float64), scale
         sample = self._centred(X[:: max(1, len(X) // max(4096, 8 * X.shape[1]))])
-        # The solution lies in the span of the rows, to which the repeats in a resample add nothing.
-        spanning = _without_repeats(sample) if len(sample) == len(X) else None
-        if spanning is not None and len(spanning) < X.shape[1]:
-            self.rotation = torch.linalg.svd(spanning, full_matrices=False).Vh.T
+        if len(sample) == len(X) < X.shape[1]:  # The solution lies in the span of the rows.
+            self.rotation = torch.linalg.svd(sample, full_matrices=False).Vh.T
         else:
             self.rotation = torch.linalg.eigh(sample.T @ sample).eigenvectors
 
@@ -38,8 +36,3 @@ class Basis:
         coef = (self.rotation @ weights[:-1]).T.double().cpu().numpy() / self.scale
         intercept = weights[-1].double().cpu().numpy() - coef @ self.mean
         return coef, intercept - intercept.mean()
-
-
-def _without_repeats(rows: Tensor) -> Tensor:
-    """Less those that equal the row before."""
-    return torch.cat([rows[:1], rows[1:][(rows[1:] != rows[:-1]).any(1)]])

@@ -167,8 +167,8 @@ class VerdictSettings(Settings):
     margin: Annotated[float, Field(ge=0, le=100)] = 1.0
     """Two models are the same if their difference is surely within this many points."""
     refits: Annotated[int, Field(ge=0, le=100), AfterValidator(_not_one)] = 10
-    """Below 2,000 training images, each head is fitted again on this many resamples of them, so that intervals cover
-    the choice of those images. With 0 they hold for this very training set."""
+    """Below 2,000 training images, each head is fitted again on this many random halves of them, so that intervals
+    cover the choice of those images. With 0 they hold for this very training set."""
 
 
 class ReportSettings(Settings):

@@ -9,6 +9,7 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
+from anchorprobe.config.seeded import SEED
 from anchorprobe_core.errors import UserError, first_line, located, require_path, unknown
 from anchorprobe_core.texts import decoded
 
@@ -85,6 +86,7 @@ def _parse(content: bytes) -> Any:
             # With the line before, where the slip often is, and with invisible characters spelt out.
             near = text.splitlines()[max(0, mark.line - 1) : mark.line + 1]
             message = f"line {mark.line + 1}: {message}, at {chr(10).join(near)[-100:]!r}"
+            message += "; put quotes around a name with {seed}" if SEED in "".join(near) else ""
         raise UserError(message) from error
 
 

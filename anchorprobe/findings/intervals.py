@@ -7,6 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+_REFIT_FACTOR = 1.25
+"""On the variance over refits. With C held fixed, their deviation is as little as nine tenths of the true one."""
+
 
 class Scores(NamedTuple):
     """One model's results in one cell."""
@@ -148,7 +151,7 @@ def _as_many_equal(places: np.ndarray, shares: np.ndarray) -> float:
 
 
 def _refits(cell: Scores) -> np.ndarray:
-    return np.zeros(1) if cell.refits is None else cell.fitted_share**0.5 * cell.refits.mean((0, 2))
+    return np.zeros(1) if cell.refits is None else (_REFIT_FACTOR * cell.fitted_share) ** 0.5 * cell.refits.mean((0, 2))
 
 
 def _pulls(cell: Scores, weight: float, overall: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

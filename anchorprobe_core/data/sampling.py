@@ -42,13 +42,13 @@ def stratified(images: Images, count: int, *seed: int) -> np.ndarray:
 
 
 def resamples(hashes: np.ndarray, groups: np.ndarray, classes: np.ndarray, count: int) -> list[np.ndarray]:
-    """The rows of `count` bootstrap samples, which take each group a Poisson number of times, and lose no class.
+    """The rows of `count` random halves, in whole groups. A class that one would lack is in it whole.
 
-    A group's number comes from the least of its short `hashes`. So it is the same in any order of the rows, and in any
-    other set of images that holds the group.
+    What is fitted on a half varies about as it would between new sets of the full size. A group's luck comes from the
+    least of its short `hashes`, so it is the same in any order of the rows, and in any other set that holds the group.
     """
     order = np.argsort(hashes, kind="stable")
     _, first, group = np.unique(groups[order], return_index=True, return_inverse=True)
-    numbers = np.stack([np.random.default_rng(int(seed)).poisson(size=count) for seed in hashes[order][first]], 1)
+    luck = np.stack([np.random.default_rng(int(seed)).random(count) for seed in hashes[order][first]], 1)
     labels = np.unique(classes[order], return_inverse=True)[1]
-    return [np.repeat(order, np.where(np.bincount(labels, own)[labels], own, 1)) for own in numbers[:, group]]
+    return [order[kept | (np.bincount(labels, kept)[labels] == 0)] for kept in luck[:, group] < 0.5]

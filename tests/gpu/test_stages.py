@@ -158,3 +158,16 @@ def test_faiss_on_the_gpu_agrees_with_the_cpu(cuda):
     on_gpu, on_cpu = ExactIndex(keys, None, cuda), ExactIndex(keys, None, CPU)
     assert type(on_gpu.index).__name__.startswith("Gpu")
     assert np.array_equal(on_gpu.search(queries, 5)[1], on_cpu.search(queries, 5)[1])
+
+
+def test_costs_and_refits_are_those_of_the_cpu(gpu, shapes, cli):
+    write_checkpoint("model")
+    models = {"m": {"weights": "model", "features": {"references": {"protocol": "nearest"}}}}
+    config = write_config(shapes, models=models, verdict={"refits": 2}, report={"costs": True})
+    assert "could not be measured" not in cli("run", config, "--processes=1").out
+    with on_the_cpu():
+        cli("run", config, "output=cpu")
+    (found,), (expected,) = results(name="ranking"), results("cpu", "ranking")
+    assert (found["flops"], found["parameters"]) == (expected["flops"], expected["parameters"])
+    assert float(found["half_width"]) == pytest.approx(float(expected["half_width"]), abs=0.02)
+    assert gpu.name in Path("out/tables/shapes.ranking.md").read_text()

@@ -136,6 +136,7 @@ def test_the_means_in_distribution_do_not_widen_those_out_of_it(shapes):
         ("margin=2", 'did you mean "verdict.margin"'),
         ("seeds=5", 'expected "auto" or a list'),
         ("seeds=[0, x]", "seeds.1: input should be a valid integer"),
+        ("models.other={weights: net-{seed}}", "put quotes around a name with"),
         ("first_seed=3", "first_seed is for seeds: auto"),
     ],
 )

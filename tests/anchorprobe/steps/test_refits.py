@@ -59,7 +59,7 @@ def test_their_variance_joins_the_interval_and_no_score_moves(probe, share):
         added = (
             means(found, table)["mean OOD"]["half_width"] ** 2 - means(without, table)["mean OOD"]["half_width"] ** 2
         )
-        assert added == pytest.approx(share * stats.t.ppf(0.975, 5) ** 2 * values.var(ddof=1))
+        assert added == pytest.approx(1.25 * share * stats.t.ppf(0.975, 5) ** 2 * values.var(ddof=1))
         assert added > 0
 
 
@@ -96,7 +96,7 @@ def test_a_resample_takes_whole_groups_keeps_every_class_and_ignores_the_order()
     assert all(np.array_equal(rows, order[others]) for rows, others in zip(drawn, shuffled, strict=True))
     times = np.stack([np.bincount(rows, minlength=400).reshape(100, 4) for rows in drawn])
     assert (times == times[..., :1]).all() and times[:, 0].all()
-    assert [times[:, 1:].mean(), times[:, 1:].var()] == pytest.approx([1, 1], abs=0.06)
+    assert times.max() == 1 and times[:, 1:].mean() == pytest.approx(0.5, abs=0.03)
 
 
 def test_the_factor_for_folds_covers_more_often_than_independent_images_would():

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 _REFIT_FACTOR = 1.25
-"""On the variance over refits. With C held fixed, their deviation is as little as nine tenths of the true one."""
+"""On the variance over refits. With C held fixed, their deviation is only about nine tenths of the true one."""
 
 
 class Scores(NamedTuple):

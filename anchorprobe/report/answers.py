@@ -15,6 +15,7 @@ from anchorprobe.report.tables import (
     with_and,
     with_bounds,
 )
+from anchorprobe_core.errors import listing
 
 _PLACES = {"OOD": "Out of distribution", "ID": "In distribution"}
 _NAMED = 3
@@ -183,15 +184,9 @@ def caveats(results: Row) -> list[str]:
             for row in select(one.compared, model=winner)
         ]
         if close:
-            names = (
-                with_and([str(one.evaluation) for one in close])
-                if len(close) <= _NAMED
-                else f"{len(close)} evaluations"
-            )
-            found.append(
-                f"On {names}, taken {'one at a time' if close[1:] else 'alone'}, no model is clearly the best."
-            )
+            names = listing((one.evaluation for one in close), 6)
+            found.append(f"Each taken on its own, these evaluations have no clear winner: {names}.")
     unsure = [row for one in leading(results) for row in select(one.compared, verdict="undecided")]
     if few := [row["seeds"] for row in unsure if 1 < row["seeds"] < _ENOUGH_SEEDS]:
-        found.append(f"With only {min(few)} seeds the intervals are wide. `seeds: auto` trains as many as it takes.")
+        found.append(f"With only {min(few)} seeds the intervals are wide. `seeds: auto` adds more while they can help.")
     return found + mark_notes([row for one in leading(results) for row in one.rows])

@@ -46,31 +46,29 @@ def proposal(question: Question) -> tuple[Keys, list[str]]:
     """The config, and what was chosen in making it."""
     datasets, models = with_distinct_names(question.datasets), model_entries(question.models, question.image_size)
     output = question.output or Path("runs", "+".join(sorted(data.name for data in datasets)))
+    seeds = _seeds(models)
 
     def config(parts: dict[str, _Proposed]) -> Keys:
         probe = _probe(question.shots)
         return {
             "output": os.fspath(output),
-            **_seeds(models),
+            **({"seeds": seeds} if seeds else {}),
             "datasets": {name: part.dataset for name, part in parts.items()},
             "models": models,
             "evaluations": {name: {"dataset": name, **part.evaluation, **probe} for name, part in parts.items()},
             **({} if question.thumbnails else {"report": {"thumbnails": False}}),
         }
 
-    study = Study(
-        load_experiment(config({data.name: _Proposed(data.keys, {}, []) for data in datasets}), called="compare")
-    )
+    as_given = {data.name: _Proposed(data.keys, {}, []) for data in datasets}
+    study = Study(load_experiment(config(as_given), called="compare"))
     parts = {data.name: _proposed(data, study, question.leave_one_out) for data in datasets}
     if question.leave_one_out and not any("leave_one_out" in part.evaluation for part in parts.values()):
         names = listing(f'"{name}"' for name in parts)
         raise UserError(
             f"leaving one domain out needs at least two, and {names} {'have' if datasets[1:] else 'has'} one"
         )
-    choices = [choice for part in parts.values() for choice in part.choices]
-    return config(parts), choices + [
-        f"the seeds are those that have files: {listing(own)}" for own in _seeds(models).values()
-    ]
+    choices = [f"the seeds are those that have files: {listing(seeds)}"] if seeds else []
+    return config(parts), choices + [choice for part in parts.values() for choice in part.choices]
 
 
 def _proposed(data: GivenData, study: Study, leave_one_out: bool) -> _Proposed:
@@ -92,16 +90,16 @@ def _proposed(data: GivenData, study: Study, leave_one_out: bool) -> _Proposed:
     return _Proposed(data.keys | _split(manifest, data.keys), sources | wholes, choices)
 
 
-def _seeds(models: dict[str, Keys]) -> Keys:
+def _seeds(models: dict[str, Keys]) -> list[int]:
     """Those that every model with `{seed}` has a file for."""
     names = [os.fspath(name) for keys in models.values() for name in keys.values() if isinstance(name, str | Path)]
     found = {name: seeds_on_disk(name) for name in names if SEED in name}
     if not found:
-        return {}
+        return []
     if not (shared := set.intersection(*found.values())):
         each = listing(f"{name} has {listing(sorted(seeds)) or 'none'}" for name, seeds in found.items())
         raise UserError(f"no seed has a file for every model: {each}. For names on the hub, list `seeds` in a config")
-    return {"seeds": sorted(shared)}
+    return sorted(shared)
 
 
 def _split(manifest: Manifest, keys: Keys) -> Keys:

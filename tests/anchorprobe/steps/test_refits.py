@@ -50,7 +50,7 @@ def test_refits_are_scikit_learns_heads_on_resamples_that_the_models_share():
         assert right["night"].mean(1).std() > 0
 
 
-@pytest.mark.parametrize(("probe", "share"), [({}, 1), ({"shots": 5, "draws": 2}, 0.25)])
+@pytest.mark.parametrize(("probe", "share"), [({}, 1), ({"shots": 3, "draws": 2}, 0.15)])
 def test_their_variance_joins_the_interval_and_no_score_moves(probe, share):
     without, found = (findings_of(config_of({"probe": PLAIN | probe}, refits)) for refits in (0, 6))
     assert column(found["cells"], "accuracy") == column(without["cells"], "accuracy")

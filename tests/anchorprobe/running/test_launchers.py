@@ -33,7 +33,7 @@ def test_two_processes_match_one(shapes, cli, way):
     config = write_config(shapes, models={"m": {"pretrain": SGD}})
     as_root = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", "OMPI_MCA_plm": "isolated"}
     said = finish(start("run", config, command=[*LAUNCH, port, *WAYS[way], *COMMAND], env=os.environ | as_root))
-    assert said.count("in 2 processes") == said.count("Verdict") == 1
+    assert said.count("in 2 processes") == said.count("report.html") == 1
     assert said.count("warning: accelerate's") == (2 if way == "multi_gpu" else 0)
     cli("run", config, "output=one")
     assert largest_gap(trained_weights(), trained_weights("one")) < 1e-4

@@ -100,7 +100,7 @@ def test_two_launcher_nodes_complete_a_run(shapes, cli):
         where = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}", "--nnodes=2"]
     torchrun = [sys.executable, "-m", "torch.distributed.run", *where, "--nproc-per-node=1", "--no-python"]
     nodes = [start(f"--node-rank={rank}", *COMMAND, "run", config, command=torchrun) for rank in (0, 1)]
-    assert ["Verdict" in finish(node) for node in nodes] == [True, False]
+    assert ["report.html" in finish(node) for node in nodes] == [True, False]
     cli("pretrain", config, "output=one")
     assert largest_gap(trained_weights(), trained_weights("one")) < 1e-4
 

@@ -95,5 +95,5 @@ def test_two_agents_finish_probes_that_outlast_their_exit_barrier_and_the_timeou
         start(f"--rdzv-conf=is_host={host}", "--no-python", *COMMAND, "run", config, command=torchrun)
         for host in (0, 1)
     ]
-    assert ["Verdict" in finish(agent, seconds=900) for agent in agents] == [True, False]
+    assert ["report.html" in finish(agent, seconds=900) for agent in agents] == [True, False]
     assert len(results()) == 4

@@ -39,11 +39,11 @@ class Features:
     values: np.ndarray
     """float32 [N, D], the mean over references."""
     labels: np.ndarray
-    """Class ids [N]; -1 for unlabelled images."""
+    """Class ids [N], and -1 for an unlabelled image. For several labels or quantities [N, C], with NaN if unknown."""
     ids: np.ndarray
     """Each image's path from the data set's root, or its row [N]."""
     classes: dict[int, str]
-    """Class names by id."""
+    """The names of the classes by id, or of the columns of `labels`."""
     spread: np.ndarray | None
     """RMS standard deviation over references [N]; None for a standard model or a single reference."""
     content_hashes: np.ndarray
@@ -81,6 +81,7 @@ def compare(
     image_size: int | None = None,
     leave_one_out: bool = False,
     shots: Shots = None,
+    metric: str | None = None,
     output: str | os.PathLike[str] | None = None,
     thumbnails: bool = True,
     quiet: bool = False,
@@ -95,7 +96,8 @@ def compare(
 
     datasets = list(data) if isinstance(data, list | tuple) else [data]
     with silenced(quiet), brief(not verbose):
-        return Results(answer(Question(datasets, models, image_size, leave_one_out, shots, output, thumbnails)))
+        question = Question(datasets, models, image_size, leave_one_out, shots, output, thumbnails, metric)
+        return Results(answer(question))
 
 
 def features(
@@ -143,6 +145,8 @@ def _features(one: Run, dataset: str, domain: str | None, split: str, evaluation
                     extract_family(one, family)
         columns = found.reader()(images, "mean", "spread")
     labels = np.array([manifest.class_ids.get(name, -1) for name in images.classes])
+    if images.targets:
+        labels = images.values(list(manifest.class_ids))
     ids, hashes = images.ids.astype(str), images.hashes.astype(str)
     return Features(columns["mean"], labels, ids, manifest.names_by_id(), columns.get("spread"), hashes)
 

@@ -105,6 +105,9 @@ def compare(
         bool, Option("--leave-one-out", help="Fit on all domains but one; by default on each alone.")
     ] = False,
     shots: Annotated[str | None, Option(help="Images of each class to fit on, such as 1,5,all.")] = None,
+    metric: Annotated[
+        str | None, Option(help="Such as accuracy, auroc or mae; by default it follows from the training labels.")
+    ] = None,
     output: Annotated[Path | None, Option(help="runs/<the data's name> by default.")] = None,
     data_key: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE", help="A key of each data set, such as on_unreadable=skip.")
@@ -120,7 +123,7 @@ def compare(
     from anchorprobe.study.proposal import Question
 
     given = [data_keys(place, data_key or ()) for place in (data, *(more_data or ()))]
-    question = Question(given, models, image_size, leave_one_out, shots_in(shots), output, not no_thumbnails)
+    question = Question(given, models, image_size, leave_one_out, shots_in(shots), output, not no_thumbnails, metric)
     with brief(not verbose):
         answer(question, _jobs(jobs), debug)
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from scipy.special import entr, softmax
+from scipy.special import entr, expit, softmax
 
 from anchorprobe_core.backbones.backbone import Backbone, agree
 from anchorprobe_core.backbones.build import load_model
@@ -37,14 +37,21 @@ PathLike = str | os.PathLike[str]
 @dataclass(frozen=True)
 class Prediction:
     label: str
-    confidence: float
+    """The likeliest class; of several `labels`, all joined by bars. Empty for regression."""
+    confidence: float | None
+    """The probability of that class."""
     probabilities: dict[str, float]
-    entropy: float
-    """Of the probabilities, in nats."""
+    """Of each class or label."""
+    entropy: float | None
+    """Of the classes' probabilities, in nats."""
     spread: float | None
     """RMS standard deviation of the features over references; None with fewer than two."""
     path: str | None = None
     """The image's file, if it came from one."""
+    labels: tuple[str, ...] = ()
+    """The class, or each label whose probability is above a half."""
+    values: dict[str, float] = field(default_factory=dict)
+    """For regression, each quantity."""
 
 
 class Predictor:
@@ -69,6 +76,8 @@ class Predictor:
         self._passes = settings.references.passes if bank else 1
         self._extractor = Extractor(backbone, settings, bank, device)
         self.classes: list[str] = self._head.names
+        """The names of its classes, labels or quantities."""
+        self.task: str = self._head.task
 
     def predict(self, files: Loose) -> list[Prediction]:
         """One prediction for each image, in order.
@@ -87,10 +96,21 @@ class Predictor:
             pixels = torch.from_numpy(np.stack(images))
             columns = self._extractor(pixels, np.array(hashes, HASH), [self._passes])[self._passes]
             spreads = columns["spread"].tolist() if "spread" in columns else [None] * len(batch)
-            rows = softmax(self._head.logits(self._extractor.as_stored(columns["mean"])), 1)
-            for row, spread, path in zip(rows, spreads, paths, strict=True):
-                label, probabilities = self.classes[row.argmax()], dict(zip(self.classes, row.tolist(), strict=True))
-                yield Prediction(label, probabilities[label], probabilities, float(entr(row).sum()), spread, path)
+            outputs = self._head.logits(self._extractor.as_stored(columns["mean"]))
+            yield from map(self._prediction, outputs, spreads, paths)
+
+    def _prediction(self, outputs: np.ndarray, spread: float | None, path: str | None) -> Prediction:
+        def named(values: np.ndarray) -> dict[str, float]:
+            return dict(zip(self.classes, values.tolist(), strict=True))
+
+        if self.task == "regression":
+            return Prediction("", None, {}, None, spread, path, values=named(outputs))
+        if self.task == "multilabel":
+            labels = tuple(name for name, logit in named(outputs).items() if logit > 0)
+            return Prediction("|".join(labels), None, named(expit(outputs)), None, spread, path, labels)
+        row = softmax(outputs)
+        label = self.classes[row.argmax()]
+        return Prediction(label, float(row.max()), named(row), float(entr(row).sum()), spread, path, (label,))
 
 
 def witness_of(backbone: Backbone, settings: FeatureSettings) -> torch.Tensor:

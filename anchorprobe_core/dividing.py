@@ -31,6 +31,13 @@ def folds(classes: np.ndarray, groups: np.ndarray, count: int, seed: int) -> np.
     return found[line.group_of]
 
 
+def rarest_labels(values: np.ndarray) -> np.ndarray:
+    """A class [N] for rows with several labels [N, L]: the rarest that each has, or L if it has none."""
+    present = np.column_stack([values == 1, np.ones(len(values), bool)])
+    order = np.argsort(present.sum(0), kind="stable")
+    return order[present[:, order].argmax(1)]
+
+
 def _mixed(numbers: np.ndarray, seed: int) -> np.ndarray:
     """SplitMix64's finaliser, which unlike a generator gives each number its own luck."""
     mixed = numbers.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)

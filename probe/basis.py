@@ -34,5 +34,4 @@ class Basis:
     def restore(self, weights: Tensor) -> tuple[np.ndarray, np.ndarray]:
         """From weights [D + 1, K] in this basis to coefficients [K, D] and intercepts [K] on the features."""
         coef = (self.rotation @ weights[:-1]).T.double().cpu().numpy() / self.scale
-        intercept = weights[-1].double().cpu().numpy() - coef @ self.mean
-        return coef, intercept - intercept.mean()
+        return coef, weights[-1].double().cpu().numpy() - coef @ self.mean

@@ -28,6 +28,8 @@ class Head:
     """Whether its logits mean more than their order, as likelihood and energy need."""
     classes: list[str]
     """The name of each output. A pretrained classifier may give one name to several."""
+    task: str = field(default="classes", kw_only=True)
+    """Its logits are those of a softmax; for `multilabel` of a sigmoid each, and for `regression` the quantities."""
     fit: dict[str, Any] = field(default_factory=dict, kw_only=True)
     """How the fit went: `n_train`, and any of `C`, `iterations`, `converged` and `at_edge`."""
     device: "Device | None" = field(default=None, kw_only=True, compare=False)
@@ -44,7 +46,7 @@ class Head:
 
 @dataclass(frozen=True)
 class LinearHead(Head):
-    """A softmax layer on the features as they are cached."""
+    """A linear layer on the features as they are cached."""
 
     coef: np.ndarray
     intercept: np.ndarray

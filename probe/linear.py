@@ -97,6 +97,8 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
         """Rows with equal `groups` are copies of one sample, and stay on one side of the hold-out that chooses C."""
         shared = {name: value for name, value in self.get_params().items() if name in Linear.model_fields}
         settings = Linear.model_validate(shared | {"class_weight": None, "seed": self.random_state})
+        if self.select_by not in ("accuracy", "nll"):
+            raise ValueError(f'select_by must be "accuracy" or "nll", got {self.select_by!r}')
         features, truth = validate_data(self, X, y, dtype=_FLOATS)
         self.classes_, labels = _encoded(truth)
         weights = compute_sample_weight(self.class_weight, truth).astype(np.float64)

@@ -2,14 +2,14 @@
 
 import importlib
 import pkgutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, PrivateAttr, model_validator
 
-from anchorprobe_core.errors import unknown
+from anchorprobe_core.errors import UserError, unknown
 from anchorprobe_core.settings import Seed, Settings, refuse_unknown_keys
 from probe import kinds as folder
 
@@ -20,8 +20,15 @@ if TYPE_CHECKING:
     from probe.kinds.linear import Linear
 
 
+MetricName = Literal["accuracy", "balanced_accuracy", "macro_f1", "auroc", "average_precision", "r2", "mae"]
+
+
 class Objective(Protocol):
     """The task's part in a fit: its loss."""
+
+    @property
+    def kind(self) -> str:
+        """`classes`, `multilabel` or `regression`."""
 
     def fit_linear(self, examples: "Examples", settings: "Linear") -> "LinearHead": ...
 
@@ -53,7 +60,7 @@ class Examples:
     features: "Mapping[str, np.ndarray]"
     """The kind's `columns` [N, ...]."""
     labels: "np.ndarray"
-    """Places in `classes` [N], each of which occurs."""
+    """Places in `classes` [N], each of which occurs. Or else a value for each [N, C], which is NaN where unknown."""
     pictures: "np.ndarray"
     """Equal for copies of one image [N]."""
     groups: "np.ndarray"
@@ -86,8 +93,8 @@ class Method(Settings):
     kind: Annotated[str, AfterValidator(_known_kind)] = "linear"
     """One of the kinds below."""
     shots: PositiveInt | None = None
-    """Fit on this many images of each class. A list makes an evaluation `<name>(shots=<n>)` of each value, and `null`
-    in it stands for all images. On a model, a list is a sweep."""
+    """Fit on this many images of each class or label, or in all for regression. A list makes an evaluation
+    `<name>(shots=<n>)` of each value, and `null` in it stands for all images. On a model, a list is a sweep."""
     draws: Annotated[int, Field(ge=1, le=10_000)] = 5
     """With `shots`: how many draws, which all models share."""
     seed: Seed = 0
@@ -141,6 +148,20 @@ class Method(Settings):
     def without_views(self) -> "Method":
         """What it comes to for a model that has no references."""
         return self
+
+    def require_task(self, task: str, metrics: Collection[str]) -> None:
+        """Refuse one that it cannot fit. `metrics` are those that the task has."""
+        if task != "classes":
+            raise UserError(f"kind: {self.kind} is for one class an image, and this task is {task}; use linear or knn")
+
+    def for_metric(self, metric: str) -> Self:
+        """What it comes to in an evaluation with this `metric`."""
+        return self
+
+    @property
+    def tuned_for(self) -> str | None:
+        """The metric that has a say in its head, if any does."""
+        return None
 
     def for_images(self, count: int, classes: int) -> Self:
         """What it comes to on `count` distinct images of `classes`."""

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from anchorprobe_core.runtime.devices import CPU, Device
 from probe.basis import Basis
-from probe.objective import Targets
+from probe.objective import CrossEntropy, Targets
 from probe.solver import Solver
 
 
@@ -41,13 +41,15 @@ class NativePath:
     def __init__(
         self, basis: Basis, X: np.ndarray, rows: np.ndarray, targets: Targets, tol: float, max_iter: int
     ) -> None:
-        self.basis, self.solver = basis, Solver(basis.project(X, rows), targets.take(rows), tol, max_iter)
+        projected = basis.project(X, rows)
+        self.basis, self.solver = basis, Solver(projected, CrossEntropy(targets.take(rows), projected), tol, max_iter)
         # scikit-learn fits one vector w for two classes; the softmax fits ±w/2, with half the penalty.
         self.share = 0.5 if targets.classes == 2 else 1.0
 
     def solve(self, C: float, start: Solved | None = None) -> Solved:
         weights, iterations, converged = self.solver.solve(C * self.share, start.state if start else None)
-        return Solved(*self.basis.restore(weights), iterations, converged, weights)
+        coef, intercept = self.basis.restore(weights)
+        return Solved(coef, intercept - intercept.mean(), iterations, converged, weights)
 
 
 class SklearnPath:

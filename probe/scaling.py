@@ -1,8 +1,11 @@
 """How features are scaled for a fit. All but `l2` fold into the head, which stays linear in the cached features."""
 
 import numpy as np
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.utils import gen_batches
+
+from probe.kinds.linear import Linear
+from probe.method import Examples
 
 _PRIOR_IMAGES = 50
 """In a shrunk variance, the mean over the columns weighs as much as this many images."""
@@ -41,6 +44,13 @@ def column_scales(X: np.ndarray, normalize: str, images: int) -> tuple[np.ndarra
         # A column that is rarely active looks constant in a few images, and its own deviation would blow it up.
         return np.sqrt((images * scaler.var_ + _PRIOR_IMAGES * usual) / (images + _PRIOR_IMAGES)), 1.0
     return np.ones(X.shape[1]), 1 / usual
+
+
+def scaled(examples: Examples, settings: Linear) -> tuple[np.ndarray, np.ndarray, float]:
+    """The rows to fit [N, D] with their `column_scales`, where there are no classes whose rows could be evened out."""
+    X, count = examples.features["mean"], len(np.unique(examples.pictures))
+    X = normalize(X) if settings.normalize == "l2" else X
+    return X, *column_scales(X, settings.for_images(count, len(examples.classes)).normalize, count)
 
 
 def evening_factors(X: np.ndarray, shots: float) -> np.ndarray:

@@ -19,14 +19,18 @@ ANOMALY_SCORES = {
 _ROWS = 4096
 
 
-def per_image(logits: np.ndarray, labels: np.ndarray) -> PerImage:
-    """Columns [N] from `logits` [N, C]. The label -1 is a class that the head lacks, and is always wrong."""
+def per_image(logits: np.ndarray, labels: np.ndarray, keeps_all: bool = False) -> PerImage:
+    """Columns [N] from `logits` [N, C]. The label -1 is a class that the head lacks, and is always wrong.
+
+    `keeps_all` adds `outputs` [N, C], the log of each probability, which unlike that does not round to a tie near 1.
+    """
     from scipy.special import logsumexp  # Here, since a finished study imports this module and never scores.
 
     rows, known = np.arange(len(labels)), labels >= 0
     total = logsumexp(logits, 1)
     with np.errstate(invalid="ignore"):
-        probabilities = np.nan_to_num(np.exp(logits - total[:, None]))
+        logs = np.where(total[:, None] > -np.inf, logits - total[:, None], -np.inf)
+    probabilities = np.nan_to_num(np.exp(logs))
     own = np.where(known, logits[rows, labels], -np.inf)
     # Ties go to the lower class, in the top five as in the top one.
     ahead = (logits > own[:, None]) | ((logits == own[:, None]) & (np.arange(logits.shape[1]) < labels[:, None]))
@@ -41,6 +45,7 @@ def per_image(logits: np.ndarray, labels: np.ndarray) -> PerImage:
         "nll": nll,
         "brier": np.square(probabilities).sum(1) + 1 - 2 * known * probabilities[rows, labels],
         "energy": -total,
+        **({"outputs": logs.astype(np.float32)} if keeps_all else {}),
     }
 
 
@@ -51,10 +56,11 @@ def score_by_fold(
     features: Mapping[str, np.ndarray],
     labels: np.ndarray,
     restricted: bool = False,
+    keeps_all: bool = False,
 ) -> PerImage:
     """As `score`, with each image given to the head of its fold [N]. Labels and predictions are places in `classes`."""
-    if len(heads) == 1:
-        return score(heads[0], features, labels, labels if restricted else None)
+    if len(heads) == 1 and heads[0].names == classes:
+        return score(heads[0], features, labels, labels if restricted else None, keeps_all)
     found: PerImage = {}
     for fold in np.unique(folds):
         head, rows = heads[fold], folds == fold
@@ -62,14 +68,20 @@ def score_by_fold(
         own = np.full(len(classes) + 1, -1)  # The last is for the label -1.
         own[places] = np.arange(len(places))
         given = {name: values[rows] for name, values in features.items()}
-        part = score(head, given, own[labels[rows]], own[labels] if restricted else None)
+        part = score(head, given, own[labels[rows]], own[labels] if restricted else None, keeps_all)
+        if keeps_all:
+            part["outputs"] = np.where(own[:-1] >= 0, part["outputs"][:, own[:-1]], np.float32(-np.inf))
         for name, values in (part | {"prediction": places[part["prediction"]]}).items():
-            found.setdefault(name, np.empty(len(labels), values.dtype))[rows] = values
+            found.setdefault(name, np.empty((len(labels), *values.shape[1:]), values.dtype))[rows] = values
     return found
 
 
 def score(
-    head: "Head", features: Mapping[str, np.ndarray], labels: np.ndarray, allowed: np.ndarray | None = None
+    head: "Head",
+    features: Mapping[str, np.ndarray],
+    labels: np.ndarray,
+    allowed: np.ndarray | None = None,
+    keeps_all: bool = False,
 ) -> PerImage:
     """Columns [N] from the cached `mean`, and `spread` and `views` where there are any.
 
@@ -78,7 +90,7 @@ def score(
     barred = False if allowed is None else ~np.isin(np.arange(len(head.names)), allowed)
     parts = []
     for rows in (slice(start, start + _ROWS) for start in range(0, len(labels), _ROWS)):
-        part = per_image(np.where(barred, -np.inf, head.logits(features["mean"][rows])), labels[rows])
+        part = per_image(np.where(barred, -np.inf, head.logits(features["mean"][rows])), labels[rows], keeps_all)
         if not head.has_scale:
             del part["energy"]
             part["nll"][:] = np.inf
@@ -88,3 +100,13 @@ def score(
             part["spread"] = features["spread"][rows]
         parts.append(part)
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def outputs_by_fold(heads: Sequence["Head"], folds: np.ndarray, names: list[str], X: np.ndarray) -> np.ndarray:
+    """The logits or quantities [N, names] from the head of each image's fold; NaN for one that this head lacks."""
+    found = np.full((len(X), len(names)), np.nan)
+    for fold in np.unique(folds):
+        places, every = np.array(list(map(names.index, heads[fold].names))), np.flatnonzero(folds == fold)
+        for rows in np.array_split(every, 1 + len(every) // _ROWS):
+            found[np.ix_(rows, places)] = heads[fold].logits(X[rows])
+    return found

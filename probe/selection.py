@@ -1,7 +1,7 @@
 """Choosing C on the source's own training images."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,16 +13,25 @@ _SMALL = 2500
 """Below this many images one fold is too noisy to choose by, and all five are used."""
 _GRID, _LIMITS = range(-8, 1), (-16, 8)
 """In half decades from the unit: 1e-4 to 1, which may extend as far as 1e-8 and 1e4."""
-DEFAULT_STEP = -4
+_DEFAULT_STEP = -4
+SELECTION_TOL = 1e-5
+Merit = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""From some images' labels and logits to a value for each [N], whose mean is a metric."""
+T = TypeVar("T")
 
 
 class Score(NamedTuple):
-    nll: float
+    loss: float
     hits: np.ndarray
-    """For each held-out group, the weight of its images that were classified correctly."""
+    """For each held-out group, its part in the metric: for accuracy, the weight of its images that are right."""
+
+    @classmethod
+    def of(cls, loss: float, hits: np.ndarray, groups: np.ndarray) -> "Score":
+        """From each image's part [N]."""
+        return cls(loss, np.bincount(np.unique(groups, return_inverse=True)[1], hits))
 
     def trails(self, other: "Score") -> bool:
-        """Whether its accuracy is lower by more than two paired standard errors."""
+        """Whether its metric is lower by more than two paired standard errors."""
         gaps = other.hits - self.hits
         return bool(gaps.sum() > 2.000001 * np.linalg.norm(gaps))
 
@@ -59,23 +68,41 @@ def _of_subjects(labels: np.ndarray, groups: np.ndarray, seed: int) -> np.ndarra
     return np.where(np.isin(groups, groups[confined]), -1, folds)
 
 
+def chosen_C(
+    folds: Sequence[tuple[Callable[[float], T], Callable[[T], Score]]], unit: float, by: str
+) -> tuple[float, T | None, bool]:
+    """Each fold fits a head at a C, and scores it. Also returns the last fold's head, and whether C is cut off."""
+    heads: dict[int, T] = {}
+
+    def score(step: int) -> Score:
+        parts = []
+        for solve, held_out in folds:
+            heads[step] = solve(unit * 10 ** (step / 2))
+            parts.append(held_out(heads[step]))
+        return Score(sum(part.loss for part in parts), np.concatenate([part.hits for part in parts]))
+
+    step, at_edge = search(score, by) if folds else (_DEFAULT_STEP, False)
+    return unit * 10 ** (step / 2), heads.get(step), at_edge
+
+
 def search(score: Callable[[int], Score], by: str) -> tuple[int, bool]:
     """Walk the grid from strong regularisation to weak; return the best step and whether it is cut off."""
     scores: dict[int, Score] = {}
 
     def best() -> int:
-        # Accuracy is flat over decades of C. Left to its noise, the choice would make calibration a lottery.
-        top = max(scores.values(), key=lambda one: (round(one.hits.sum(), 6), -one.nll))
-        return min(scores, key=lambda at: (by == "accuracy" and scores[at].trails(top), scores[at].nll))
+        # A metric is flat over decades of C. Left to its noise, the choice would make calibration a lottery.
+        top = max(scores.values(), key=lambda one: (round(one.hits.sum(), 6), -one.loss))
+        return min(scores, key=lambda at: (by != "nll" and scores[at].trails(top), scores[at].loss))
 
     step = _GRID[0]
     while step in _GRID or (best() == step - 1 and step <= _LIMITS[1]):
         scores[step] = score(step)
-        if best() <= step - 2 and scores[step].nll > scores[step - 1].nll > scores[step - 2].nll:
+        if best() <= step - 2 and scores[step].loss > scores[step - 1].loss > scores[step - 2].loss:
             break  # Validation has turned, and weaker regularisation only costs more iterations.
         step += 1
     while best() == min(scores) > _LIMITS[0]:
         scores[min(scores) - 1] = score(min(scores) - 1)
     chosen = best()
     neighbour = scores[chosen + 1 if chosen == min(scores) else chosen - 1]
-    return chosen, chosen in _LIMITS and neighbour.trails(scores[chosen])
+    has_settled = abs(neighbour.loss - scores[chosen].loss) < 1e-4 * scores[chosen].loss and by in ("r2", "mae")
+    return chosen, chosen in _LIMITS and neighbour.trails(scores[chosen]) and not has_settled

@@ -1,7 +1,7 @@
-"""Preconditioned L-BFGS for L2-regularised softmax regression, along a path of C.
+"""Preconditioned L-BFGS for L2-regularised logistic regression, along a path of C.
 
-The Hessian is estimated as (feature variances) x (mean softmax Hessian) + (L2 strength). That is diagonal in the
-two eigenbases and removes most of the bad conditioning of ViT features. The logits are kept, so an iteration
+The Hessian is estimated as (feature variances) x (the loss's mean Hessian) + (L2 strength). That is diagonal in
+the two eigenbases and removes most of the bad conditioning of ViT features. The logits are kept, so an iteration
 costs two matrix products, and the line search none.
 """
 
@@ -13,10 +13,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from probe.objective import CrossEntropy, Targets
+from probe.objective import Loss
 
 _HISTORY = 12
-_FLOOR = 0.05
 _SLOPE = 0.3
 _REFRESH = 30
 
@@ -34,18 +33,18 @@ def _dot(a: Tensor, b: Tensor) -> Tensor:
 class Solver:
     """Fits rows `X` [N, D + 1] from `Basis.project`. Each `solve` starts from the ones before it."""
 
-    def __init__(self, X: Tensor, targets: Targets, tol: float, max_iter: int) -> None:
-        self.X, self.tol, self.max_iter = X, tol, max_iter
-        self.loss, self.total_weight = CrossEntropy(targets, X), float(targets.weights.sum())
+    def __init__(self, X: Tensor, loss: Loss, tol: float, max_iter: int) -> None:
+        self.X, self.loss, self.tol, self.max_iter = X, loss, tol, max_iter
         self.variances = torch.stack([rows.square().sum(0) for rows in X.split(1024)]).sum(0)[:, None] / len(X)
         self.logits, self.change = torch.zeros_like(self.loss.buffer), torch.zeros_like(self.loss.buffer)
-        self.weights = X.new_zeros(X.shape[1], targets.classes)
+        self.weights = X.new_zeros(X.shape[1], len(loss.intercepts))
+        self.weights[-1] = loss.intercepts
         self.penalty = X.new_zeros(X.shape[1], 1)
         self.path: dict[float, Tensor] = {}
 
     def solve(self, C: float, start: Tensor | None = None) -> Solution:
         """Minimise C · Σ weight · loss + ½‖W‖², until the predicted relative decrease is below `tol`."""
-        self.penalty[:-1] = 1 / (C * self.total_weight)
+        self.penalty[:-1] = 1 / (C * self.loss.total_weight)
         self.weights = self._extrapolated(C) if start is None else start
         torch.mm(self.X, self.weights, out=self.logits)
         value, residuals = self._at(torch.zeros_like(self.weights), 0.0)[::2]
@@ -54,7 +53,7 @@ class Solver:
         iterations, converged = 0, False
         while True:
             if iterations % _REFRESH == 0:
-                precondition = self._preconditioner()
+                precondition = self.loss.preconditioner(self.logits, self.variances, self.penalty)
             direction = -_inverse_hessian(gradient, history, precondition)
             slope = float(_dot(gradient, direction))
             converged = -slope / 2 <= self.tol * value and (iterations > 0 or -slope / 2 <= 1e-3 * self.tol * value)
@@ -83,8 +82,7 @@ class Solver:
         return self.path[near[0]].lerp(self.path[near[1]], reach)
 
     def _gradient(self, residuals: Tensor) -> Tensor:
-        gradient = torch.addmm(self.penalty * self.weights, self.X.T, residuals)
-        return gradient - gradient.mean(1, keepdim=True)  # A shift of all logits alike is rounding error.
+        return self.loss.cleaned(torch.addmm(self.penalty * self.weights, self.X.T, residuals))
 
     def _at(self, direction: Tensor, step: float) -> tuple[float, float, Tensor]:
         """The objective, its slope along `direction`, and the residuals, `step` along that direction."""
@@ -111,12 +109,6 @@ class Solver:
             else:
                 step = low[0] + (high[0] - low[0]) * min(0.9, max(0.1, low[1] / (low[1] - high[1])))
         return None
-
-    def _preconditioner(self) -> Callable[[Tensor], Tensor]:
-        curvatures, rotation = torch.linalg.eigh(self.loss.mean_hessian(self.logits))
-        floor = (_FLOOR * curvatures.mean()).clamp_min(1e-12)
-        inverse = 1 / (self.variances * curvatures.clamp_min(floor) + self.penalty)
-        return lambda gradient: (gradient @ rotation * inverse) @ rotation.T
 
 
 def _inverse_hessian(

@@ -1,4 +1,4 @@
-"""A tuned linear head: scale, choose C, refit on everything."""
+"""A tuned softmax head: scale, choose C, refit on everything."""
 
 from dataclasses import dataclass
 
@@ -17,9 +17,7 @@ from probe.method import Examples, Views
 from probe.objective import Targets
 from probe.paths import NativePath, Path, SklearnPath, Solved, basis_for
 from probe.scaling import column_scales, evening_factors
-from probe.selection import DEFAULT_STEP, Score, held_out_folds, search
-
-_SELECTION_TOL = 1e-5
+from probe.selection import SELECTION_TOL, Merit, Score, chosen_C, held_out_folds
 
 
 @dataclass(frozen=True)
@@ -30,11 +28,12 @@ class Tuned:
     """Validation was still improving where the grid could extend no further."""
 
 
-def softmax_head(examples: Examples, settings: Linear) -> LinearHead:
+def softmax_head(examples: Examples, settings: Linear, merit: Merit | None) -> LinearHead:
+    """Without a `merit`, C is chosen by the weighted accuracy."""
     X, labels = examples.features["mean"], examples.labels
     weights = compute_sample_weight(settings.class_weight, labels)
-    device = chosen_device()
-    tuned = fit_linear(X, labels, weights, settings, device, examples.views, examples.pictures, examples.groups)
+    together = examples.pictures, examples.groups
+    tuned = fit_linear(X, labels, weights, settings, chosen_device(), examples.views, *together, merit)
     head = tuned.head
     fit = {"C": tuned.C, "iterations": head.iterations, "converged": head.converged, "at_edge": bool(tuned.at_edge)}
     return LinearHead(examples.classes, head.coef, head.intercept, settings.normalize == "l2", fit=fit)
@@ -49,6 +48,7 @@ def fit_linear(
     views: Views | None = None,
     pictures: np.ndarray | None = None,
     groups: np.ndarray | None = None,
+    merit: Merit | None = None,
 ) -> Tuned:
     """Fit features `X` [N, D] with `labels` 0..C-1 and row `weights`.
 
@@ -80,22 +80,12 @@ def fit_linear(
 
         C, start, at_edge = settings.C, None, False
         if C == "auto":
-            step, heads, known = DEFAULT_STEP, dict[int, Solved](), (labels, weights, groups)
+            tol, known = max(settings.tol, SELECTION_TOL), (labels, weights, groups)
             folds = [
-                (path(~held, max(settings.tol, _SELECTION_TOL)), _HeldOut(basis, X, held & distinct, known))
+                (path(~held, tol).solve, _HeldOut(basis, X, held & distinct, known, merit).score)
                 for held in held_out_folds(labels, settings.seed, pictures, groups)
             ]
-
-            def score(step: int) -> Score:
-                parts = []
-                for fold, held_out in folds:
-                    heads[step] = fold.solve(unit * 10 ** (step / 2))
-                    parts.append(held_out.score(heads[step]))
-                return Score(sum(part.nll for part in parts), np.concatenate([part.hits for part in parts]))
-
-            if folds:
-                step, at_edge = search(score, settings.select_by)
-            C, start = unit * 10 ** (step / 2), heads.get(step)
+            C, start, at_edge = chosen_C(folds, unit, settings.select_by)
             folds.clear()  # Before the refit takes as much memory again.
         return Tuned(path(np.ones(len(X), bool), settings.tol).solve(C, start), C, at_edge)
 
@@ -109,9 +99,11 @@ def _view_rows(views: Views, images: Targets) -> tuple[np.ndarray, Targets, np.n
 
 
 class _HeldOut:
-    def __init__(self, basis: Basis, X: np.ndarray, rows: np.ndarray, known: tuple[np.ndarray, ...]) -> None:
+    def __init__(
+        self, basis: Basis, X: np.ndarray, rows: np.ndarray, known: tuple[np.ndarray, ...], merit: Merit | None
+    ) -> None:
         labels, weights, groups = known
-        self.mean, self.groups = basis.mean, np.unique(groups[rows], return_inverse=True)[1]
+        self.mean, self.groups, self.merit = basis.mean, groups[rows], merit
         self.X = torch.as_tensor(X[rows] - basis.mean).to(basis.device, basis.dtype)
         self.labels, self.weights = (torch.as_tensor(a[rows], device=basis.device) for a in (labels, weights))
 
@@ -119,5 +111,8 @@ class _HeldOut:
         coef, intercept = (torch.as_tensor(a).to(self.X) for a in (head.coef, head.intercept + head.coef @ self.mean))
         logits = torch.addmm(intercept, self.X, coef.T)
         losses = torch.nn.functional.cross_entropy(logits, self.labels, reduction="none")
-        hits = (logits.argmax(1) == self.labels) * self.weights
-        return Score(float(losses.double() @ self.weights), np.bincount(self.groups, hits.cpu().numpy()))
+        if self.merit:
+            hits = self.merit(self.labels.cpu().numpy(), logits.cpu().numpy())
+        else:
+            hits = ((logits.argmax(1) == self.labels) * self.weights).cpu().numpy()
+        return Score.of(float(losses.double() @ self.weights), hits, self.groups)

@@ -1,12 +1,13 @@
 """`anchorprobe check`: what the data holds, what is wrong with it, and the plan. It does none of the plan."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from itertools import product
 
 import numpy as np
 
 from anchorprobe.config.experiment import dataset_mentions
-from anchorprobe.report.tables import Table
+from anchorprobe.report.tables import Table, to_four_digits
 from anchorprobe.report.terminal import print_table
 from anchorprobe.running.division import divide
 from anchorprobe.running.hardware import announce, cpu_seconds, refuse_long_work_without_gpu
@@ -37,7 +38,9 @@ def check(study: Study, *, decode: bool, by_class: bool, near_duplicates: bool) 
     for manifest in manifests:
         parts = _parts(study, manifest)
         print_table(_counts(manifest, parts))
-        if by_class or len(manifest.class_ids) <= 12:
+        if manifest.task == "regression":
+            print_table(_quantities(manifest, parts))
+        elif by_class or len(manifest.class_ids) <= 12:
             print_table(_class_counts(manifest, parts))
     if decode:
         _decode_all(manifests)
@@ -82,24 +85,46 @@ def _parts(study: Study, manifest: Manifest) -> Parts:
     return parts | {(domain, f"{count} folds"): manifest.whole(domain) for domain, count in pooled}
 
 
+def _sizes(images: Images) -> Mapping[str, int]:
+    """The images of each class, or with each label."""
+    positives = {name: int((values == 1).sum()) for name, values in images.targets.items()}
+    return +Counter(positives) if positives else Counter(images.classes)
+
+
 def _counts(manifest: Manifest, parts: Parts) -> Table:
-    rows = []
+    word, rows = {"classes": "classes", "multilabel": "labels"}.get(manifest.task), []
     for (domain, split), images in parts.items():
-        sizes = [len(members) for members in images.rows_by_class().values()]
-        figures = (len(images), len(sizes), min(sizes), max(sizes), len(images) - len(np.unique(images.hashes)))
+        sizes = list(_sizes(images).values())
+        of_classes = (len(sizes), min(sizes, default=0), max(sizes, default=0)) if word else ()
+        figures = (len(images), *of_classes, len(images) - len(np.unique(images.hashes)))
         rows.append([domain, split, *(f"{figure:,}" for figure in figures)])
-    header = ["domain", "split", "images", "classes", "smallest", "largest", "duplicates"]
+    header = ["domain", "split", "images", *((word, "smallest", "largest") if word else ()), "duplicates"]
     return Table("counts", f'dataset "{manifest.name}"', header, rows, 2)
 
 
-def _class_counts(manifest: Manifest, divided: Parts) -> Table:
+def _clean(manifest: Manifest, parts: Parts) -> dict[str, Images]:
     clean = manifest.clean_domains() or manifest.domains()[:1]
-    parts = {" ".join(key): images.rows_by_class() for key, images in divided.items() if key[0] in clean}
+    return {" ".join(key): images for key, images in parts.items() if key[0] in clean}
+
+
+def _class_counts(manifest: Manifest, divided: Parts) -> Table:
+    parts = {name: _sizes(images) for name, images in _clean(manifest, divided).items()}
     rows = [
-        [name, str(label), *(f"{len(part.get(name, ())):,}" for part in parts.values())]
+        [name, str(label), *(f"{part.get(name, 0):,}" for part in parts.values())]
         for name, label in sorted(manifest.class_ids.items(), key=lambda item: item[1])
     ]
-    return Table("classes", f'classes of "{manifest.name}"', ["class", "id", *parts], rows, 1)
+    one, many = ("class", "classes") if manifest.task == "classes" else ("label", "labels")
+    return Table("classes", f'{many} of "{manifest.name}"', [one, "id", *parts], rows, 1)
+
+
+def _quantities(manifest: Manifest, parts: Parts) -> Table:
+    rows = []
+    for name, (place, images) in product(manifest.class_ids, _clean(manifest, parts).items()):
+        known = images.targets[name][~np.isnan(images.targets[name])]
+        figures = np.quantile(known, [0, 0.5, 1]).tolist() if len(known) else [None] * 3
+        rows.append([name, place, f"{len(known):,}", *map(to_four_digits, figures)])
+    header = ["quantity", "in", "known", "lowest", "median", "highest"]
+    return Table("quantities", f'quantities of "{manifest.name}"', header, rows, 2)
 
 
 def _decode_all(manifests: list[Manifest]) -> None:

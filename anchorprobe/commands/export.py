@@ -103,6 +103,9 @@ def _write_folded(probe: Probe, folder: Path) -> None:
             )
         reference = build.Normalise(request.card.preprocessing)(torch.from_numpy(bank.pixels[bank.shared]))
         folded = fold_reference(build.load_model(request.checkpoint, request.factory), reference)
+    if head.task != "classes":
+        what = "the quantities" if head.task == "regression" else "a sigmoid's logit for each label"
+        say(f"its outputs are {what}, so apply no softmax")
     if bank.settings.protocol != "mean":
         say("its position embedding has one training image folded into it, which could be recovered")
     if request.settings.precision != "fp32":

@@ -14,6 +14,7 @@ from pydantic import (
 
 from anchorprobe_core.backbones.settings import InputSettings, WeightsSettings, is_live
 from anchorprobe_core.settings import Fraction, Seed, Settings, UserPath
+from probe.method import MetricName
 
 
 def _listed(given: Any) -> Any:
@@ -115,6 +116,16 @@ class EvaluationSettings(Settings):
     """In place of each source, pool all the others."""
     targets: list[str] | None = Field(default=None, min_length=1)
     """Domains to score on. Every domain with a test split if unset."""
+    metric: Literal["auto", MetricName] = "auto"
+    """What chooses C, leads the report and decides the verdicts. [`auto`](tasks.md#metrics) is accuracy, unless
+    one class is 60% of the training images or more, or the task is another."""
+    positive: str | None = None
+    """Of two classes, the one that average precision is about. If unset, `1`, `true` or `yes`, or else the rarer."""
+    subgroups: Annotated[list[str], BeforeValidator(_listed)] = Field(default=[])
+    """Columns of the data, such as `[sex, site]`. Each combination of their values is scored, and so is the worst one.
+    `label` stands for the class."""
+    probabilities: bool = False
+    """Keep every class's probability for `results(...)` also where there are more than 32 classes."""
     whole_targets: bool = False
     """Score an OOD domain on all of its images, and not on its test split alone."""
     folds: Annotated[int, Field(ge=2, le=100)] | None = None

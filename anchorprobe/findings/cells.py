@@ -1,15 +1,18 @@
 """From each cell's per-image results to its row of `results.csv`."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from anchorprobe.findings.columns import of_columns
 from anchorprobe.findings.frames import frame_of
 from anchorprobe.findings.intervals import Scores
 from anchorprobe.study.cells import Cell, Row
+from anchorprobe.task.task import Stored, Task
 from anchorprobe_core.storage.formats import read_arrays
 
 ARM = ["evaluation", "model"]
@@ -20,22 +23,26 @@ MARKS = {"target_seen": "ood_seen", "images_seen": "images_seen", "classes_unmat
 Place = tuple[str, str, str]
 """An evaluation, a source and a target."""
 Scored = dict[str, dict[Place, Scores]]
-"""By model: what is right and wrong at all of its seeds."""
-
-
-def columns_of(metrics: list[str]) -> list[str]:
-    """Of `results.csv`, in order."""
-    return [
-        *(*ARM, "seed", "source", "target", "setting", "n", *metrics, "drop", "spread", "severity", "n_unknown_class"),
-        *("passes", "probe", "n_train", "draws", "C", "converged", "C_at_edge", "head", "predictions"),
-        *("target_seen", "n_seen", "shots", "folds", "n_groups", "score_unseen", "chance", "refits"),
-    ]
+"""By model, at all of its seeds."""
+KIND = ["task", "metric", "point"]
+"""The columns that say what a row's score is."""
+OF_CLASSES = ["accuracy", "balanced_accuracy", "top5", "nll", "brier", "ece", "smoothed_ece"]
+OF_ANY_TASK = ["macro_f1", "auroc", "average_precision", "r2", "mae", "rank_correlation"]
+COLUMNS = [
+    *(*ARM, "seed", "source", "target", "setting", "n", *OF_CLASSES, "drop", "spread", "severity", "n_unknown_class"),
+    *("passes", "probe", "n_train", "draws", "C", "converged", "C_at_edge", "head", "predictions"),
+    *("target_seen", "n_seen", "shots", "folds", "n_groups", "score_unseen", "chance", "refits"),
+    *(*KIND, "score", *OF_ANY_TASK),
+]
+"""Of `results.csv`."""
+_POOLED = ["relabelled", "bins", "class_names", "class_accuracies", "labels", "curves", "sample"]
+"""What only some tasks give."""
 
 
 def read_cells(cells: list[Cell]) -> pd.DataFrame:
     """A row for each cell. Besides the columns of `results.csv`, it has what is pooled over cells later.
 
-    Those are the `scores` [draws, N], the `cell` itself, and the task's further measures.
+    Those are the `cell` itself, and the task's further measures.
     """
     frame = frame_of(list(map(_row, cells)))
     marks = {
@@ -46,54 +53,83 @@ def read_cells(cells: list[Cell]) -> pd.DataFrame:
     return frame.assign(drop=_drops(frame), **marks)
 
 
-def over_seeds(cells: Iterable[Cell], scores: Iterable[np.ndarray]) -> Scored:
-    """From each cell's `scores` [draws, N]."""
-    runs: dict[tuple[str, Place], list[tuple[Cell, np.ndarray]]] = defaultdict(list)
-    for cell, own in zip(cells, scores, strict=True):
-        runs[cell.facts["model"], place_of(cell.facts)].append((cell, own))
+def read_stored(file: Path) -> Stored:
+    return read_arrays(file, "predictions")
+
+
+def by_seeds(cells: Iterable[Cell]) -> dict[tuple[str, Place], list[Cell]]:
+    """By model and place."""
+    runs = defaultdict(list)
+    for cell in cells:
+        runs[cell.facts["model"], place_of(cell.facts)].append(cell)
+    return runs
+
+
+def over_seeds(cells: Iterable[Cell]) -> Scored:
     found: Scored = defaultdict(dict)
-    for (model, place), seeds in runs.items():
-        cell, values = seeds[0][0], np.stack([own for _, own in seeds])
-        refits = [scores_in(one, one.refits) for one, _ in seeds if one.refits]
-        found[model][place] = Scores(
-            *(values, cell.images.groups, cell.overlap, cell.images.origins, cell.seen),
-            refits=np.stack(refits) if refits else None,
-            fitted_share=cell.fitted_share,
-        )
+    for (model, place), seeds in by_seeds(cells).items():
+        found[model][place] = scores_of(seeds, seeds[0].task)
     return dict(found)
+
+
+def scores_of(
+    seeds: list[Cell], task: Task, rows: np.ndarray | slice = slice(None), read: Callable[[Path], Stored] = read_stored
+) -> Scores:
+    """On some `rows`. Only `Scores` of all rows can be narrowed to the unseen ones."""
+    cell, images = seeds[0], seeds[0].target.images
+    values, weights = zip(*(task.scores(read(one.file), images, rows) for one in seeds), strict=True)
+    refits = np.array([task.scores(read(one.refits), images, rows)[0] for one in seeds if one.refits])
+    is_plain = weights[0] is None
+    return Scores(
+        *(np.stack(values), cell.images.groups[rows]),
+        overlap=cell.overlap[rows] if len(cell.overlap) > 1 else cell.overlap,
+        pictures=cell.images.origins[rows],
+        seen=cell.seen[rows],
+        refits=(refits if is_plain else refits.mean(2, keepdims=True)) if _are_whole(refits) else None,
+        fitted_share=cell.fitted_share,
+        weights=weights[0],
+        scale=task.scale,
+        rescore=None if is_plain else partial(scores_of, seeds, task),
+    )
+
+
+def _are_whole(refits: np.ndarray) -> bool:
+    return bool(refits.size) and not np.isnan(refits[..., 0]).any()
 
 
 def place_of(facts: Row) -> Place:
     return facts["evaluation"], facts["source"], facts["target"]
 
 
-def scores_in(cell: Cell, file: Path) -> np.ndarray:
-    return cell.task.scores(read_arrays(file, "predictions")[0])
-
-
 def _row(cell: Cell) -> Row:
     """Few-shot metrics are means over the draws; `C` and `head` are those of the first, and of its first fold."""
-    arrays, header = read_arrays(cell.file, "predictions")
-    fits, scores = header["fits"], cell.task.scores(arrays)
-    measures = cell.task.measures(arrays, cell.target.images)
-    unseen = None if cell.seen.all() else float(scores[:, ~cell.seen].mean())
+    arrays, header = stored = read_stored(cell.file)
+    task, images, fits = cell.task, cell.target.images, header["fits"]
+    measures = task.measures(stored, images)
+    score = unseen = measures[task.metric.name]
+    if cell.seen.any():
+        unseen = np.nan if cell.seen.all() else float(task.scores(stored, images, ~cell.seen)[0].mean())
+    columns = measures.pop("columns")
     return {
+        **dict.fromkeys([*OF_CLASSES, *OF_ANY_TASK, *_POOLED]),
         **cell.facts,
         **measures,
-        "score_unseen": unseen if cell.seen.any() else measures["accuracy"],
+        **(of_columns(columns, task) if columns else {}),
+        "score": score,
+        "score_unseen": unseen,
         "spread": float(arrays["spread"].mean()) if "spread" in arrays else None,
         "n_train": fits[0].get("n_train"),
         "draws": len(fits),
         "C": fits[0].get("C"),
         "converged": all(fit.get("converged", True) for fit in fits),
         "C_at_edge": any(fit.get("at_edge", False) for fit in fits),
-        "scores": scores,
         "cell": cell,
     }
 
 
 def _drops(cells: pd.DataFrame) -> pd.Series:
-    """The drop of an OOD cell is the same head's ID accuracy less its own."""
-    accuracy, is_id = cells["accuracy"].astype(float), cells["setting"] == "ID"
-    heads = cells.assign(inside=accuracy.where(is_id)).groupby([*ARM, "seed", "source"])
-    return (heads["inside"].transform("mean") - accuracy).where(~is_id)
+    """How much worse an OOD cell's score is than the same head's in distribution."""
+    signs = cells["cell"].map(lambda cell: cell.task.metric.sign).astype(int)
+    score, is_id = signs * cells["score"].astype(float), cells["setting"] == "ID"
+    heads = cells.assign(inside=score.where(is_id)).groupby([*ARM, "seed", "source"])
+    return (heads["inside"].transform("mean") - score).where(~is_id)

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from anchorprobe.config.pairs import Pair, Pairing
-from anchorprobe.findings.cells import MARKS, Place, Scored, over_seeds, scores_in
+from anchorprobe.findings.cells import KIND, MARKS, Place, Scored, over_seeds
 from anchorprobe.findings.frames import frame_of, with_any_names
 from anchorprobe.findings.intervals import Estimate, on_unseen
-from anchorprobe.findings.scopes import MEANS, main_cells, main_setting, scopes_of, weighted_places
+from anchorprobe.findings.scopes import MEANS, kind_of, main_cells, main_setting, scopes_of, weighted_places
 from anchorprobe.findings.verdicts import Rule
 from anchorprobe.study.cells import Cell, Row
 from anchorprobe_core.storage.hashes import hash_array
@@ -19,10 +19,10 @@ _FEWEST_GROUPS = 6
 _OUTCOME = ("difference", "half_width", "corrected_half_width", "comparisons", "seeds", "verdict", "holds_for")
 _SCORES = ("score_unseen", "baseline_score_unseen")
 _NEEDED = ("seeds_needed", "draws_needed", "images_needed")
-JUDGED = ("model", "baseline", *_OUTCOME, *_SCORES, "looks", "images", *_NEEDED)
+JUDGED = ("model", "baseline", *_OUTCOME, *_SCORES, "looks", "images", *_NEEDED, *KIND)
 COLUMNS = [
     *("evaluation", "model", "baseline", "scope", "source", "target", *_OUTCOME, *MARKS, *_SCORES),
-    *("in_answer", "looks", "images", *_NEEDED),
+    *("in_answer", "looks", "images", *_NEEDED, *KIND),
 ]
 """Of `comparisons.csv`."""
 
@@ -54,13 +54,13 @@ class Contest:
     def gap(self, pair: Pair) -> Estimate | None:
         """None where too few images are left for a verdict."""
         own, base = self.mean(*pair), self.mean(*reversed(pair))
-        return own - base if own and base and len(own.pulls) >= _FEWEST_GROUPS else None
+        return own - base if own and base and len(own.pulls) == len(base.pulls) >= _FEWEST_GROUPS else None
 
     def rule(self, pair: Pair, family: int) -> Rule:
         return Rule(family * self._pairing.looks_at(pair), self._pairing.margin)
 
     def judged(self, pair: Pair, family: int) -> Row:
-        """The columns `JUDGED`, for one of a `family` of comparisons."""
+        """The columns `JUDGED`, for one of a `family` of comparisons. Those of `KIND` are left empty."""
         row: Row = dict.fromkeys(JUDGED) | {"model": pair[0], "baseline": pair[1]}
         row |= {"comparisons": family, "looks": self._pairing.looks_at(pair)}
         for column, side in zip(_SCORES, (self.mean(*pair), self.mean(*reversed(pair))), strict=True):
@@ -89,13 +89,14 @@ def comparisons(cells: pd.DataFrame, scored: Scored, pairing: Pairing) -> list[R
     flags = dict(zip(marked.index, marked.to_numpy(), strict=True))
     rows: list[Row] = []
     for evaluation, own in cells.groupby("evaluation", sort=False) if pairs else ():
+        kind = kind_of(own)
         by_pair: dict[Pair, list[Row]] = {pair: [] for pair in pairs}
         for names, places, families, asked in _scopes_and_families(own, pairing):
             contest = Contest(scored, pairing, places)
             for pair in pairs:
                 marks = np.any([flags[model, *place] for model in pair for place in places], 0).tolist()
                 row = names | contest.judged(pair, families[pair]) | dict(zip(MARKS, marks, strict=True))
-                by_pair[pair].append(row | {"evaluation": evaluation, "in_answer": pair in asked})
+                by_pair[pair].append(row | kind | {"evaluation": evaluation, "in_answer": pair in asked})
         rows += [{name: row[name] for name in COLUMNS} for listed in by_pair.values() for row in listed]
     return rows
 
@@ -126,7 +127,7 @@ def _scopes_and_families(
 def wanting_seeds(cells: list[Cell], pairs: list[Pair], pairing: Pairing) -> list[Pair]:
     """Those of the answer's `pairs` that more seeds might decide, in any evaluation."""
     main = main_cells(frame_of([cell.facts | {"cell": cell} for cell in cells]))
-    scored = over_seeds(main["cell"], (scores_in(cell, cell.file) for cell in main["cell"]))
+    scored = over_seeds(main["cell"])
     contests = [Contest(scored, pairing, *weighted_places(own)) for _, own in main.groupby("evaluation")]
 
     def wants_seeds(pair: Pair, contest: Contest) -> bool:

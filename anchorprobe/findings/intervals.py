@@ -1,21 +1,25 @@
 """A mean score, or a paired difference of two, with its interval."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from anchorprobe.task.metrics import Scale
+
 _REFIT_FACTOR = 1.25
 """On the variance over refits. With C held fixed, their deviation is only about nine tenths of the true one."""
+_WIDEST = 1e6
+"""Keeps the square of a half-width finite where there is next to no degree of freedom."""
 
 
 class Scores(NamedTuple):
     """One model's results in one cell."""
 
     values: np.ndarray
-    """Right being 1 and wrong 0: [seeds, few-shot draws, images]."""
+    """[seeds, few-shot draws, images], whose mean is the metric: for accuracy, 1 if right. NaN if it is undefined."""
     groups: np.ndarray
     """Equal for images that are not independent [images]. Cells may share groups."""
     overlap: np.ndarray | float = 1.0
@@ -28,6 +32,15 @@ class Scores(NamedTuple):
     """The values of heads that were fitted on resamples of the training images: [seeds, refits, images]."""
     fitted_share: float = 1.0
     """Of the training images, the part that one head is fitted on. The refits' variance counts in that proportion."""
+    weights: np.ndarray | None = None
+    """Each image's share in the evidence [images], if they are not equal."""
+    scale: Scale = Scale()
+    rescore: Callable[[np.ndarray], "Scores"] | None = None
+    """On some flagged images. It is for a metric whose values depend on the other images."""
+
+    @property
+    def shares(self) -> np.ndarray:
+        return np.full(len(self.groups), 1 / len(self.groups)) if self.weights is None else self.weights
 
     def beside(self, other: "Scores") -> "Scores":
         """As they are compared with `other`: at the seeds that both have, and with what either model has seen.
@@ -48,14 +61,21 @@ class Scores(NamedTuple):
             return self
         if np.all(self.seen):
             return None
-        rows = np.logical_not(self.seen)
+        rows, seeds = np.logical_not(self.seen), slice(len(self.values))
+        if self.rescore:
+            own = self.rescore(rows)
+        else:
+            refits = None if self.refits is None else self.refits[..., rows]
+            own = Scores(self.values[..., rows], self.groups[rows], refits=refits)
         return self._replace(
-            values=self.values[..., rows],
-            groups=self.groups[rows],
+            values=own.values[seeds],
+            groups=own.groups,
             overlap=np.broadcast_to(self.overlap, len(rows))[rows],
             pictures=None if self.pictures is None else self.pictures[rows],
             seen=False,
-            refits=None if self.refits is None else self.refits[..., rows],
+            refits=None if own.refits is None else own.refits[seeds],
+            weights=own.weights,
+            rescore=None,
         )
 
 
@@ -75,6 +95,7 @@ class Estimate:
     """The number of pictures of equal weight that would be as good."""
     refits: np.ndarray = field(default_factory=lambda: np.zeros(1))
     """The mean under each resample of the training images [refits], up to a constant."""
+    scale: Scale = field(default_factory=Scale)
 
     @classmethod
     def of(cls, cells: Sequence[Scores], weights: Sequence[float] | None = None) -> "Estimate":
@@ -87,11 +108,11 @@ class Estimate:
         # Summed for each group first, because its errors in different cells are not independent.
         group = np.unique(groups, return_inverse=True)[1]
         pictures = np.concatenate([cell.groups if cell.pictures is None else cell.pictures for cell in cells])
-        of_images = np.concatenate([np.full(len(cell.groups), weight / len(cell.groups)) for cell, weight in weighted])
+        of_images = np.concatenate([weight * cell.shares for cell, weight in weighted])
         distinct, picture = np.unique(pictures, return_inverse=True)
         refits = sum((weight * _refits(cell) for cell, weight in weighted), np.zeros(1))
         freedom, evidence = _as_many_equal(group, shares) - 1, _as_many_equal(picture, of_images)
-        return cls(means, np.bincount(group, pulls), freedom, len(distinct), evidence, refits)
+        return cls(means, np.bincount(group, pulls), freedom, len(distinct), evidence, refits, cells[0].scale)
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         """For two on the same images."""
@@ -107,7 +128,7 @@ class Estimate:
         """Of each thing that was sampled."""
         return {"seeds": self.means.shape[0], "draws": self.means.shape[1], "images": self.pictures}
 
-    def term(self, sampled: str, comparisons: int = 1, count: int | None = None) -> float:
+    def term(self, sampled: str, comparisons: float = 1, count: int | None = None) -> float:
         """What one of `counts` adds to the square of the half-width, or would add if there were `count` of it."""
         level = 1 - 0.025 / comparisons
         if sampled == "images":
@@ -117,28 +138,44 @@ class Estimate:
 
     def _of_images(self, level: float, growth: float) -> float:
         """For the scored images and the training images, if both sets grow by a factor."""
-        if len(self.pulls) == 1:
-            return 1
+        whole = 100 * self.scale.point
+        if len(self.pulls) == 1 or self.freedom < 1e-9:
+            return max(whole, abs(self.mean)) ** 2
         scored = stdtrit((self.freedom + 1) * growth - 1, level) ** 2 * (self.pulls @ self.pulls)
         # Where the models hardly ever err, that is near zero. This is Wilson's interval for no errors at all.
-        unobserved = ndtri(level) ** 2 / (self.evidence * growth)
-        return float(min(1, (scored + _spread(self.refits, level, len(self.refits))) / growth + unobserved**2))
+        unobserved = whole * ndtri(level) ** 2 / (self.evidence * growth)
+        term = (scored + _spread(self.refits, level, len(self.refits))) / growth + unobserved**2
+        return float(min(term, 1 if self.scale.metric.is_fraction else _WIDEST * max(whole, abs(self.mean)) ** 2))
 
-    def half_width(self, comparisons: int = 1) -> float:
+    def half_width(self, comparisons: float = 1) -> float:
         """Of the 95% interval; with Bonferroni's correction if it is one of several `comparisons`."""
         return sum(self.term(sampled, comparisons) for sampled in self.counts) ** 0.5
 
 
-def on_unseen(cells: Sequence[Scores], weights: Sequence[float] | None = None) -> Estimate | None:
-    """A cell without unseen images is left out."""
-    weighted = zip(map(Scores.unseen, cells), weights or [1] * len(cells), strict=True)
-    left = [(cell, weight) for cell, weight in weighted if cell]
+def estimate(cells: Sequence[Scores | None], weights: Sequence[float] | None = None) -> Estimate | None:
+    """A cell in which the metric is undefined is left out."""
+    weighted = zip(cells, weights or [1] * len(cells), strict=True)
+    left = [(cell, weight) for cell, weight in weighted if cell and not np.isnan(cell.values[..., 0]).any()]
     return Estimate.of([cell for cell, _ in left], [weight for _, weight in left]) if left else None
 
 
-def bounds(score: float, half_width: float) -> tuple[float, float]:
-    """The interval of a score that lies between 0 and 1."""
-    return max(0.0, score - half_width), min(1.0, score + half_width)
+def on_unseen(cells: Sequence[Scores], weights: Sequence[float] | None = None) -> Estimate | None:
+    """So is a cell without unseen images."""
+    return estimate(list(map(Scores.unseen, cells)), weights)
+
+
+def worst_of(estimates: Sequence[Estimate]) -> tuple[int, float, float]:
+    """The place of the worst of G, and a 95% interval for the true worst score, whichever has that.
+
+    Its gloomy end is too good only if the truly worst one is overrated, but its hopeful end is too bad if any is
+    underrated. So the risk is cut into G + 1 shares: G for the first end, and one for each estimate's other end.
+    """
+    scale, count = estimates[0].scale, len(estimates)
+    sign, means = scale.metric.sign, np.array([one.mean for one in estimates])
+    gloomy = min(sign * one.mean - one.half_width((count + 1) / (2 * count)) for one in estimates)
+    hopeful = min(sign * one.mean + one.half_width((count + 1) / 2) for one in estimates)
+    low, high = np.clip(sorted([sign * gloomy, sign * hopeful]), *scale.metric.limits).tolist()
+    return int(np.argmin(sign * means)), low, high
 
 
 def _spread(repeats: np.ndarray, level: float, count: int) -> float:
@@ -163,4 +200,4 @@ def _pulls(cell: Scores, weight: float, overall: float) -> tuple[np.ndarray, np.
         pulls = sums / (len(values) - sizes) * np.sqrt(1 - 1 / len(groups))
     else:  # The whole cell goes with it.
         pulls = np.full(1, (values.mean() - overall) * np.sqrt(np.max(cell.overlap)) / (1 - weight or 1))
-    return groups, weight * pulls, weight * sizes / len(values)
+    return groups, weight * pulls, weight * np.bincount(group, cell.shares)

@@ -2,22 +2,24 @@
 
 from collections import Counter
 from itertools import combinations, islice
+from math import inf
 from statistics import fmean
 
 import pandas as pd
 
 from anchorprobe.config.pairs import Pairing
-from anchorprobe.findings.cells import MARKS, Scored
+from anchorprobe.findings.cells import KIND, MARKS, Scored
 from anchorprobe.findings.comparisons import Contest
-from anchorprobe.findings.intervals import bounds
-from anchorprobe.findings.scopes import can_be_averaged, main_cells, weighted_places
+from anchorprobe.findings.scopes import can_be_averaged, kind_of, main_cells, weighted_places
 from anchorprobe.study.cells import Row
 from anchorprobe.study.costs import COSTS
+from anchorprobe.task.metrics import METRICS
 
 COLUMNS = [
     *("evaluation", "model", "score", "best_rank", "worst_rank", "half_width", "low", "high", "chance", "seeds"),
     *COSTS,
     *MARKS,
+    *KIND,
 ]
 """Of `ranking.csv`."""
 MOST_PAIRS = 2000
@@ -36,15 +38,17 @@ def rankings(cells: pd.DataFrame, scored: Scored, pairing: Pairing, costs: list[
         own_costs = [row for row in costs if evaluation in (None, row["evaluation"])]
         rows = [_scored(model, rest, contest) | _cost(model, own_costs) for model, rest in own.groupby("model")]
         # Rounded, since the order of a sum must not break a tie. Names do, having sorted the groups.
-        rows.sort(key=lambda row: 1 if row["score"] is None else -round(row["score"], 12))
+        kind = kind_of(own)
+        sign = METRICS[kind["metric"]].sign
+        rows.sort(key=lambda row: inf if row["score"] is None else -sign * float(f"{row['score']:.12g}"))
         judged, ranks = _tested(rows, contest, pairing)
         # Scores on different unseen images can put a model first that another beats on those that they share.
         leader = next((row for row in rows if ranks.get(row["model"], {}).get("best_rank") == 1), rows[0])
         if leader is not rows[0]:
             rows = [leader, *(row for row in rows if row is not leader)]
             judged, ranks = _tested(rows, contest, pairing)
-        ranking += [{"evaluation": evaluation} | row | ranks.get(row["model"], {}) for row in rows]
-        pairs += [{"evaluation": evaluation} | row for row in judged]
+        ranking += [{"evaluation": evaluation} | row | kind | ranks.get(row["model"], {}) for row in rows]
+        pairs += [{"evaluation": evaluation} | row | kind for row in judged]
     return [{name: row.get(name) for name in (*COLUMNS, "by_seed")} for row in ranking], pairs
 
 
@@ -52,9 +56,10 @@ def _scored(model: str, cells: pd.DataFrame, contest: Contest) -> Row:
     """On its unseen images."""
     row: Row = {"model": model, "score": None, "seeds": cells["seed"].nunique(), "by_seed": []}
     row |= {mark: bool(cells[column].any()) for mark, column in MARKS.items()}
-    row["chance"] = float(cells.groupby("evaluation")["chance"].mean().mean())
+    chance = cells["chance"].astype(float).groupby(cells["evaluation"]).mean().mean()
+    row["chance"] = None if pd.isna(chance) else float(chance)
     if found := contest.mean(model):
-        low, high = bounds(found.mean, found.half_width())
+        low, high = found.scale.bounds(found.mean, found.half_width())
         row |= {"score": found.mean, "half_width": found.half_width(), "low": low, "high": high}
         row["by_seed"] = found.means.mean(1).tolist()
     return row

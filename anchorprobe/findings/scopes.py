@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from anchorprobe.findings.cells import ARM, Place
+from anchorprobe.findings.cells import ARM, KIND, Place
 from anchorprobe.study.cells import Row
 
 SCOPE = [*ARM, "scope", "source", "target"]
@@ -46,11 +46,18 @@ def main_cells(cells: pd.DataFrame) -> pd.DataFrame:
 
 def weighted_places(cells: pd.DataFrame) -> tuple[list[Place], list[float]]:
     """Evaluations weigh equally, and so do the cells of each. Sorted, so that no order of the config moves a digit."""
+    if "score" in cells and cells["score"].notna().any():  # A cell without one takes no weight from its evaluation.
+        cells = cells.dropna(subset="score")
     places = sorted(set(cells[_PLACE].itertuples(index=False, name=None)))
     sizes = Counter(evaluation for evaluation, _, _ in places)
     return places, [1 / sizes[evaluation] for evaluation, _, _ in places]
 
 
+def kind_of(cells: pd.DataFrame) -> Row:
+    """Their columns `KIND`. Evaluations with one metric may differ in their task, which is then empty."""
+    return {name: cells[name].iloc[0] if cells[name].nunique() == 1 else None for name in KIND}
+
+
 def can_be_averaged(cells: pd.DataFrame) -> bool:
-    """Draws are paired across evaluations, so those with few shots must have equally many."""
-    return len(set(cells["draws"]) - {1}) < 2
+    """They need one metric, in one unit. Draws are paired across evaluations, so few-shot ones need equally many."""
+    return cells["metric"].nunique() == cells["point"].nunique() == 1 and len(set(cells["draws"]) - {1}) < 2

@@ -3,52 +3,59 @@
 import numpy as np
 import pandas as pd
 
-from anchorprobe.findings.cells import ARM, CELL, MARKS, Scored
+from anchorprobe.findings.cells import ARM, CELL, KIND, MARKS, OF_ANY_TASK, OF_CLASSES, Scored
 from anchorprobe.findings.frames import rows_of
-from anchorprobe.findings.intervals import Estimate, Scores, bounds, on_unseen
-from anchorprobe.findings.scopes import SCOPE, can_be_averaged, in_scopes, main_cells, weighted_places
+from anchorprobe.findings.intervals import Scores, estimate, on_unseen
+from anchorprobe.findings.scopes import SCOPE, can_be_averaged, in_scopes, kind_of, main_cells, weighted_places
 from anchorprobe.study.cells import Row
 
 
-def summary(cells: pd.DataFrame, scored: Scored, metrics: list[str]) -> list[Row]:
-    """A row for each scope. `accuracy_sd` is over seeds, and None for a single one. `half_width` is of the accuracy."""
-    others = [*(name for name in metrics if name != "accuracy"), "drop", "spread"]
-    cells = cells.astype(dict.fromkeys(["accuracy", *others], float))
+def summary(cells: pd.DataFrame, scored: Scored) -> list[Row]:
+    """A row for each scope. `_sd` is over seeds, and None for a single one. `half_width` is of the score."""
+    others = [*OF_CLASSES[1:], "drop", "spread"]
+    cells = cells.astype(dict.fromkeys(["accuracy", "score", "chance", *others, *OF_ANY_TASK], float))
     members = in_scopes(cells.assign(own_source=cells["source"], own_target=cells["target"]))
     scopes = members.groupby(SCOPE, sort=False, dropna=False)
-    by_seed = members.groupby([scopes.ngroup(), "seed"])["accuracy"].mean().groupby(level=0)
+    by_seed = members.groupby([scopes.ngroup(), "seed"])[["accuracy", "score"]].mean().groupby(level=0)
     table = scopes.agg(
         setting=("setting", "first"),
         target_seen=(MARKS["target_seen"], "any"),
         seeds=("seed", "nunique"),
         passes=("passes", "first"),
     )
-    table["accuracy"] = by_seed.mean().to_numpy()
-    table["accuracy_sd"] = by_seed.std(ddof=1).to_numpy()
-    # A metric that one cell lacks has no mean: that of the other cells would pass for the whole scope's.
-    is_whole = scopes[others].count().eq(scopes.size(), axis=0)
-    table[others] = scopes[others].mean().where(is_whole)
-    for mark, column in MARKS.items():  # New columns go last, so that the others keep their places.
+
+    def whole_means(names: list[str]) -> pd.DataFrame:
+        """A metric that one cell lacks has no mean: that of the other cells would pass for the whole scope's."""
+        return scopes[names].mean().where(scopes[names].count().eq(scopes.size(), axis=0))
+
+    table["accuracy"], table["accuracy_sd"] = by_seed["accuracy"].agg(["mean", "std"]).to_numpy().T
+    table[others] = whole_means(others)
+    for mark, column in MARKS.items():
         table[mark] = scopes[column].any()
-    chances = scopes["chance"].mean()
+    later = scopes[["chance"]].mean()  # New columns go last, so that the others keep their places.
+    later[KIND] = scopes[KIND].first()
+    later["score"], later["score_sd"] = by_seed["score"].agg(["mean", "std"]).to_numpy().T
+    later[OF_ANY_TASK] = whole_means(OF_ANY_TASK)
     names = members[[*ARM, "own_source", "own_target"]].to_numpy()
     own_cells = (
         [scored[model][evaluation, *rest] for evaluation, model, *rest in dict.fromkeys(map(tuple, names[rows]))]
         for rows in members.groupby(scopes.ngroup()).indices.values()
     )
-    rows = zip(rows_of(table.reset_index()), own_cells, chances, strict=True)
-    return [row | _intervals(row["accuracy"], own) | {"chance": float(chance)} for row, own, chance in rows]
+    rows = zip(rows_of(table.reset_index()), own_cells, rows_of(later), strict=True)
+    return [row | _intervals(rest["score"], own) | rest for row, own, rest in rows]
 
 
-def _intervals(accuracy: float, cells: list[Scores], weights: list[float] | None = None) -> Row:
+def _intervals(score: float | None, cells: list[Scores], weights: list[float] | None = None) -> Row:
     """Of a mean, and of that on its unseen images."""
-    whole = Estimate.of(cells, weights)
+    whole = estimate(cells, weights)
+    if whole is None or score is None:
+        return dict.fromkeys(("half_width", "n_groups", "score_unseen", "half_width_unseen", "low", "high"))
     width = whole.half_width()
-    row: Row = {"half_width": width, "n_groups": len(whole.pulls), "score_unseen": accuracy, "half_width_unseen": width}
+    row: Row = {"half_width": width, "n_groups": len(whole.pulls), "score_unseen": score, "half_width_unseen": width}
     if any(np.any(cell.seen) for cell in cells):
         unseen = on_unseen(cells, weights)
         row |= {"score_unseen": unseen and unseen.mean, "half_width_unseen": unseen and unseen.half_width()}
-    return row | dict(zip(("low", "high"), bounds(accuracy, width), strict=True))
+    return row | dict(zip(("low", "high"), whole.scale.bounds(score, width), strict=True))
 
 
 def overall(cells: pd.DataFrame, scored: Scored, datasets: list[str]) -> list[Row]:
@@ -59,9 +66,10 @@ def overall(cells: pd.DataFrame, scored: Scored, datasets: list[str]) -> list[Ro
     for model, own in main_cells(cells).groupby("model", sort=False):
         places, weights = weighted_places(own)
         parts = [scored[model][place] for place in places]
-        accuracy = float(np.average([part.values.mean() for part in parts], weights=weights))
+        found = estimate(parts, weights)
+        score = found.mean if found else None
         marks = {mark: bool(own[column].any()) for mark, column in MARKS.items()}
-        rows.append({"model": model, "accuracy": accuracy, **_intervals(accuracy, parts, weights), **marks})
+        rows.append({"model": model, "score": score, **_intervals(score, parts, weights), **marks, **kind_of(own)})
     return rows
 
 

@@ -2,19 +2,17 @@
 
 from collections.abc import Iterator
 
-from anchorprobe.report.standings import Standing, is_in_answer, leading, millions, roughly, standings
+from anchorprobe.report.standings import Standing, is_in_answer, leading, millions, roughly, standings, worst_subgroups
 from anchorprobe.report.tables import (
     Row,
     distinct,
     interval,
     mark_notes,
-    percent,
-    points,
     select,
     to_decide,
     with_and,
-    with_bounds,
 )
+from anchorprobe.report.units import Unit
 from anchorprobe_core.errors import listing
 
 _PLACES = {"OOD": "Out of distribution", "ID": "In distribution"}
@@ -48,12 +46,21 @@ def answer(results: Row, standing: Standing) -> str:
 
 def _without_verdict(rows: list[Row], is_compared: bool) -> str:
     best = rows[0]
+    unit = Unit.of(best)
+    if best["score"] is None and unit.metric.undefined_if:
+        which = "on the unseen images" if best["images_seen"] else "here"
+        return f"there is no verdict, since {unit.called} is undefined {which}: {unit.metric.undefined_if}"
     if best["score"] is None:
         return "every scored image was seen, so there is no verdict"
     if is_compared:
         return "there is no verdict, since too few independent images are unseen by both models"
-    finding = f"{best['model']} scores {with_bounds(best['score'], best['half_width'])}%"
-    return finding + _on_unseen(best) + (", the highest of the rest" if len(rows) > 1 else "")
+    finding = f"{best['model']} scores {unit.named(unit.with_bounds(best['score'], best['half_width']))}"
+    return finding + _on_unseen(best) + (", the best of the rest" if len(rows) > 1 else "")
+
+
+def _score(row: Row) -> str:
+    unit = Unit.of(row)
+    return unit.named(unit.number(row["score"])) + _on_unseen(row)
 
 
 def _on_unseen(row: Row) -> str:
@@ -63,11 +70,11 @@ def _on_unseen(row: Row) -> str:
 def _of_ranking(rows: list[Row], compared: list[Row], margin: float) -> Iterator[str]:
     """`compared` are against the first of `rows`."""
     best, rivals = rows[0], [row for row in compared if row["verdict"] != "worse"]
-    score, tied = f"{percent(best['score'])}%{_on_unseen(best)}", select(rivals, verdict="same")
+    score, tied = _score(best), select(rivals, verdict="same")
     if not rivals:
         yield f"{best['model']} is best, at {score}"
     elif rivals == tied:
-        yield f"{_who([best, *tied])} tie for best, at {score}: they are the same within {points(margin)}"
+        yield f"{_who([best, *tied])} tie for best, at {score}: they are the same within {Unit.of(best).margin(margin)}"
     else:
         yield f"there is no clear winner: {best['model']} leads at {score}, but {_who(rivals)} may be as good"
         yield from _remedy(rivals)
@@ -82,7 +89,8 @@ def _of_pairs(rows: list[Row], asked: list[Row], margin: float, is_named: bool) 
         yield "; ".join(_in_brief(select(asked, baseline=baseline)) for baseline in distinct(asked, "baseline"))
     else:
         (baseline,) = select(rows, model=asked[0]["baseline"])
-        yield from _against(baseline, sorted(asked, key=lambda row: -(row["difference"] or 0)), margin)
+        sign = Unit.of(baseline).metric.sign
+        yield from _against(baseline, sorted(asked, key=lambda row: -sign * (row["difference"] or 0)), margin)
 
 
 def _in_brief(compared: list[Row]) -> str:
@@ -94,7 +102,7 @@ def _in_brief(compared: list[Row]) -> str:
 
 
 def _against(baseline: Row, compared: list[Row], margin: float) -> Iterator[str]:
-    name, score = baseline["model"], f"{percent(baseline['score'])}%{_on_unseen(baseline)}"
+    name, score = baseline["model"], _score(baseline)
     if better := select(compared, verdict="better"):
         yield from _of_one(better[0], margin)
         yield from _by_how_much(better[1:], "better", "also ")
@@ -104,7 +112,7 @@ def _against(baseline: Row, compared: list[Row], margin: float) -> Iterator[str]
         yield f"no model is shown to beat the baseline, {name}, which scores {score}"
     yield from _by_how_much(compared, "worse")
     if same := select(compared, verdict="same"):
-        yield f"{_are(same)} the same within {points(margin)}"
+        yield f"{_are(same)} the same within {Unit.of(baseline).margin(margin)}"
     if undecided := select(compared, verdict="undecided"):
         yield f"{_are(undecided)} undecided"
         yield from _remedy(undecided if len(undecided) == 1 else [])  # The table has each one's.
@@ -113,14 +121,15 @@ def _against(baseline: Row, compared: list[Row], margin: float) -> Iterator[str]
 
 
 def _of_one(row: Row, margin: float) -> Iterator[str]:
-    model, baseline = row["model"], row["baseline"]
-    both = f"{percent(row['score_unseen'])}% against {percent(row['baseline_score_unseen'])}%"
+    model, baseline, unit = row["model"], row["baseline"], Unit.of(row)
+    own, other = unit.number(row["score_unseen"]), unit.number(row["baseline_score_unseen"])
+    both = f"{unit.named(own)} against {unit.with_sign(other)}"
     if row["verdict"] in ("better", "worse"):
-        yield f"{model} is {row['verdict']} than {baseline} by {interval(row)[1:]} points ({both})"
+        yield f"{model} is {row['verdict']} than {baseline} by {_gap(row)} ({both})"
     elif row["verdict"] == "same":
-        yield f"{model} and {baseline} are the same within {points(margin)} ({both})"
+        yield f"{model} and {baseline} are the same within {unit.margin(margin)} ({both})"
     elif row["verdict"]:
-        yield f"{model} against {baseline} is undecided, at {interval(row)} points ({both})"
+        yield f"{model} against {baseline} is undecided, at {interval(row)}{unit.points} ({both})"
         yield from _remedy([row])
     else:
         yield f"{model} and {baseline} share too few unseen images for a verdict"
@@ -128,9 +137,16 @@ def _of_one(row: Row, margin: float) -> Iterator[str]:
 
 def _by_how_much(compared: list[Row], verdict: str, also: str = "") -> Iterator[str]:
     if rows := select(compared, verdict=verdict):
-        gaps = sorted(100 * abs(row["difference"]) for row in rows)
-        ends = dict.fromkeys(f"{gap:.{0 if gaps[0] >= 5 else 1}f}" for gap in (gaps[0], gaps[-1]))
-        yield f"{_are(rows)} {also}{verdict}, by {' to '.join(ends) if rows[1:] else interval(rows[0])[1:]} points"
+        unit = Unit.of(rows[0])
+        gaps = sorted(abs(row["difference"]) for row in rows)
+        digits = max(0, unit.digits - 1) if gaps[0] >= 5 * unit.point else unit.digits
+        ends = " to ".join(dict.fromkeys(f"{unit.factor * gap:,.{digits}f}" for gap in (gaps[0], gaps[-1])))
+        yield f"{_are(rows)} {also}{verdict}, by {ends + unit.points if rows[1:] else _gap(rows[0])}"
+
+
+def _gap(row: Row) -> str:
+    """Without its sign."""
+    return interval(row)[1:] + Unit.of(row).points
 
 
 def _remedy(undecided: list[Row]) -> Iterator[str]:
@@ -179,14 +195,39 @@ def caveats(results: Row) -> list[str]:
         beaten = [one for one in others if select(one.compared, model=winner, verdict="worse")]
         close = [one for one in others if one not in beaten and one.compared and one.rows[0]["worst_rank"] != 1]
         found += [
-            f"On {one.evaluation}, {one.rows[0]['model']} is better than {winner}, by {interval(row)[1:]} points."
+            f"On {one.evaluation}, {one.rows[0]['model']} is better than {winner}, by {_gap(row)}."
             for one in beaten
             for row in select(one.compared, model=winner)
         ]
         if close:
             names = listing((one.evaluation for one in close), 6)
             found.append(f"Each taken on its own, these evaluations have no clear winner: {names}.")
+    elif results["verdict"]["ranks"] and len({Unit.of(about)[:2] for about in results["evaluations"].values()}) > 1:
+        each = listing((f"{Unit.of(one.rows[0]).called} for {one.evaluation}" for one in [first, *others]), 6)
+        found.append(f"There is no ranking over all evaluations, since their scores cannot be averaged: {each}.")
+    found += [text for one in [first, *others] if one.evaluation for text in _of_best(results, one)]
     unsure = [row for one in leading(results) for row in select(one.compared, verdict="undecided")]
     if few := [row["seeds"] for row in unsure if 1 < row["seeds"] < _ENOUGH_SEEDS]:
         found.append(f"With only {min(few)} seeds the intervals are wide. `seeds: auto` adds more while they can help.")
     return found + mark_notes([row for one in leading(results) for row in one.rows])
+
+
+def _of_best(results: Row, standing: Standing) -> Iterator[str]:
+    """Where the best model is no better than chance, or another has a better worst subgroup."""
+    best, where = standing.rows[0], f" on {standing.evaluation}" if len(results["evaluations"]) > 1 else ""
+    unit = Unit.of(best)
+    if best["score"] is not None and unit.metric.sign * (best["score"] - best["chance"]) <= best["half_width"]:
+        chance = unit.named(unit.number(best["chance"]))
+        yield f"The best model is not shown to beat chance{where}, which scores {chance}."
+    worst = worst_subgroups(results, standing)
+    if own := worst.get(best["model"]):
+        unit = Unit.of(own)
+        other = max(worst.values(), key=lambda row: unit.metric.sign * row["score"])
+        text = f"{best['model']} does worst{where} where {own['which']}, at {unit.named(unit.number(own['score']))}."
+        is_led = unit.number(other["score"]) != unit.number(own["score"])
+        yield text + (f" The worst subgroup of {other['model']} is better, at {_bare(other)}." if is_led else "")
+
+
+def _bare(row: Row) -> str:
+    unit = Unit.of(row)
+    return unit.with_sign(unit.number(row["score"]))

@@ -21,9 +21,26 @@ def heads(parts: list[Row], cells: list[Row]) -> str:
 
 def _head(cell: Row, smallest_class: int, shows_shots: bool) -> str:
     head, shots = kinds()[cell["probe"]].called, cell["shots"]
+    each = {"classes": " of each class", "multilabel": " of each label", "regression": ""}[cell["task"]]
+    head = head.replace("classifier", "average") if cell["task"] == "regression" else head
     if shots and shots > smallest_class:
-        return f"{head} on up to {counted(shots, 'image')} of each class (the smallest has {smallest_class:,})"
-    return f"{head} on {counted(shots, 'image')} of each class" if shots and not shows_shots else head
+        return f"{head} on up to {counted(shots, 'image')}{each} (the smallest has {smallest_class:,})"
+    return f"{head} on {counted(shots, 'image')}{each}" if shots and not shows_shots else head
+
+
+def metric(parts: list[Row]) -> list[str]:
+    """What its name leaves open."""
+    found = []
+    for part in parts:
+        if part["task"] == "multilabel":
+            found.append("It is a mean over the labels for which it is defined.")
+        elif part["task"] == "regression" and len(labels := distinct(part["per_label"], "label")) > 1:
+            found.append(f"It is a mean over {listing(labels, 4)}.")
+        elif part["metric"] == "average_precision" and part["positive"]:
+            found.append(f'The positive class is "{part["positive"]}".')
+        elif part["metric"] in ("auroc", "average_precision") and not part["positive"]:
+            found.append("It is a mean over the classes, each against the rest.")
+    return list(dict.fromkeys(found))
 
 
 def _who(pairs: list[tuple[str, str]], cells: list[Row]) -> str:
@@ -67,7 +84,7 @@ def intervals(models: dict[str, Row], cells: list[Row]) -> list[str]:
     if len(distinct(trained, "seed")) == 1:
         notes.append("Each model was trained once, so it does not cover training.")
     if len(distinct(cells, "model")) > 1:
-        notes.append("Bold marks the highest mean, not a significant difference.")
+        notes.append("Bold marks the best mean, not a significant difference.")
     return notes
 
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any
 
-from anchorprobe.report.tables import Row, percent, select, with_and
+from anchorprobe.report.tables import Row, bare_score, select, with_and
+from anchorprobe.report.units import Unit
 from anchorprobe_core.errors import listing
 
 _LISTED = 3
@@ -57,18 +58,22 @@ def _means(rows: list[Row]) -> list[Row]:
 
 
 def _matched(old: Row, new: Row) -> Iterator[tuple[Row, Row]]:
-    """The means that both have."""
-    names = itemgetter("evaluation", "scope", "model")
+    """The means that both have, of the same metric."""
+    names = itemgetter("evaluation", "scope", "model", "metric")
     before = {names(row): row for row in _means(old["summary"])}
     return ((before[names(row)], row) for row in _means(new["summary"]) if names(row) in before)
 
 
 def _moved_scores(old: Row, new: Row) -> Iterator[str]:
     """The largest moves first."""
-    for before, now in sorted(_matched(old, new), key=lambda rows: -abs(rows[0]["accuracy"] - rows[1]["accuracy"])):
-        was, is_now = percent(before["accuracy"]), percent(now["accuracy"])
-        if was != is_now:
-            yield f"{now['model']} from {was} to {is_now}%{_where(new, now['evaluation'], now['scope'])}"
+
+    def size(rows: tuple[Row, Row]) -> float:
+        return abs((rows[0]["score"] or 0) - (rows[1]["score"] or 0)) / rows[1]["point"]
+
+    for before, now in sorted(_matched(old, new), key=size, reverse=True):
+        unit = Unit.of(now)
+        if (was := unit.number(before["score"])) != (is_now := bare_score(now)):
+            yield f"{now['model']} from {was} to {unit.with_sign(is_now)}{_where(new, now['evaluation'], now['scope'])}"
 
 
 def _turned_verdicts(old: Row, new: Row) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Accuracy against a quantity: shots, severity, a swept key, cost, or the ID accuracy. Bars are 95% intervals."""
+"""The score against a quantity: shots, severity, a swept key, cost, or the ID score. Bars are 95% intervals."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from anchorprobe.report.canvas import Drawing, add_legend, label, look, panels
 from anchorprobe.report.tables import Row, distinct, marks, select
+from anchorprobe.report.units import Unit
 
 _TITLES = {"mean OOD": "out of distribution", "mean ID": "in distribution"}
 _MAX_BARS = 12
@@ -49,14 +50,20 @@ def _point(panel: Axes, x: Any, y: Any, style: Row, faint: bool, **errors: Any) 
     return line
 
 
-def _bars(rows: list[Row], column: str = "accuracy") -> np.ndarray:
+def _height(row: Row) -> float:
+    """NaN, which is not drawn, for an undefined score."""
+    return np.nan if row["score"] is None else Unit.of(row).factor * row["score"]
+
+
+def _bars(rows: list[Row]) -> np.ndarray:
     """How far their intervals reach down and up [2, N]."""
-    return 100 * np.array([(row[column] - row["low"], row["high"] - row[column]) for row in rows]).T
+    ends = np.array([(row["low"], row["score"], row["high"]) for row in rows], float)
+    return Unit.of(rows[0]).factor * np.diff(ends).clip(0).T
 
 
 def _mark(panel: Axes, x: float, row: Row, *others: Row) -> None:
     if signs := marks(row, *others):
-        panel.annotate(signs, (x, 100 * row["accuracy"]), xytext=(3, 3), textcoords="offset points", size=8)
+        panel.annotate(signs, (x, _height(row)), xytext=(3, 3), textcoords="offset points", size=8)
 
 
 def curves(key: str, points: list[Row], levels: list[Row], order: list[str], remark: str = "") -> Figure:
@@ -78,32 +85,32 @@ def curves(key: str, points: list[Row], levels: list[Row], order: list[str], rem
         panel.set_xlabel(label(key) + remark)
         for row in select(levels, panel=title):
             colour = look(order.index(row["line"]))["color"]
-            lines[row["line"]] = panel.axhline(100 * row["accuracy"], color=colour, linestyle="--", linewidth=1)
+            lines[row["line"]] = panel.axhline(_height(row), color=colour, linestyle="--", linewidth=1)
             _mark(panel, max(place.values()), row)
         for name in distinct(select(points, panel=title), "line"):
             rows = sorted(select(points, panel=title, line=name), key=lambda row: place[str(row["x"])])
             x = [place[str(row["x"])] for row in rows]
-            y, error = [100 * row["accuracy"] for row in rows], _bars(rows)
+            y, error = [_height(row) for row in rows], _bars(rows)
             style = look(order.index(name)) | {"linewidth": 1.2, "linestyle": "-" if is_quantity else ""}
             lines[name] = _point(panel, x, y, style, len(names) > _MAX_BARS, yerr=error)
             for at, row in zip(x, rows, strict=True):
                 _mark(panel, at, row)
-        _keep_to_percent(panel, "y")
-    made[0].set_ylabel("accuracy, %")
+        _keep_to_percent(panel, "y", points[0])
+    made[0].set_ylabel(Unit.of(points[0]).axis())
     add_legend(figure, {name: lines[name] for name in order if name in lines})
     return figure
 
 
-def _keep_to_percent(panel: Axes, axes: str) -> None:
-    for axis in axes:
+def _keep_to_percent(panel: Axes, axes: str, row: Row) -> None:
+    for axis in axes if Unit.of(row).metric.is_fraction else ():
         low, high = getattr(panel, f"get_{axis}lim")()
         panel.set(**{f"{axis}lim": (max(low, -1), min(high, 101))})
 
 
 def _arm(panel: Axes, index: int, count: int, x: float, row: Row, *others: Row, **errors: Any) -> Artist:
-    """The index-th of `count` arms, as one point at the accuracy of `row`."""
+    """The index-th of `count` arms, as one point at the score of `row`."""
     style = look(index) | {"linestyle": "", "markersize": 5}
-    point = _point(panel, x, 100 * row["accuracy"], style, count > _MAX_BARS, yerr=_bars([row]), **errors)
+    point = _point(panel, x, _height(row), style, count > _MAX_BARS, yerr=_bars([row]), **errors)
     _mark(panel, x, row, *others)
     return point
 
@@ -113,9 +120,9 @@ def id_against_ood(part: Row) -> Figure:
     figure, (panel,) = panels([""], 4.4 if len(inside) <= _MAX_BARS else 6.6, 3.2, 1)
     lines: dict[str, Artist] = {}
     for index, (x, y) in enumerate(zip(inside, outside, strict=True)):
-        lines[x["model"]] = _arm(panel, index, len(inside), 100 * x["accuracy"], y, x, xerr=_bars([x]))
-    panel.set(xlabel="accuracy in distribution, %", ylabel="accuracy out of distribution, %")
-    _keep_to_percent(panel, "xy")
+        lines[x["model"]] = _arm(panel, index, len(inside), _height(x), y, x, xerr=_bars([x]))
+    panel.set(xlabel=Unit.of(part).axis("in distribution"), ylabel=Unit.of(part).axis("out of distribution"))
+    _keep_to_percent(panel, "xy", part)
     add_legend(figure, lines)
     return figure
 
@@ -124,9 +131,9 @@ def against_time(rows: list[Row]) -> Figure:
     """`rows` are of the summary, with their `milliseconds`."""
     figure, (panel,) = panels([""], 4.4 if len(rows) <= _MAX_BARS // 2 else 6.6, 3.2, 1)
     lines = {row["model"]: _arm(panel, index, len(rows), row["milliseconds"], row) for index, row in enumerate(rows)}
-    panel.set(xlabel="milliseconds an image", ylabel=f"accuracy {_TITLES[rows[0]['scope']]}, %")
+    panel.set(xlabel="milliseconds an image", ylabel=Unit.of(rows[0]).axis(_TITLES[rows[0]["scope"]]))
     _logarithmic(panel)
-    _keep_to_percent(panel, "y")
+    _keep_to_percent(panel, "y", rows[0])
     add_legend(figure, lines)
     return figure
 
@@ -137,8 +144,8 @@ def against_cost(rows: list[Row]) -> Figure:
     figure, (panel,) = panels([""], 3.8 + 0.065 * max(map(len, names)), max(2.6, 0.8 + 0.17 * len(rows)), 1)
     costs = [row["flops"] / 1e9 for row in rows]
     for index, (row, cost, name) in enumerate(zip(rows, costs, names, strict=True)):
-        place, style = (cost, 100 * row["score"]), look(index) | {"linestyle": "", "markersize": 6}
-        _point(panel, *place, style, faint=False, yerr=_bars([row], "score"))
+        place, style = (cost, _height(row)), look(index) | {"linestyle": "", "markersize": 6}
+        _point(panel, *place, style, faint=False, yerr=_bars([row]))
         line = {
             "arrowstyle": "-",
             "color": style["color"],
@@ -151,9 +158,11 @@ def against_cost(rows: list[Row]) -> Figure:
         panel.annotate(
             name, place, beside, textcoords="axes fraction", va="center", arrowprops=line, color=style["color"]
         )
-    panel.set(xlim=(min(costs) / 2, max(costs) * 2), xlabel="GFLOPs per image, log scale", ylabel="accuracy, %")
+    panel.set(
+        xlim=(min(costs) / 2, max(costs) * 2), xlabel="GFLOPs per image, log scale", ylabel=Unit.of(rows[0]).axis()
+    )
     _logarithmic(panel, (1,) if max(costs) > 30 * min(costs) else (1, 2, 5))
-    _keep_to_percent(panel, "y")
+    _keep_to_percent(panel, "y", rows[0])
     return figure
 
 

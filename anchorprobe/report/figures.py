@@ -1,6 +1,7 @@
 """The figures of differences, cells, calibration, anomalies and training."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -8,7 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from anchorprobe.report.canvas import add_legend, label, look, panels
-from anchorprobe.report.tables import Row, distinct, grids, marks, select, source_label, unseen
+from anchorprobe.report.tables import Row, bare_score, distinct, grids, marks, select, source_label, unseen
+from anchorprobe.report.units import Unit
 from anchorprobe_core.errors import listing
 
 _VERDICTS = {"better": "#0b7a53", "worse": "#c2410c", "same": "#2563eb", "undecided": "#6b7280"}
@@ -20,17 +22,21 @@ _MAX_DIAGRAMS = 8
 
 def differences(rows: list[Row]) -> Figure:
     models, scopes = distinct(rows, "model"), sorted(distinct(rows, "scope"), key=lambda s: s != "mean OOD")
-    names = list(map(label, models))
+    names, unit = list(map(label, models)), Unit.of(rows[0])
     margin = 0.07 * max(map(len, names)) / len(scopes)
     figure, made = panels(scopes, 3.2 + margin, 1.0 + 0.22 * len(models), 2)
     for panel, scope in zip(made, scopes, strict=True):
         panel.axvline(0, color="black", linewidth=0.8)
         for row in select(rows, scope=scope):
-            place, colour = (100 * row["difference"], models.index(row["model"])), _VERDICTS[row["verdict"]]
-            panel.errorbar(*place, xerr=100 * row["corrected_half_width"], fmt="o", color=colour, elinewidth=2)
+            place, colour = (unit.factor * row["difference"], models.index(row["model"])), _VERDICTS[row["verdict"]]
+            panel.errorbar(*place, xerr=unit.factor * row["corrected_half_width"], fmt="o", color=colour, elinewidth=2)
             if marks(row):
                 panel.annotate(marks(row), place, xytext=(4, 3), textcoords="offset points")
-        panel.set(ylim=(len(models) - 0.5, -0.5), yticks=[], xlabel="points against the baseline")
+        panel.set(
+            ylim=(len(models) - 0.5, -0.5),
+            yticks=[],
+            xlabel=f"{unit.points.strip() or unit.called} against the baseline",
+        )
     made[0].set_yticks(range(len(models)), names)
     if single := distinct(select(rows, holds_for="these runs only"), "model"):
         who = "" if single == models else f" of {label(listing(single, 3))}"
@@ -44,10 +50,16 @@ def has_many_cells(part: Row) -> bool:
     return len(cells) > _MAX_CELLS or len(distinct(cells, "target")) > _MAX_TARGETS
 
 
+def shading(part: Row) -> Callable[[Row], float]:
+    """How dark a cell is, from 0 to 1."""
+    unit, scores = Unit.of(part), [row["score"] for row in part["summary"] if row["score"] is not None]
+    return lambda row: 0 if row["score"] is None else unit.shade(row["score"], scores)
+
+
 def heat_maps(part: Row) -> Figure:
     if has_many_cells(part):
         return _one_heat_map(part)
-    maps = grids(part, "summary")
+    maps, shade = grids(part, "summary"), shading(part)
     rows, targets = (list(dict.fromkeys(names)) for names in zip(*maps[0]["cells"], strict=True))
     width = 0.6 + 0.07 * max(len(label(name)) for name in rows) + 0.45 * max(3, len(targets))
     height = 0.8 + 0.045 * max(len(label(name)) for name in targets) + 0.3 * len(rows)
@@ -56,11 +68,11 @@ def heat_maps(part: Row) -> Figure:
         values = np.full((len(rows), len(targets)), np.nan)  # A source may have no test split of its own.
         for (side, target), row in grid["cells"].items():
             y, x = rows.index(side), targets.index(target)
-            value = values[y, x] = 100 * row["accuracy"]
-            colour = "w" if value > 60 else "k"
-            text = f"{value:.1f}{marks(row)}" + unseen(row).replace(" ", "\n")
+            values[y, x] = shade(row)
+            colour = "w" if values[y, x] > 0.6 else "k"
+            text = bare_score(row) + marks(row) + unseen(row).replace(" ", "\n")
             panel.text(x, y, text, ha="center", va="center", size=8, color=colour, in_layout=False)
-        panel.imshow(values, cmap="Blues", vmin=0, vmax=100, aspect="auto", interpolation="none")
+        panel.imshow(values, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
         panel.set_xticks(range(len(targets)), map(label, targets), rotation=40, ha="right", rotation_mode="anchor")
         panel.set_yticks(range(len(rows)), map(label, rows))
     return figure
@@ -71,18 +83,23 @@ def _one_heat_map(part: Row) -> Figure:
     cells, compared = (select(part[name], scope="cell") for name in ("summary", "comparisons"))
     models = {model: column for column, model in enumerate(distinct(cells, "model"))}
     places = {place: row for row, place in enumerate(dict.fromkeys((c["source"], c["target"]) for c in cells))}
-    maps = {"accuracy, %": (cells, "accuracy")}
+    unit = Unit.of(part)
+    maps = {unit.axis(): ([row for row in cells if row["score"] is not None], "score")}
     if compared := [row for row in compared if row["verdict"]]:
         baseline = compared[0]["baseline"]
-        maps[f"points against {baseline}"] = select(compared, baseline=baseline), "difference"
+        maps[f"{unit.points.strip() or unit.called} against {baseline}"] = (
+            select(compared, baseline=baseline),
+            "difference",
+        )
     figure, made = panels(list(maps), 9.5 / len(maps), 3 + 0.095 * min(len(places), _MAX_LABELS), 2)
     for panel, (rows, column) in zip(made, maps.values(), strict=True):
         values = np.full((len(places), len(models)), np.nan)
         for row in rows:
-            values[places[row["source"], row["target"]], models[row["model"]]] = 100 * row[column]
-        reach = max(1, np.nanmax(np.abs(values)))
-        scale: Row = {"cmap": "Blues", "vmin": 0, "vmax": 100}
-        scale = scale if column == "accuracy" else {"cmap": "BrBG", "vmin": -reach, "vmax": reach}
+            values[places[row["source"], row["target"]], models[row["model"]]] = unit.factor * row[column]
+        reach = max(unit.factor * unit.point, np.abs(np.nan_to_num(values)).max())
+        turned = "_r" if unit.metric.sign < 0 else ""
+        scale: Row = {"cmap": f"Blues{turned}"} | ({"vmin": 0, "vmax": 100} if unit.metric.is_fraction else {})
+        scale = scale if column == "score" else {"cmap": f"BrBG{turned}", "vmin": -reach, "vmax": reach}
         figure.colorbar(panel.imshow(values, aspect="auto", interpolation="none", **scale), location="top", pad=0.005)
         _thinned_ticks(panel, "x", list(models), _MAX_LABELS // 3, rotation=90)
         panel.set_yticks([])

@@ -31,9 +31,10 @@ _LATEX = str.maketrans(
         "§": r"\S{}",
         **{char: f"$\\{name}$" for char, name in re.findall(r"(\S) (\w+)", _SYMBOLS)},
         "−": "$-$",
+        "²": r"\textsuperscript{2}",
     }
 )
-_FORMULA = re.compile(r"(?![-+][0-9]+(\.[0-9]+)?\Z)[-=+@\t\r]")
+_FORMULA = re.compile(r"(?![-+][0-9]+(\.[0-9]+)?(e[-+][0-9]+)?\Z)[-=+@\t\r]")
 """A plain number, such as the class -1, is none."""
 _PAPER_COLUMNS, _PAGE_LINES = 8, 40
 _FLOAT = "\\begin{table}[tbp]\n\\centering\n%s\n\\smallskip\n%s\n\\end{table}\n"

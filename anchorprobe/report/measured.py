@@ -20,6 +20,7 @@ from anchorprobe.report.tables import (
     select,
     unseen,
 )
+from anchorprobe.report.units import Unit
 
 _ACROSS = 4
 
@@ -107,6 +108,6 @@ def inference_table(part: Row) -> Table:
         ]
         for row in found
     ]
-    header = [*names, "passes", "batch", "ms an image", "over seeds", f"{found[0]['scope']} accuracy"]
+    header = [*names, "passes", "batch", "ms an image", "over seeds", f"{found[0]['scope']} {Unit.of(part).called}"]
     caption = f"From resized pixels to features, with any search for references; the median of several batches. {where}"
     return Table("inference", "Inference time", header, rows, len(names), " ".join([caption, *mark_notes(found)]))

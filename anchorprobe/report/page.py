@@ -9,11 +9,12 @@ import pandas as pd
 
 from anchorprobe.report.answers import answer, cost_of_best
 from anchorprobe.report.captions import severities
-from anchorprobe.report.figures import has_many_cells
+from anchorprobe.report.figures import has_many_cells, shading
 from anchorprobe.report.standings import MOST_ROWS, Standing, leading, standing_table
 from anchorprobe.report.tables import (
     Best,
     Row,
+    bare_score,
     distinct,
     grids,
     interval,
@@ -22,6 +23,7 @@ from anchorprobe.report.tables import (
     percent,
     unseen,
 )
+from anchorprobe.report.units import Unit
 
 _HARDEST = 15
 
@@ -62,6 +64,9 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters |= {
         "percent": percent,
+        "bare_score": bare_score,
+        "unit": Unit.of,
+        "shading": shading,
         "interval": interval,
         "marks": marks,
         "unseen": unseen,

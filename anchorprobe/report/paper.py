@@ -1,4 +1,4 @@
-"""The tables that go into a paper: accuracies with their intervals, and the best in bold."""
+"""The tables that go into a paper: scores with their intervals, and the best in bold."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -14,13 +14,13 @@ from anchorprobe.report.tables import (
     main_means,
     mark_notes,
     marks,
-    percent,
     score,
     select,
     source_label,
     unseen,
     with_and,
 )
+from anchorprobe.report.units import Unit
 
 _MAX_DOMAIN_COLUMNS = _MAX_DOMAIN_ROWS = 12
 
@@ -42,12 +42,16 @@ def paper_table(part: Row) -> Table:
         columns.append(_Column("", "average", means))
     scored = select(part["cells"], setting=means[0]["setting"])
     caption = [
-        f"Top-1 accuracy in % on {with_and(part['datasets'])}, of {captions.heads([part], scored)}.",
+        f"{Unit.of(part).heading} on {with_and(part['datasets'])}, of {captions.heads([part], scored)}.",
+        *captions.metric([part]),
         *remarks,
         captions.images(part, scored),
     ]
     return _table(
-        "paper", "Accuracy", columns, [*caption, *captions.intervals(part["models"], scored), *mark_notes(cells)]
+        "paper",
+        Unit.of(part).title,
+        columns,
+        [*caption, *captions.intervals(part["models"], scored), *mark_notes(cells)],
     )
 
 
@@ -84,11 +88,12 @@ def _columns(part: Row, places: dict[tuple[str, str], list[Row]]) -> tuple[list[
 
 
 def _scores(rivals: list[Row]) -> list[str]:
-    """Those that are the highest on unseen images, as they are printed, are bold."""
+    """Those that are the best on unseen images, as they are printed, are bold."""
     fair = [found for found in map(fair_score, rivals) if found is not None]
-    best = percent(max(fair)) if len(fair) > 1 else None
+    unit = Unit.of(rivals[0])
+    best = unit.number(unit.best(fair)) if len(fair) > 1 else None
     return [
-        (Best if percent(fair_score(row)) == best else str)(score(row) + marks(row) + unseen(row)) for row in rivals
+        (Best if unit.number(fair_score(row)) == best else str)(score(row) + marks(row) + unseen(row)) for row in rivals
     ]
 
 
@@ -101,10 +106,16 @@ def _table(name: str, title: str, columns: list[_Column], caption: Iterable[str]
 
 def overview_table(parts: dict[str, Row], overall: list[Row]) -> Table:
     """A row for each model, and a column for each evaluation's average."""
-    columns = [_Column(main_means(part)[0]["setting"], name, main_means(part)) for name, part in parts.items()]
+    headings = dict.fromkeys(Unit.of(part).heading for part in parts.values())
+
+    def group(part: Row) -> str:
+        setting = main_means(part)[0]["setting"]
+        return setting if len(headings) == 1 else f"{setting} {Unit.of(part).called}"
+
+    columns = [_Column(group(part), name, main_means(part)) for name, part in parts.items()]
     cells = [row for part in parts.values() for row in part["cells"]]
     caption = [
-        f"Top-1 accuracy in %, of {captions.heads(list(parts.values()), cells)}.",
+        f"{with_and(list(headings))}, of {captions.heads(list(parts.values()), cells)}.",
         "Each column is an evaluation's average: out of distribution (OOD) where it has such domains, and else in "
         "distribution (ID).",
     ]
@@ -148,7 +159,8 @@ def _domain_table(part: Row, models: list[str], sources: list[str], targets: lis
     rows = [[target, *(entry for source in sources for entry in entries(source, target))] for target in targets]
     header = ["target", *[part["models"][model]["model"] for model in models] * len(sources)]
     groups = ("", *(f"source: {source}" for source in sources for _ in models))
-    caption = [f"OOD top-1 accuracy in % on {with_and(part['datasets'])}, of {captions.heads([part], scored)}."]
+    heading = Unit.of(part).heading.replace("Top-1", "top-1")
+    caption = [f"OOD {heading} on {with_and(part['datasets'])}, of {captions.heads([part], scored)}."]
     caption += [f"Swept models are at {variant[1:-1]}."] if variant else []
     caption += [captions.images(part, scored), *captions.intervals(part["models"], scored), *mark_notes(cells)]
     return Table("domains", "By source domain", header, rows, 1, " ".join(caption), groups, is_for_paper=True)

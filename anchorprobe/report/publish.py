@@ -7,7 +7,7 @@ from pathlib import Path
 
 from anchorprobe.findings import ranking
 from anchorprobe.findings.frames import with_any_names
-from anchorprobe.report import canvas, curves, figures, measured
+from anchorprobe.report import breakdowns, canvas, curves, figures, measured, task_figures
 from anchorprobe.report.canvas import Drawing
 from anchorprobe.report.formats import as_csv, as_latex, as_markdown
 from anchorprobe.report.page import lead_of, render_page, with_examples
@@ -16,11 +16,12 @@ from anchorprobe.report.replacing import replace_report
 from anchorprobe.report.standings import MOST_ROWS, Standing, leading, standing_table, standings
 from anchorprobe.report.tables import Row, Table, by_evaluation, compared_name, distinct, select, tables_of
 from anchorprobe.report.thumbnails import Thumbnails
+from anchorprobe.report.units import Unit
 from anchorprobe.study.report_inputs import ScoredImages
 from anchorprobe_core.storage.hashes import hash_json
 
 _CSV_FILES = {"results": "cells"} | {
-    name: name for name in ("comparisons", "pairs", "summary", "anomalies", "inference")
+    name: name for name in ("comparisons", "pairs", "summary", "anomalies", "inference", "per_label", "subgroups")
 }
 Files = dict[str, str | bytes]
 
@@ -50,13 +51,9 @@ def _slug(name: str) -> str:
 def _files(results: Row, images: ScoredImages) -> Files:
     files: Files = {f"{name}.csv": as_csv(results[key]) for name, key in _CSV_FILES.items() if results[key]}
     files["ranking.csv"] = as_csv([{name: row[name] for name in ranking.COLUMNS} for row in results["ranking"]])
-    files["per_class.csv"] = as_csv(
-        [
-            row | {"class": name, "accuracy": value}
-            for row in results["per_class"]
-            for name, value in row["accuracy"].items()
-        ]
-    )
+    if per_class := results["per_class"]:
+        rows = [row | {"class": name, "accuracy": own} for row in per_class for name, own in row["accuracy"].items()]
+        files["per_class.csv"] = as_csv(rows)
     if landscapes := results["landscapes"]:
         files["widths.csv"] = as_csv([{key: row[key] for key in row if key != "accuracy"} for row in landscapes])
     parts = by_evaluation(results)
@@ -93,7 +90,8 @@ def _against_cost(standing: Standing, files: Files) -> Row | None:
     rows = [row for row in standing.rows if row["flops"] and row["score"] is not None][:MOST_ROWS]
     if len(rows) < 2:
         return None
-    return {"of": standing.evaluation, "svg": _drawn(partial(curves.against_cost, rows), files, "cost")}
+    svg = _drawn(partial(curves.against_cost, rows), files, "cost")
+    return {"of": standing.evaluation, "title": Unit.of(rows[0]).title, "svg": svg}
 
 
 def _write_table(name: str, table: Table, files: Files) -> None:
@@ -102,6 +100,10 @@ def _write_table(name: str, table: Table, files: Files) -> None:
 
 def _tables(part: Row, files: Files) -> dict[str, Table]:
     stem, tables = _slug(part["name"]), {"paper": paper_table(part)} | tables_of(part)
+    if part["by_subgroup"]:
+        tables["subgroups"] = breakdowns.subgroups_table(part)
+    if part["per_label"] and not part["positive"]:
+        tables["labels"] = breakdowns.labels_table(part)
     if part["landscapes"]:
         tables["landscape"] = measured.landscape_table(part)
     if part["inference"]:
@@ -131,7 +133,9 @@ def _figures(part: Row, files: Files) -> Row:
         "id-ood": partial(curves.id_against_ood, part) if has_both else None,
         "severity": curves.against_severity(part),
         "heat-maps": partial(figures.heat_maps, part),
-        "reliability": partial(figures.reliability, part["reliability"]),
+        "reliability": partial(figures.reliability, part["reliability"]) if part["reliability"] else None,
+        "roc": partial(task_figures.roc_and_precision, part) if part["curves"] else None,
+        "predicted": partial(task_figures.predicted_against_true, part["samples"]) if part["samples"] else None,
         "anomalies": partial(figures.anomalies, part["anomalies"]) if part["anomalies"] else None,
         "inference": partial(curves.against_time, measured.timed(part)) if part["inference"] else None,
     }

@@ -1,17 +1,21 @@
 """A finished study's results, read back as DataFrames."""
 
 import os
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from anchorprobe.findings import comparisons, ranking
 from anchorprobe.findings.frames import with_any_names
 from anchorprobe.report.replacing import EARLIER
 from anchorprobe.study.cells import Row
 from anchorprobe.study.report_files import RESULTS_FILE
+from anchorprobe.task.classes import FEW_CLASSES, log_probabilities
+from anchorprobe.task.task import Stored
 from anchorprobe_core.errors import UserError, require_path, run_first, unknown
 from anchorprobe_core.storage.formats import read_arrays, read_document
 
@@ -56,6 +60,16 @@ class Results:
         """As `pairs.csv`: each model against each that scores higher, which the ranks are from."""
         return _frame(self._document["pairs"], ["evaluation", *comparisons.JUDGED])
 
+    @cached_property
+    def subgroups(self) -> pd.DataFrame:
+        """As `subgroups.csv`: each model's score in each subgroup, and in the worst one."""
+        return _frame(self._document["subgroups"])
+
+    @cached_property
+    def per_label(self) -> pd.DataFrame:
+        """As `per_label.csv`: each cell's metrics for each label or quantity."""
+        return _frame(self._document["per_label"])
+
     @with_any_names
     def predictions(
         self,
@@ -66,15 +80,37 @@ class Results:
         source: str | None = None,
         target: str | None = None,
     ) -> pd.DataFrame:
-        """A row for each image of each cell, and under few shots for each draw. The arguments keep only some cells."""
+        """A row for each image of each cell, each few-shot draw, and each label or quantity if it has several.
+
+        The arguments keep only some cells.
+        """
+        parts = [_per_image(*one) for one in self._stored(evaluation, model, seed, source, target)]
+        return pd.concat(map(pd.DataFrame, parts), ignore_index=True)
+
+    @with_any_names
+    def probabilities(
+        self,
+        *,
+        evaluation: str | None = None,
+        model: str | None = None,
+        seed: int | None = None,
+        source: str | None = None,
+        target: str | None = None,
+    ) -> pd.DataFrame:
+        """A column for each class or label. The index names the cell, the draw and the image's `id`."""
+        return pd.concat(_probabilities(*one) for one in self._stored(evaluation, model, seed, source, target))
+
+    def _stored(self, *names: object) -> Iterator[tuple[Row, Stored]]:
         cells = self._document["cells"]
-        for key, wanted in zip(_NAMES, (evaluation, model, seed, source, target), strict=True):
+        for key, wanted in zip(_NAMES, names, strict=True):
             known = dict.fromkeys(cell[key] for cell in cells)
             if wanted is not None and wanted not in known:
                 raise UserError(unknown(key, wanted, known))
             cells = [cell for cell in cells if wanted in (None, cell[key])]
-        parts = [_per_image(cell, self._base / cell["predictions"]) for cell in cells]
-        return pd.DataFrame({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+        for cell in cells:
+            if not (file := self._base / cell["predictions"]).is_file():
+                raise UserError(f"{file} is gone; {run_first('run')}")
+            yield cell, read_arrays(file, "predictions")
 
     def __repr__(self) -> str:
         return "\n".join([f"Results in {self.output}", *self._document["answers"], *self._document["caveats"]])
@@ -92,31 +128,62 @@ def _frame(rows: list[Row], columns_of_none: list[str] | None = None) -> pd.Data
     return pd.DataFrame(filled, columns=None if rows else columns_of_none)
 
 
-def _per_image(cell: Row, file: Path) -> dict[str, np.ndarray]:
-    if not file.is_file():
-        raise UserError(f"{file} is gone; {run_first('run')}")
-    arrays, header = read_arrays(file, "predictions")
-    draws, count = arrays["correct"].shape
+def _index(cell: Row, stored: Stored, each: int = 1) -> dict[str, np.ndarray]:
+    """The names of the rows, with `each` for an image of a draw."""
+    ids = np.array(stored[0]["ids"].tobytes().decode(errors="surrogateescape").split("\0"), object)
+    draws, count = len(stored[1]["fits"]), len(ids) * each
+    names = {key: np.repeat(np.array([cell[key]], None if key == "seed" else object), draws * count) for key in _NAMES}
+    return names | {"draw": np.repeat(np.arange(draws), count), "id": np.tile(np.repeat(ids, each), draws)}
+
+
+def _per_image(cell: Row, stored: Stored) -> dict[str, np.ndarray]:
+    arrays, header = stored
+    is_one = header["task"] == "classes"
+    each = 1 if is_one else len(header["classes"])
+    index = _index(cell, stored, each)
+    draw = index.pop("draw")
+    return {
+        **index,
+        **(_of_classes(stored) if is_one else _of_columns(stored)),
+        "setting": np.full(len(draw), cell["setting"], object),
+        "draw": draw,
+        "spread": np.repeat(arrays["spread"], each) if "spread" in arrays else np.full(len(draw), np.nan),
+    }
+
+
+def _of_classes(stored: Stored) -> dict[str, np.ndarray]:
+    arrays, header = stored
     classes = np.array([*header["classes"], None], object)
     labels = classes[arrays["label"]]
     if "unknown" in arrays:
         labels[arrays["label"] < 0] = np.array(header["unknown_classes"], object)[arrays["unknown"]]
-    ids = np.array(arrays["ids"].tobytes().decode(errors="surrogateescape").split("\0"), object)
+    found = {"label": np.tile(labels, len(arrays["correct"])), "prediction": classes[arrays["prediction"].ravel()]}
+    return found | {name: arrays[name].ravel() for name in ("correct", "confidence")}
 
-    def repeated(key: str) -> np.ndarray:
-        return np.repeat(np.array([cell[key]], None if key == "seed" else object), draws * count)
 
-    return {
-        **{key: repeated(key) for key in _NAMES},
-        "id": np.tile(ids, draws),
-        "label": np.tile(labels, draws),
-        "prediction": classes[arrays["prediction"].ravel()],
-        "correct": arrays["correct"].ravel(),
-        "confidence": arrays["confidence"].ravel(),
-        "setting": repeated("setting"),
-        "draw": np.repeat(np.arange(draws), count),
-        "spread": arrays["spread"].ravel() if "spread" in arrays else np.full(draws * count, np.nan),
-    }
+def _of_columns(stored: Stored) -> dict[str, np.ndarray]:
+    arrays, header = stored
+    outputs = arrays["outputs"].astype(float)
+    given = np.array(header["classes"], object), arrays["truth"]
+    names, truth = (np.broadcast_to(own, outputs.shape).ravel() for own in given)
+    answers = outputs.ravel() if header["task"] == "regression" else expit(outputs.ravel())
+    return {"label": names, "truth": truth.astype(float), "value": answers}
+
+
+def _probabilities(cell: Row, stored: Stored) -> pd.DataFrame:
+    arrays, header = stored
+    if header["task"] == "regression":
+        raise UserError(f'"{cell["evaluation"]}" is a regression, which has `predictions` and no probabilities')
+    if "outputs" not in arrays and len(header["classes"]) > 2:
+        raise UserError(
+            f'"{cell["evaluation"]}" has kept only each image\'s highest probability, as it does for more than '
+            f"{FEW_CLASSES} classes and as release 0.1 did. Give it `probabilities: true` and run it again; no head is "
+            "fitted again"
+        )
+    is_one = header["task"] == "classes"
+    values = np.exp(log_probabilities(stored), dtype=float) if is_one else expit(arrays["outputs"].astype(float))
+    index = pd.MultiIndex.from_frame(pd.DataFrame(_index(cell, stored)))
+    return pd.DataFrame(values.reshape(len(index), -1), index, header["classes"])
 
 
 def results(output: str | os.PathLike[str]) -> Results:

@@ -7,17 +7,18 @@ from anchorprobe.report.tables import (
     Best,
     Row,
     Table,
+    bare_score,
     by_evaluation,
     distinct,
     interval,
     main_means,
     marks,
-    percent,
-    points,
+    score,
     select,
     to_decide,
-    with_bounds,
+    with_and,
 )
+from anchorprobe.report.units import Unit
 from anchorprobe_core.errors import listing
 
 MOST_ROWS = 12
@@ -62,6 +63,12 @@ def is_in_answer(compared: Row) -> bool:
     return compared.get("in_answer", True) or compared["verdict"] == "better"
 
 
+def worst_subgroups(results: Row, standing: Standing) -> dict[str, Row]:
+    """By model."""
+    rows = select(results["subgroups"], evaluation=standing.evaluation, setting=standing.setting, subgroup="worst")
+    return {row["model"]: row for row in rows}
+
+
 def standing_table(results: Row, standing: Standing, most: int | None = None) -> Table:
     """Of the `most` best models. One that is compared with several has a line for each."""
     rows, baselines = standing.rows[:most], distinct(standing.compared, "baseline")
@@ -72,17 +79,17 @@ def standing_table(results: Row, standing: Standing, most: int | None = None) ->
         verdicts = [_verdict(one, against, len(baselines) > 1) for one in select(standing.compared, model=row["model"])]
         first, *others = verdicts or [{}]
         lines += [_scores(results, standing, row) | first | _costs(row), *others]
-    lines.append({"model": "chance", "accuracy": percent(rows[0]["chance"])})
-    parts = _parts(results, standing)
+    unit, parts = Unit.of(rows[0]), _parts(results, standing)
+    lines.append({"model": "chance", "score": unit.number(rows[0]["chance"])})
     for key, own in parts.items():
-        lines[-1][key] = percent(own[0]["chance"])
-    header = ["model", "rank", "accuracy", "against", against, "verdict", "needed to decide"]
+        lines[-1][key] = unit.number(own[0]["chance"])
+    header = ["model", "rank", "score", "against", against, "verdict", "needed to decide", "worst subgroup"]
     header += ["parameters", "GFLOPs", "images/s", "each seed", *parts]
     cells = [[line.get(key, "") for key in header] for line in lines]
     title = "All evaluations" if standing.evaluation is None else standing.evaluation
     caption = " ".join(_caption(results, standing, len(rows)))
-    groups = tuple("accuracy on" if key in parts else "" for key in header if parts)
-    names = [key.removeprefix("\0") for key in header]
+    groups = tuple(f"{unit.called} on" if key in parts else "" for key in header if parts)
+    names = [unit.called if key == "score" else key.removeprefix("\0") for key in header]
     return Table("ranking", title, names, cells, 1, caption, groups).without_empty_columns()
 
 
@@ -94,15 +101,17 @@ def _parts(results: Row, standing: Standing) -> dict[str, list[Row]]:
 
 def _scores(results: Row, standing: Standing, row: Row) -> dict[str, str]:
     if row["score"] is None:
-        return {"model": row["model"], "accuracy": "all seen" + marks(row)}
-    line = {"model": row["model"], "accuracy": with_bounds(row["score"], row["half_width"]) + marks(row)}
+        return {"model": row["model"], "score": ("all seen" if row["images_seen"] else "undefined") + marks(row)}
+    line = {"model": row["model"], "score": score(row) + marks(row)}
+    if worst := worst_subgroups(results, standing).get(row["model"]):
+        line["worst subgroup"] = Unit.of(worst).between(worst["score"], worst["low"], worst["high"]) + marks(row)
     if results["verdict"]["ranks"] and len(standing.rows) > 1:
         line["rank"] = " to ".join(map(str, dict.fromkeys((row["best_rank"], row["worst_rank"]))))
     if row["seeds"] > 1:
-        line["each seed"] = ", ".join(map(percent, row["by_seed"]))
+        line["each seed"] = ", ".join(map(Unit.of(row).number, row["by_seed"]))
     for key, own in _parts(results, standing).items():
-        (score,) = (percent(one["score"]) for one in select(own, model=row["model"]))
-        line[key] = Best(score) if score == percent(own[0]["score"]) and len(own) > 1 else score
+        (shown,) = map(bare_score, select(own, model=row["model"]))
+        line[key] = Best(shown) if shown == bare_score(own[0]) and len(own) > 1 else shown
     return line
 
 
@@ -133,7 +142,13 @@ def _caption(results: Row, standing: Standing, shown: int) -> list[str]:
     parts = [part for name, part in by_evaluation(results).items() if standing.evaluation in (None, name)]
     cells = [cell for part in parts for cell in select(part["cells"], setting=main_means(part)[0]["setting"])]
     mean = ", as a mean over the evaluations" if standing.evaluation is None else ""
-    sentences = [f"Accuracy in % of {captions.heads(parts, cells)}{mean}.", captions.coverage(cells)]
+    unit = Unit.of(standing.rows[0])
+    heading = unit.heading.replace("Top-1 a", "A")
+    sentences = [f"{heading} of {captions.heads(parts, cells)}{mean}.", *captions.metric(parts)]
+    sentences.append(captions.coverage(cells))
+    if worst := list(worst_subgroups(results, standing).values()):
+        by = f"{Unit.of(worst[0]).called} over {with_and(parts[0]['subgroups'])}"
+        sentences.append(f"The worst subgroup is by {by}, and its interval allows for picking it.")
     if shown < count:
         sentences.append(f"These are the best {shown} of {count} models; ranking.csv has all.")
     if standing.compared:
@@ -143,12 +158,12 @@ def _caption(results: Row, standing: Standing, shown: int) -> list[str]:
     if floors := [row["model"] for row in standing.compared if not is_in_answer(row)]:
         sentences.append(f"The answer leaves out the floor, {listing(floors, 3)}.")
     if _parts(results, standing) and count > 1:
-        sentences.append("Bold is the highest in an evaluation, whether significant or not.")
+        sentences.append("Bold is the best in an evaluation, whether significant or not.")
     if select(standing.compared, verdict="same"):
-        sentences.append(f"The same means within {points(verdict['margin'])}.")
+        sentences.append(f"The same means within {unit.margin(verdict['margin'])}.")
     if distinct(standing.compared, "holds_for") == ["these weights"]:
         sentences.append("This compares these checkpoints; training them again could change it.")
-    sentences.append("Chance is the share of the commonest class.")
+    sentences.append(f"Chance is {unit.metric.chance_is}.")
     if places := distinct(results["costs"], "on"):
         sentences.append(f"Speed is on {' or '.join(places)}, without decoding. A multiply-add is two FLOPs.")
     return sentences

@@ -4,14 +4,16 @@ A finished study shows its main tables again on each run. Importing pandas would
 without it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import groupby
 from math import ceil
 from statistics import fmean
 from typing import Any
 
+from anchorprobe.report.units import Unit
 from anchorprobe.study.cells import Row
+from anchorprobe.task.metrics import METRICS
 
 MARKS = {
     "target_seen": ("†", "An OOD domain here fed the model's pretraining or its bank."),
@@ -111,27 +113,27 @@ def number(value: float | None) -> str:
     return "n/a" if value is None else f"{value:.3f}"
 
 
+def to_four_digits(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:#.4g}"
+
+
 def interval(row: Row) -> str:
     """The one that decides the verdict, with more digits where rounding would make it touch zero."""
     if row["verdict"] is None:
         return "n/a"
-    gap, width = 100 * row["difference"], 100 * row["corrected_half_width"]
-    digits = next((n for n in range(1, 5) if abs(gap) <= width or round(abs(gap), n) > round(width, n)), 5)
-    return f"{gap:+.{digits}f} ± {width:.{digits}f}"
-
-
-def with_bounds(value: float, half_width: float) -> str:
-    """A score and its interval, which is cut short at 0 and 100."""
-    above, below = percent(min(half_width, 1 - value)), percent(min(half_width, value))
-    return f"{percent(value)} ± {above}" if above == below else f"{percent(value)} +{above}/−{below}"
+    unit = Unit.of(row)
+    gap, width = unit.factor * row["difference"], unit.factor * row["corrected_half_width"]
+    options = range(unit.digits, unit.digits + 4)
+    digits = next((n for n in options if abs(gap) <= width or round(abs(gap), n) > round(width, n)), options.stop)
+    return f"{gap:+,.{digits}f} ± {width:,.{digits}f}"
 
 
 def score(row: Row) -> str:
-    return with_bounds(row["accuracy"], row["half_width"])
+    return Unit.of(row).with_bounds(row["score"], row["half_width"])
 
 
-def points(margin: float) -> str:
-    return "1 point" if margin == 0.01 else f"{100 * margin:g} points"
+def bare_score(row: Row) -> str:
+    return Unit.of(row).number(row["score"])
 
 
 def to_decide(row: Row) -> str:
@@ -143,7 +145,7 @@ def to_decide(row: Row) -> str:
 
 def fair_score(row: Row) -> float | None:
     """That on its unseen images."""
-    return row["score_unseen"] if row["images_seen"] else row["accuracy"]
+    return row["score_unseen"] if row["images_seen"] else row["score"]
 
 
 def unseen(*rows: Row) -> str:
@@ -151,7 +153,7 @@ def unseen(*rows: Row) -> str:
     if not any(row["images_seen"] for row in rows):
         return ""
     scores = [found for found in map(fair_score, rows) if found is not None]
-    return f" ({percent(fmean(scores)) if scores else 'none'})"
+    return f" ({Unit.of(rows[0]).number(fmean(scores)) if scores else 'none'})"
 
 
 def marks(*rows: Row) -> str:
@@ -167,10 +169,12 @@ def interval_notes(part: Row, compared: list[Row]) -> list[str]:
         return []
     baselines, looks = distinct(compared, "baseline"), max(row["looks"] for row in compared)
     families = " or ".join(map(str, sorted(distinct(compared, "comparisons"))))
+    unit = Unit.of(part)
     return [
-        f"Differences from {baselines[0] if len(baselines) == 1 else 'the baseline'} are in points, with 95% "
-        f"intervals that are widened for {families} comparison(s){f' and {looks} looks' if looks > 1 else ''}. Better "
-        f"or worse means that the interval excludes zero, and the same that it lies within {points(part['margin'])}.",
+        f"Differences from {baselines[0] if len(baselines) == 1 else 'the baseline'} are in "
+        f"{unit.points.strip() or unit.called}, with 95% intervals that are widened for {families} comparison(s)"
+        f"{f' and {looks} looks' if looks > 1 else ''}. Better or worse means that the interval excludes zero, and the "
+        f"same that it lies within {unit.margin(part['margin'])}.",
         *(_EXTENTS[extent] for extent in distinct(compared, "holds_for") if extent in _EXTENTS),
     ]
 
@@ -178,9 +182,10 @@ def interval_notes(part: Row, compared: list[Row]) -> list[str]:
 def by_evaluation(results: Row) -> dict[str, Row]:
     """The lists of `results`, narrowed to each evaluation; with its name, what is known about it, and the models."""
     keys = ["comparisons", "summary", "cells", "anomalies", "reliability", "per_class", "explanations"]
-    keys += ["landscapes", "inference", "anomaly_means"]
+    keys += ["landscapes", "inference", "anomaly_means", "per_label", "curves", "samples"]
     return {
-        name: {"name": name, **about, "models": results["models"], "margin": results["verdict"]["margin"]}
+        name: {"name": name, **about, "by_subgroup": select(results["subgroups"], evaluation=name)}
+        | {"models": results["models"], "margin": results["verdict"]["margin"]}
         | {key: select(results[key], evaluation=name) for key in keys}
         | {"baselines": distinct(results["comparisons"], "baseline")}
         for name, about in results["evaluations"].items()
@@ -223,12 +228,12 @@ def verdict_table(part: Row) -> Table:
     means = [row for row in part["summary"] if row["scope"].startswith("mean")]
     compared, rows = [row for row in part["comparisons"] if row["scope"].startswith("mean")], []
     for row in sorted(means, key=lambda row: row["scope"] != "mean OOD"):
-        own, accuracy = select(compared, model=row["model"], scope=row["scope"]), percent(row["accuracy"]) + unseen(row)
+        own, shown = select(compared, model=row["model"], scope=row["scope"]), bare_score(row) + unseen(row)
         lines = [(one, compared_name(part, one), _outcome(one)) for one in own]
         lines = lines or [(row, row["model"], ["", "baseline" if row["model"] in part["baselines"] else "", ""])]
         for marked, name, outcome in lines:
-            rows.append([row["scope"] + marks(marked), name, accuracy, percent(row["accuracy_sd"]), *outcome])
-    header = ["scope", "model", "accuracy", "sd over seeds", *_OUTCOME]
+            rows.append([row["scope"] + marks(marked), name, shown, Unit.of(row).number(row["score_sd"]), *outcome])
+    header = ["scope", "model", Unit.of(part).called, "sd over seeds", *_OUTCOME]
     return Table(
         "verdict", "Verdict", header, rows, 2, " ".join([*interval_notes(part, compared), *mark_notes(means)])
     ).without_empty_columns()
@@ -253,34 +258,44 @@ def accuracy_table(part: Row) -> Table:
         [*names, *(_marked_mean(own[one]) if one in own else "" for one in columns)] for names, own in entries.items()
     ]
     header = ["model", "source", *columns]
-    caption = " ".join(["Top-1 accuracy in %, mean over seeds. * In distribution.", *mark_notes(cells)])
-    return Table("accuracy", "Accuracy, source x target", header, rows, 2, caption)
+    caption = " ".join([f"{Unit.of(part).heading}, mean over seeds. * In distribution.", *mark_notes(cells)])
+    return Table("accuracy", f"{Unit.of(part).title}, source x target", header, rows, 2, caption)
 
 
 def _marked_mean(rows: list[Row]) -> str:
-    mean = percent(fmean(row["accuracy"] for row in rows))
+    scores = [row["score"] for row in rows if row["score"] is not None]
+    mean = Unit.of(rows[0]).number(fmean(scores) if scores else None)
     return mean + ("*" if rows[0]["setting"] == "ID" else "") + marks(*rows) + unseen(*rows)
 
 
 def metrics_table(part: Row) -> Table:
-    shares = {"top5": "top-5", "balanced_accuracy": "balanced", "drop": "drop"}
-    shares |= {"chance": "chance", "ece": "ECE", "smoothed_ece": "smECE"}
-    if max(len(row["accuracy"]) for row in part["per_class"]) <= _FEW_CLASSES:
+    unit = Unit.of(part)
+    shares = {"accuracy": "top-1", "top5": "top-5", "balanced_accuracy": "balanced"}
+    shares |= {name: unit._replace(metric=METRICS[name]).called for name in ("macro_f1", "auroc", "average_precision")}
+    if max((len(row["accuracy"]) for row in part["per_class"]), default=0) <= _FEW_CLASSES:
         del shares["top5"]
-    plain = {"nll": "NLL", "brier": "Brier", "spread": "spread"}
+    columns: dict[str, tuple[str, Callable[[float | None], str]]] = {
+        "score": (shares.get(part["metric"], unit.called), unit.number),
+        **{key: (name, percent) for key, name in shares.items()},
+        **{"r2": ("R²", number), "mae": ("MAE", to_four_digits), "rank_correlation": ("rank correlation", number)},
+        **{"drop": ("drop", unit.number), "chance": ("chance", unit.number)},
+        **{"ece": ("ECE", percent), "smoothed_ece": ("smECE", percent)},
+        **{"nll": ("NLL", number), "brier": ("Brier", number), "spread": ("spread", number)},
+    }
+    del columns[part["metric"]]
     rows = [
         [
-            *(row["scope"] + marks(row), row["model"], percent(row["accuracy"]) + unseen(row)),
-            *(percent(row[key]) for key in shares),
-            *(number(row[key]) for key in plain),
+            *(row["scope"] + marks(row), row["model"]),
+            *(shown(row[key]) + (unseen(row) if key == "score" else "") for key, (_, shown) in columns.items()),
         ]
         for scope in distinct(part["summary"], "scope")
         if scope != "cell"
         for row in select(part["summary"], scope=scope)
     ]
-    caption = "Means over cells and seeds; accuracies and calibration errors in %. The drop is from ID to OOD."
+    units = "; shares and calibration errors in %" if unit.metric.is_fraction else ""
+    caption = f"Means over cells and seeds{units}. Chance, and the drop from ID to OOD, are those of the first metric."
     caption = " ".join([caption, *mark_notes(part["summary"])])
-    header = ["scope", "model", "top-1", *shares.values(), *plain.values()]
+    header = ["scope", "model", *(name for name, _ in columns.values())]
     return Table("metrics", "All metrics", header, rows, 2, caption).without_empty_columns()
 
 
@@ -302,7 +317,7 @@ def anomalies_table(part: Row) -> Table:
     rows = [
         [
             *(row["anomalies"], row["model"], row["score"]),
-            *(with_bounds(row["auroc"], row["half_width"]), percent(row["fpr_at_95_tpr"])),
+            *(Unit().with_bounds(row["auroc"], row["half_width"]), percent(row["fpr_at_95_tpr"])),
         ]
         for row in sorted(part["anomaly_means"], key=lambda row: row["anomalies"])
     ]

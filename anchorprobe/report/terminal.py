@@ -8,6 +8,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from anchorprobe.report.answers import answer, cost_of_best
+from anchorprobe.report.breakdowns import subgroups_table
 from anchorprobe.report.paper import paper_table
 from anchorprobe.report.standings import MOST_ROWS, leading, standing_table, standings
 from anchorprobe.report.tables import Best, Row, Table, by_evaluation, verdict_table
@@ -43,8 +44,9 @@ def _show_details(results: Row) -> None:
     for choice in results["choices"]:
         say(f"chosen: {choice}")
     for name, part in by_evaluation(results).items():
+        subgroups = [subgroups_table(part)] if part["by_subgroup"] else []
         *bands, last = paper_table(part).bands(_COLUMNS)
-        for table in (*(replace(band, caption="") for band in bands), last, verdict_table(part)):
+        for table in (*(replace(band, caption="") for band in bands), last, verdict_table(part), *subgroups):
             print_table(table, f"{name}: {table.title}")
     for standing in standings(results)[len(leading(results)) :]:
         console.print(Text(f"\n{printable(answer(results, standing))}"), soft_wrap=True)

@@ -10,6 +10,7 @@ import numpy as np
 
 from anchorprobe.study.data.evaluations import Target
 from anchorprobe.study.probes import Probe
+from anchorprobe.task.classes import unlabelled
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.sampling import resamples
 from anchorprobe_core.errors import located
@@ -82,7 +83,7 @@ class Sitting:
         return replace(head, fit={"n_train": len(images)} | head.fit)
 
     def _refit(self, probe: Probe, first: Head) -> None:
-        """Only what the refitted heads get right is kept."""
+        """Only what the metric needs of the refitted heads' answers is kept."""
         missing = {target: file for target, file in probe.refits_files.items() if not probe.has(file)}
         if not missing:
             return
@@ -94,9 +95,7 @@ class Sitting:
         ]
         for target, file in missing.items():
             scored = self._read(target.images, "mean")
-            self._write(
-                file, pack_arrays("predictions", task.refitted(heads, scored, target.images, target.restricted), {})
-            )
+            self._write(file, pack_arrays("predictions", *task.refitted(heads, probe.classes, scored, target)))
 
     def _score_targets(self, heads: dict[Probe, Heads]) -> None:
         cells: dict[Images, list[tuple[Probe, Target]]] = defaultdict(list)
@@ -114,7 +113,7 @@ class Sitting:
     def _score_anomalies(self, probe: Probe, heads: Heads) -> None:
         def scored(images: Images) -> PerImage:
             features = self._read(images, *_SCORED)
-            return probe.evaluation.task.unlabelled(heads, probe.folds_of(images), probe.classes, features)
+            return unlabelled(heads, probe.folds_of(images), probe.classes, features)
 
         normal: PerImage = {}
         for anomalies in probe.anomalies.values():
@@ -145,7 +144,7 @@ def _examples(probe: Probe, images: Images, features: Columns) -> Examples:
 
 def _predictions(probe: Probe, heads: Heads, target: Target, features: Columns) -> bytes:
     images, folds = target.images, probe.folds_of(target.images)
-    arrays, header = probe.evaluation.task.predictions(heads, folds, probe.classes, features, images, target.restricted)
+    arrays, header = probe.evaluation.task.predictions(heads, folds, probe.classes, features, target)
     arrays["ids"] = np.frombuffer("\0".join(images.ids).encode(errors="surrogateescape"), np.uint8)
     if probe.folds:
         arrays["fold"] = folds

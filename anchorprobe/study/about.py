@@ -19,6 +19,9 @@ def about(study: Study, evaluation: Evaluation) -> dict[str, Any]:
     sizes = (size for source in sources for size in source.fitted_class_sizes.values())
     return {
         "datasets": datasets,
+        **evaluation.task.names,
+        "positive": getattr(evaluation.task, "positive", None),
+        "subgroups": settings.subgroups,
         "left_out": left_out if settings.leave_one_out else {},
         "series": series_of(evaluation.name, every),
         "smallest_class": min(sizes) if any(probe.shots for probe in probes) else None,
@@ -37,4 +40,5 @@ def _remarks(study: Study, evaluation: Evaluation, datasets: list[str], is_fitte
         yield f"on {listing(restricted, 4)} the head chooses among that domain's classes only"
     for name in datasets:
         if limit := study.experiment.datasets[name].limit_per_class:
-            yield f"{name} is cut to {limit:,} images of a class in each split"
+            of_what = "" if evaluation.task.kind == "regression" else " of a class"
+            yield f"{name} is cut to {limit:,} images{of_what} in each split"

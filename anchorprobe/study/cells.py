@@ -11,7 +11,7 @@ from anchorprobe.study.data.evaluations import Target
 from anchorprobe.study.data.folds import OVERLAP_FACTOR
 from anchorprobe.study.leaks import Leaks
 from anchorprobe.study.probes import Probe
-from anchorprobe.task.classes import Task
+from anchorprobe.task.task import Task
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.storage.hashes import among
 
@@ -37,6 +37,9 @@ class Cell:
     """The results of the refitted heads, if there are any."""
     fitted_share: float
     """Of the source's training images, the part that those are resamples of."""
+    subgroups: np.ndarray | None
+    """The name of each image's [N], if the evaluation has any."""
+    subgroup_task: Task
 
 
 @dataclass(frozen=True)
@@ -75,12 +78,14 @@ def cells_of(probe: Probe, leaks: Leaks) -> Iterator[Cell]:
             "folds": probe.folds,
             "n_groups": len(images.distinct_groups),
             "refits": probe.refits if refits else 0,
+            **evaluation.task.names,
         }
         overlap = np.ones(1)
         if probe.folds and not refits:
             is_source = among(evaluation.grouped(probe.source.train).distinct_groups, images.groups)
             overlap = np.where(is_source, OVERLAP_FACTOR, 1.0)
-        yield Cell(facts, evaluation.task, target, images, seen, overlap, file, refits, share)
+        subgroups = evaluation.subgroups.get(target), evaluation.subgroup_task
+        yield Cell(facts, evaluation.task, target, images, seen, overlap, file, refits, share, *subgroups)
 
 
 def rejections_of(probe: Probe) -> Iterator[Rejection]:

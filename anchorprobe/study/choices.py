@@ -40,9 +40,10 @@ def choices_made(study: Study, leaks: Leaks) -> list[str]:
 
 
 def main_choices(study: Study) -> list[str]:
-    """Those of `choices_made` that could change the answer: how the data was read, and what of it is scored."""
+    """Those of `choices_made` that could change the answer: how the data was read, and how it is scored."""
     manifests = study.data.manifests
     own = [f'dataset "{data.name}": {text}' for data in manifests for text in (*data.choices, *_of_split(study, data))]
+    own += [f'evaluation "{name}": {text}' for name, one in study.data.evaluations.items() for text in one.choices]
     return [*study.experiment.choices, *own]
 
 
@@ -125,6 +126,7 @@ def _of_heads(run: Run, card: ModelCard) -> Iterator[str]:
 def _of_evaluation(evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
     probes = {arm.name: arm.probes[evaluation.name] for arm in leaks.cards}
     is_fitted = any(probe.is_fitted for probe in probes.values())
+    yield from evaluation.choices
     yield from _of_scored_images(evaluation, is_fitted)
     if others := [f'"{name}"' for name, own in evaluation.ranges.items() if own != evaluation.pixel_range]:
         yield f"the images of {listing(others)} are read with the heads' pixel_range, {evaluation.pixel_range}"

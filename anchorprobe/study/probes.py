@@ -55,6 +55,7 @@ class Probe:
         settings = settings if self.features.views else settings.without_views()
         if not settings.is_fitted:
             return settings
+        settings = settings.for_metric(self.evaluation.task.metric.name)
         return settings.for_images(self.source.size(settings.shots), len(self.source.classes))
 
     @property
@@ -110,6 +111,7 @@ class Probe:
             "outputs": self.output_names,
             **({"folds": hash_array(self.source.division.of_rows)} if self.folds else {}),
             **({"draws": self._draws()} if self.settings.shots and self.source.draws_by_group else {}),
+            **({"task": marks} if (marks := self.evaluation.task.head_marks(self.settings)) else {}),
         }
         return Spec(parts, list(self._corrections()))
 
@@ -148,7 +150,8 @@ class Probe:
         return list(self.heads.values())
 
     def predictions_file(self, target: Target) -> Path:
-        return self.folder / f"target-{self._with_folds(target.key(self.classes), target.images)[:16]}.safetensors"
+        key, marks = self._with_folds(target.key(self.classes), target.images), self.evaluation.task.cell_marks
+        return self.folder / f"target-{(hash_json([key, marks]) if marks else key)[:16]}.safetensors"
 
     @cached_property
     def refits(self) -> int:
@@ -166,7 +169,7 @@ class Probe:
         targets = [target for target in self.targets if not self.folds or target.setting(self.source) == "OOD"]
         if not (self.refits and targets):
             return {}
-        drawn = [self.refits, hash_array(first_rows(self.source.train.groups))]
+        drawn = [self.refits, hash_array(first_rows(self.source.train.groups)), *self.evaluation.task.refit_marks]
         return {
             target: self.folder / f"refits-{hash_json([target.key(self.classes), drawn])[:16]}.safetensors"
             for target in targets

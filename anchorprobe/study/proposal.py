@@ -32,6 +32,7 @@ class Question:
     shots: Shots
     output: str | os.PathLike[str] | None
     thumbnails: bool
+    metric: str | None
 
 
 class _Proposed(NamedTuple):
@@ -49,13 +50,13 @@ def proposal(question: Question) -> tuple[Keys, list[str]]:
     seeds = _seeds(models)
 
     def config(parts: dict[str, _Proposed]) -> Keys:
-        probe = _probe(question.shots)
+        shared = _probe(question.shots) | ({"metric": question.metric} if question.metric else {})
         return {
             "output": os.fspath(output),
             **({"seeds": seeds} if seeds else {}),
             "datasets": {name: part.dataset for name, part in parts.items()},
             "models": models,
-            "evaluations": {name: {"dataset": name, **part.evaluation, **probe} for name, part in parts.items()},
+            "evaluations": {name: {"dataset": name, **part.evaluation, **shared} for name, part in parts.items()},
             **({} if question.thumbnails else {"report": {"thumbnails": False}}),
         }
 

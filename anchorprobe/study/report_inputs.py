@@ -60,6 +60,8 @@ class ReportInputs:
         arrays += [hash_array(cell.seen) for cell in self.cells if cell.facts["n_seen"]]
         arrays += [hash_array(own) for one in self.rejections for own in (one.normal_groups, one.anomalous_groups)]
         stored += [[cell.fitted_share, read_metadata(cell.refits, "predictions")] for cell in self.cells if cell.refits]
+        named = {cell.target: cell.subgroups for cell in self.cells if cell.subgroups is not None}
+        stored += [own.tolist() for own in named.values()]
         context = self.context | {"provenance": self.context["provenance"] | {"versions": None}}
         inputs = json.dumps([stored, arrays, self.landscapes, asdict(self.pairing), context])
         return hash_bytes(inputs.encode(), *_reporting_code())

@@ -9,6 +9,7 @@ from anchorprobe.study.data.evaluations import Evaluation, Target
 from anchorprobe.study.leaks import Cards, Leaks
 from anchorprobe.study.probes import classifier_classes
 from anchorprobe.study.study import Study
+from anchorprobe.task.matching import classifier_warnings
 from anchorprobe_core.data.manifest import Images, Manifest
 from anchorprobe_core.data.ranging import is_faint_in
 from anchorprobe_core.errors import listing
@@ -50,7 +51,7 @@ def _of_manifest(manifest: Manifest) -> Iterator[str]:
     present = {
         key: {manifest.spellings.get(name, name) for name in images.class_names}
         for key, images in manifest.parts.items()
-        if key[0] not in manifest.severities
+        if key[0] not in manifest.severities and manifest.task == "classes"
     }
     anywhere = set().union(*present.values())
     for (domain, split), classes in present.items():
@@ -76,7 +77,7 @@ def _of_evaluation(evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
     for arm, card in leaks.cards.items():
         if card and arm.probes[evaluation.name].is_classifier:
             classes = classifier_classes(leaks.run_of(arm), card)
-            yield from task.classifier_warnings(f"the classifier of {arm.model}", classes, evaluation.targets)
+            yield from classifier_warnings(f"the classifier of {arm.model}", classes, evaluation.targets)
     yield from leaks.of_evaluation(evaluation)
 
 

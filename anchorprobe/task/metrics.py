@@ -1,38 +1,120 @@
-"""The metrics of a cell, each a function of the stored per-image results. A new one refits nothing."""
+"""The metrics that can decide an evaluation. Each is a function of the stored per-image results."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from anchorprobe.task.calibration import ece, smoothed_ece
-from probe.scoring import PerImage
+from anchorprobe.task import jackknife
+from anchorprobe.task.jackknife import Measure, Measured
 
 
-def class_accuracies(correct: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """For each of the `classes` [N] that occurs, in the order of their numbers."""
-    sizes = np.bincount(classes)
-    return np.bincount(classes, correct)[sizes > 0] / sizes[sizes > 0]
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    called: str
+    of_classes: Measure | None
+    """From each image's class and guess [N]."""
+    of_column: Measure | None
+    """From one label's or quantity's truth and answers [N]."""
+    chance_in: Callable[[np.ndarray], float]
+    """From either truth."""
+    chance_is: str
+    undefined_if: str = ""
+    """Completes "where", for a metric that some images do not have."""
+    limits: tuple[float, float] = (0, 1)
+    sign: int = 1
+    """-1 if lower is better."""
+
+    @property
+    def is_fraction(self) -> bool:
+        return self.limits == (0, 1)
+
+    def measure(self, truth: np.ndarray, answers: np.ndarray) -> Measured | None:
+        """Of classes [N], or as a mean over columns [N, C]."""
+        measure = self.of_classes if truth.ndim == 1 else self.of_column
+        assert measure
+        return measure(truth, answers) if truth.ndim == 1 else jackknife.over_columns(measure, truth, answers)
+
+    def by_column(self, truth: np.ndarray, answers: np.ndarray) -> list[float | None]:
+        found = (self.measure(truth[:, [column]], answers[:, [column]]) for column in range(truth.shape[1]))
+        return [one and one.score for one in found]
+
+    def mean(self, truth: np.ndarray, draws: np.ndarray) -> float | None:
+        """Over the answers of all draws. None if any lacks it."""
+        scores = [found.score for answers in draws if (found := self.measure(truth, answers))]
+        return float(np.mean(scores)) if len(scores) == len(draws) else None
+
+    def chance(self, truth: np.ndarray, answers: np.ndarray) -> float | None:
+        """On what is scored of these `answers`."""
+        if truth.ndim == 1:
+            return self.chance_in(truth)
+        columns = zip(truth.T, jackknife.known(truth, answers).T, self.by_column(truth, answers), strict=True)
+        found = [self.chance_in(own[rows]) for own, rows, score in columns if score is not None]
+        return float(np.mean(found)) if found else None
 
 
-def _nll(scored: PerImage) -> float:
-    """Over the images whose class the head knows."""
-    known = scored["nll"][~np.isnan(scored["nll"])]
-    return known.mean() if len(known) else np.nan
+def _one_in_classes(classes: np.ndarray) -> float:
+    return 1 / len(np.unique(classes))
 
 
-METRICS: dict[str, Callable[[PerImage], float]] = {
-    "accuracy": lambda scored: scored["correct"].mean(),
-    "balanced_accuracy": lambda scored: class_accuracies(scored["correct"], scored["class"]).mean(),
-    "top5": lambda scored: scored["in_top5"].mean(),
-    "nll": _nll,
-    "brier": lambda scored: scored["brier"].mean(),
-    "ece": lambda scored: ece(scored["confidence"], scored["correct"]),
-    "smoothed_ece": lambda scored: smoothed_ece(scored["confidence"], scored["correct"]),
-}
-"""Each takes one draw's columns [N], with `class` numbering the target's own classes."""
+def _share(flags: np.ndarray) -> float:
+    return float(flags.mean())
 
 
-def summarise(draws: list[PerImage]) -> dict[str, float | None]:
-    """Each metric's mean over the draws; None where it is undefined or infinite."""
-    means = {name: float(np.mean([metric(draw) for draw in draws])) for name, metric in METRICS.items()}
-    return {name: mean if np.isfinite(mean) else None for name, mean in means.items()}
+_ONE_SIDED = "no image is positive, or none is negative"
+_METRICS = (
+    Metric(
+        *("accuracy", "accuracy", jackknife.accuracy, None),
+        chance_in=lambda classes: float(np.bincount(classes).max() / len(classes)),
+        chance_is="the share of the commonest class",
+    ),
+    Metric(
+        *("balanced_accuracy", "balanced accuracy", jackknife.balanced_accuracy, None),
+        chance_in=_one_in_classes,
+        chance_is="one over the number of classes",
+    ),
+    Metric(
+        *("macro_f1", "macro F1", jackknife.macro_f1, jackknife.f1),
+        chance_in=lambda truth: _share(truth) if truth.dtype.kind == "f" else _one_in_classes(truth),
+        chance_is="guessing each class or label as often as it occurs",
+        undefined_if="no image is positive",
+    ),
+    Metric("auroc", "AUROC", None, jackknife.auroc, lambda _: 0.5, "a random order", _ONE_SIDED),
+    Metric(
+        *("average_precision", "average precision", None, jackknife.average_precision),
+        chance_in=_share,
+        chance_is="the share of positives",
+        undefined_if=_ONE_SIDED,
+    ),
+    Metric(
+        *("r2", "R²", None, jackknife.r2),
+        chance_in=lambda _: 0.0,
+        chance_is="always answering the scored images' mean",
+        undefined_if="all true values are equal",
+        limits=(-np.inf, 1),
+    ),
+    Metric(
+        *("mae", "MAE", None, jackknife.mae),
+        chance_in=lambda truth: float(np.abs(truth - np.median(truth)).mean()),
+        chance_is="always answering the scored images' median",
+        undefined_if="no true value is known",
+        limits=(0, np.inf),
+        sign=-1,
+    ),
+)
+METRICS = {metric.name: metric for metric in _METRICS}
+
+
+class Scale(NamedTuple):
+    """What a score is of."""
+
+    metric: Metric = METRICS["accuracy"]
+    point: float = 0.01
+    """How much of it is one point of a margin."""
+
+    def bounds(self, score: float, half_width: float) -> tuple[float, float]:
+        """An interval, cut off where the metric ends."""
+        lowest, highest = self.metric.limits
+        return max(float(lowest), score - half_width), min(float(highest), score + half_width)

@@ -14,7 +14,8 @@ IMAGENET = "imagenet"
 def name_labels(manifest: Manifest, given: str) -> None:
     """Classes that are names already must be among those given, and take their place there for an id."""
     names = _imagenet_names() if given == IMAGENET else _names_in(require_path(Path(given).expanduser(), "file"))
-    present = {name for images in manifest.parts.values() for name in images.class_names} - {UNLABELLED}
+    parts = manifest.parts.values()
+    present = {name for images in parts for name in images.targets or images.class_names} - {UNLABELLED}
     numbers = {name: int(name) for name in present if is_number(name)}
     every = {int(name) for name in manifest.class_ids if is_number(name)}  # Also of the domains that are not read.
     first = _first_number(every.union(numbers.values()), len(names), given, manifest)

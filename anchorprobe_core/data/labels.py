@@ -48,7 +48,8 @@ def settle_labels(manifest: Manifest) -> None:
         _change(manifest, dict.fromkeys(gaps))
     if "-1" not in map(loose, settled):
         _settle_minus_one(manifest)
-    _require_single_labels(_names(manifest) - settled)
+    if not hasattr(manifest.settings, "task"):
+        _require_single_labels(_names(manifest) - settled)
     if slips := dict(_slips(manifest, set(told))):
         manifest.notes.append(
             f"labels that differ only in spelling are one class, unless relabel names them: {as_matches(slips)}"
@@ -140,7 +141,7 @@ def _require_single_labels(names: set[str]) -> None:
     for name in sorted(names):
         parts = re.split(r"\s*\|\s*", name)
         if (len(parts) > 1 and not names.isdisjoint(parts)) or re.fullmatch(r"""\[['"].*['"], ['"].*['"]\]""", name):
-            raise UserError(f'"{name}" is several labels in one cell, and an image has one class')
+            raise UserError(f'"{name}" is several labels, which only `kind: table` and `kind: hub` can give an image')
 
 
 def _slips(manifest: Manifest, told: set[str]) -> Iterator[tuple[str, str]]:

@@ -1,7 +1,7 @@
 """From a data set's settings to its finished manifest."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from anchorprobe_core.data.sampling import per_class
 from anchorprobe_core.data.sources import cifar_c, domainnet, folders, idx, lists, of_torchvision, shards
 from anchorprobe_core.data.sources.subjects import subjects_from_paths
 from anchorprobe_core.data.spelling import settle_classes, settle_domains
+from anchorprobe_core.data.strata import settle_targets
 from anchorprobe_core.errors import UserError, listing, located
 from anchorprobe_core.runtime.terminal import progress
 from anchorprobe_core.storage.hashes import read_memory, short_hashes, write_memory
@@ -31,14 +32,21 @@ def load_manifest(
     memory: Path,
     sibling: Callable[[str], Manifest],
     same_name_is_copy: bool | None = None,
+    traits: Collection[str] = (),
 ) -> Manifest:
-    """Read, check, group, split, limit and corrupt. Hashes are kept in `memory`; `sibling` opens another data set."""
-    manifest = _read(name, source, memory, sibling)
+    """Read, check, group, split, limit and corrupt.
+
+    Hashes are kept in `memory`, `sibling` opens another data set, and `traits` are the columns that make subgroups.
+    """
+    manifest = _read(name, source, memory, sibling, traits)
     manifest.settings, manifest.choices = source, list(dict.fromkeys(manifest.choices))
-    settle_labels(manifest)
+    if manifest.task == "classes":
+        settle_labels(manifest)
     if source.label_names:
         with located("label_names"):
             name_labels(manifest, source.label_names)
+    if manifest.task != "classes":
+        settle_targets(manifest)
     if source.on_unreadable == "skip":
         _drop_unreadable(manifest, memory)
     absent = [part.where(row) for part in manifest.parts.values() for row in np.flatnonzero(part.hashes == b"")]
@@ -70,7 +78,13 @@ def load_manifest(
     return manifest
 
 
-def _read(name: str, source: settings.DatasetSettings, memory: Path, sibling: Callable[[str], Manifest]) -> Manifest:
+def _read(
+    name: str,
+    source: settings.DatasetSettings,
+    memory: Path,
+    sibling: Callable[[str], Manifest],
+    traits: Collection[str],
+) -> Manifest:
     match source:
         case settings.ListsSettings():
             return lists.read_lists(name, source, memory)
@@ -87,13 +101,13 @@ def _read(name: str, source: settings.DatasetSettings, memory: Path, sibling: Ca
         case settings.TableSettings():
             from anchorprobe_core.data.sources.table import read_table
 
-            return read_table(name, source, memory)
+            return read_table(name, source, memory, traits)
     assert isinstance(source, settings.HubSettings)
     if files := shards.local_shards(source):
-        return shards.read_shards(name, files, source, memory)
+        return shards.read_shards(name, files, source, memory, traits)
     from anchorprobe_core.data.sources.hub import read_hub
 
-    return read_hub(name, source, memory)
+    return read_hub(name, source, memory, traits)
 
 
 def _fails(images: Images, row: int) -> bool:

@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +20,26 @@ from anchorprobe_core.storage.hashes import HASH, hash_bytes, hash_json, remembe
 
 UNSPLIT = ""
 UNLABELLED = ""
+LABELLED = "(any)"
+"""The class of an image whose `targets` give it none to be drawn by."""
 SYNTHETIC = "+synthetic_"
 """In the name of a domain that `corruptions` has made, after that of the clean one."""
 
 
 def _objects(values: Iterable[Any]) -> np.ndarray:
     return np.fromiter(values, object)
+
+
+def _joined(columns: list[Any]) -> Any:
+    """Of mappings, the columns that all have."""
+    if isinstance(columns[0], np.ndarray):
+        return np.concatenate(columns)
+    shared = [name for name in columns[0] if all(name in own for own in columns)]
+    return {name: np.concatenate([own[name] for own in columns]) for name in shared}
+
+
+def _taken(column: Any, rows: np.ndarray | slice) -> Any:
+    return column[rows] if isinstance(column, np.ndarray) else {name: own[rows] for name, own in column.items()}
 
 
 Reader = Callable[[Any, bytes, Decode], Image.Image]
@@ -66,12 +80,17 @@ class Images:
     ids: np.ndarray
     hashes: np.ndarray
     classes: np.ndarray
+    """With `targets`, they only keep splits, folds and draws even: each is the image's rarest label, or `LABELLED`."""
     origins: np.ndarray
     """Short hashes that are equal for copies of one picture."""
     groups: np.ndarray
     """Equal for all that are not independent samples: copies, and pictures of one subject."""
     readers: np.ndarray
     locations: np.ndarray
+    targets: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Unless an image has one class: 0 or 1 for each label, or each quantity. NaN where it is not known."""
+    traits: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The text in each column that makes subgroups."""
 
     @classmethod
     def of(
@@ -97,7 +116,7 @@ class Images:
     def join(cls, parts: Sequence["Images"]) -> "Images":
         if len(parts) == 1:
             return parts[0]
-        return cls(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(cls)))
+        return cls(*(_joined([getattr(part, f.name) for part in parts]) for f in fields(cls)))
 
     @classmethod
     def pool(cls, parts: Sequence["Images"]) -> "Images":
@@ -111,7 +130,7 @@ class Images:
     def take(self, rows: np.ndarray | slice) -> "Images":
         if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
             return self  # The usual case, and a copy of a large manifest is tens of megabytes.
-        return Images(*(getattr(self, f.name)[rows] for f in fields(self)))
+        return Images(*(_taken(getattr(self, f.name), rows) for f in fields(self)))
 
     def distinct(self) -> "Images":
         """The first row of each content hash, in order."""
@@ -172,6 +191,8 @@ class Images:
         return frozenset(self.classes)
 
     def renamed(self, names: Mapping[str, str]) -> "Images":
+        if not self.targets.keys().isdisjoint(names):
+            return replace(self, targets={names.get(name, name): own for name, own in self.targets.items()})
         if self.class_names.isdisjoint(names):
             return self
         return replace(self, classes=_objects(names.get(name, name) for name in self.classes))
@@ -181,6 +202,12 @@ class Images:
         position = {name: index for index, name in enumerate(classes)}
         position |= {name: position[known] for name, known in respellings(self.class_names, position).items()}
         return np.array([position.get(name, -1) for name in self.classes], np.int64)
+
+    def values(self, names: Sequence[str]) -> np.ndarray:
+        """[N, names] of the `targets`, however those are spelt here; NaN for one that is not here."""
+        columns = dict(self.targets)
+        columns |= {known: columns[name] for name, known in respellings(self.targets, names).items()}
+        return np.stack([columns.get(name, np.full(len(self), np.nan)) for name in names], 1, dtype=np.float64)
 
     def rows_by_class(self) -> dict[str, list[int]]:
         rows = defaultdict(list)
@@ -200,8 +227,9 @@ class Images:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with the pictures, their order or their classes, but not with where they are kept."""
-        return hash_bytes(self.hashes.tobytes(), "\0".join(self.classes).encode(errors="surrogatepass"))
+        """Changes with the pictures, their order or their labels, but not with where they are kept."""
+        names = "\0".join([*self.classes, *self.targets]).encode(errors="surrogatepass")
+        return hash_bytes(self.hashes.tobytes(), names, *(own.tobytes() for own in self.targets.values()))
 
 
 @dataclass
@@ -212,6 +240,11 @@ class Manifest:
     class_ids: dict[str, int]
     """In the order of a classifier's outputs. Spellings of one class may share an id; the rows keep their own."""
     parts: dict[tuple[str, str], Images]
+    task: str = "classes"
+    """Under `multilabel` and `regression`, `class_ids` has the names of the images' `targets`."""
+    label_columns: list[str] = field(default_factory=list)
+    columns: dict[str, None] = field(default_factory=dict)
+    """All that its tables have."""
     declares_classes: bool = False
     """Whether the data gives each class a name and an id, so that no two names are slips for one."""
     severities: dict[str, int] = field(default_factory=dict)
@@ -302,7 +335,9 @@ class Manifest:
             raise UserError(unknown("split", split, splits, f'"{domain}" of dataset "{self.name}"') + hint)
 
     def classes_of(self, images: Images) -> list[str]:
-        """The classes that occur in `images`, in the order of a classifier's outputs."""
+        """The classes that occur in `images`, or the targets that vary there, in the order of a head's outputs."""
+        if images.targets:
+            return [name for name, own in images.targets.items() if varies(own)]
         return [name for name in self.class_ids if name in images.class_names]
 
     def names_by_id(self) -> dict[int, str]:
@@ -324,6 +359,16 @@ class Manifest:
     def take_ids(self, ids: Mapping[str, int]) -> None:
         """Those that the classes came with."""
         self.class_ids = {name: ids[name] for name in sorted(sorted(ids), key=ids.__getitem__)}
+
+
+def any_known(targets: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Flags [N] of the rows that have a value in any of them."""
+    return reduce(np.logical_or, (~np.isnan(values) for values in targets.values()))
+
+
+def varies(values: np.ndarray) -> bool:
+    known = values[~np.isnan(values)]
+    return bool(len(known) and known.min() < known.max())
 
 
 def are_misordered_numbers(names: list[str]) -> bool:

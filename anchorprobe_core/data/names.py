@@ -30,6 +30,11 @@ def is_number(name: str) -> bool:
     return name.isascii() and name.isdigit()
 
 
+def in_order(names: Iterable[str]) -> list[str]:
+    """Each once: numbers by their size, and then the rest as text."""
+    return sorted(set(names), key=lambda name: (not is_number(name), int(name) if is_number(name) else 0, name))
+
+
 def is_whole_number(name: str) -> bool:
     return bool(_WHOLE.fullmatch(name))
 

@@ -22,6 +22,11 @@ TorchvisionName = Literal[
     "CIFAR10", "CIFAR100", "DTD", "FGVCAircraft", "Flowers102", "Food101", "OxfordIIITPet", "StanfordCars"
 ]
 AUTO = "auto"
+TaskName = Annotated[
+    Literal["auto", "classes", "multilabel", "regression"],
+    WasWrong("classes", "it took every number, and every combination of labels, for a class"),
+]
+LabelColumn = str | Annotated[list[str], Field(min_length=1)] | None
 GroupColumn = Annotated[str | None, WasWrong(None, "it took the images of one subject for independent")]
 
 
@@ -110,6 +115,11 @@ class DatasetSettings(Settings):
         """What `<role>_column` says, in the kinds that have it."""
         return getattr(self, f"{role}_column", None)
 
+    @property
+    def label_columns(self) -> list[str]:
+        given = getattr(self, "label_column", None) or []
+        return [given] if isinstance(given, str) else list(dict.fromkeys(given))
+
 
 class ListsSettings(DatasetSettings):
     """`kind: lists`: files `<domain>_<split>.txt`, `<split>.txt` or `<domain>.txt`, with lines `path label`."""
@@ -166,9 +176,14 @@ class TableSettings(DatasetSettings):
     """Folder that the paths start from; that of the file if unset."""
     path_column: str | None = None
     """If unset, the one that holds paths of images."""
-    label_column: str | Annotated[list[str], Field(min_length=2)] | None = None
-    """Or a list, with a column of 0 and 1 for each class. If unset, `label`, or else `labels`, `class`, `class_name`,
-    `category` or `cls`."""
+    label_column: LabelColumn = None
+    """Or a list: a column of 0 and 1 for each class or label, or one for each quantity. If unset, `label`, or else
+    `labels`, `class`, `class_name`, `category` or `cls`."""
+    task: TaskName = "auto"
+    """What an image has: one of the `classes`, several labels (`multilabel`), or quantities (`regression`). `auto`
+    [reads what is plain](tasks.md#how-the-task-is-chosen), and asks otherwise."""
+    label_separator: str | None = Field(default=None, min_length=1)
+    """What joins several labels in a cell. A bar, a semicolon, a comma, a space and a list are found without it."""
     domain_column: str | None = None
     """`domain` if unset and there is such a column."""
     split_column: str | None = None
@@ -197,8 +212,12 @@ class HubSettings(DatasetSettings):
     """Branch, tag or commit on the hub."""
     image_column: str | None = None
     """Inferred if there is only one."""
-    label_column: str | None = None
+    label_column: LabelColumn = None
     """If unset, `label`, or else the only class-label column, or else as for `table`."""
+    task: TaskName = "auto"
+    """As for `table`."""
+    label_separator: str | None = Field(default=None, min_length=1)
+    """As for `table`."""
     domain_column: str | None = None
     """`domain` if unset and there is such a column."""
     id_column: str | None = None

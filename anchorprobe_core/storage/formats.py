@@ -24,7 +24,7 @@ VERSIONS = {
     "pixels": 1,
     "timing": 1,
     "head": 2,  # Version 1 names neither its kind nor what it was made from.
-    "predictions": 2,  # Version 1 has the same arrays, and also holds metrics.
+    "predictions": 3,  # Version 2 is always of classes, and has no `outputs`. Version 1 also holds metrics.
     "landscape": 1,
     "results": 2,  # Version 1 has no ranking, and "no detectable difference" for the same or undecided.
     "export": 3,  # Version 1 has no layer and no witness. Version 2 has no precision and no pixel range.

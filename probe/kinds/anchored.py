@@ -1,5 +1,6 @@
 """`kind: anchored`."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Annotated, Literal, Self
 
@@ -27,6 +28,10 @@ class AnchoredLinear(Linear):
         if (self.kind, self.solver, self.masked_target) == ("anchored", "sklearn", "uniform"):
             raise ValueError("scikit-learn cannot fit a uniform target; use solver: lbfgs")
         return self
+
+    def require_task(self, task: str, metrics: Collection[str]) -> None:
+        Method.require_task(self, task, metrics)
+        super().require_task(task, metrics)
 
     def without_views(self) -> Method:
         return Method.of(self._unused | self.model_dump(include=set(Linear.model_fields)) | {"kind": "linear"})

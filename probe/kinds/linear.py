@@ -1,13 +1,14 @@
 """`kind: linear`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, PositiveFloat, PositiveInt
 
+from anchorprobe_core.errors import UserError, unknown
 from anchorprobe_core.settings import WasWrong
 from probe.heads import Head, LinearHead
-from probe.method import Examples, Method
+from probe.method import Examples, Method, MetricName
 
 if TYPE_CHECKING:
     import numpy as np
@@ -23,13 +24,14 @@ def _auto_or_number(value: Any) -> Any:
 
 
 class Linear(Method):
-    """L2-regularised logistic regression on the cached features."""
+    """L2-regularised logistic regression on the cached features; for quantities, ridge regression."""
 
     called = "a linear probe"
     head = LinearHead
 
     C: Annotated[Literal["auto"] | PositiveFloat, BeforeValidator(_auto_or_number)] = "auto"
-    """Inverse L2 strength, as in scikit-learn. `auto` chooses it on a hold-out of the source's train split."""
+    """Inverse L2 strength, as in scikit-learn, whose ridge has `alpha` = 1 / C. `auto` chooses it on a hold-out of
+    the source's train split."""
     normalize: Annotated[
         Literal["auto", "standardize", "none", "l2"],
         WasWrong("standardize", "it had normalize: standardize, which scores too low on so few images"),
@@ -37,10 +39,13 @@ class Linear(Method):
     """`standardize` scales each column by the source's standard deviation, `none` leaves the features alone, and `l2`
     scales each row. `auto` is `standardize` from 1,000 images and 10 a class on, and below that a form of it
     that suits few images. Precomputed columns in mixed units are always standardised."""
-    select_by: Literal["accuracy", "nll"] = "accuracy"
-    """`accuracy`: the lowest NLL among the values of C whose accuracy is not detectably below the best."""
+    select_by: Annotated[
+        Literal["metric", "nll", MetricName], WasWrong("accuracy", "its C was chosen by accuracy, whatever the metric")
+    ] = "metric"
+    """`metric`: of the values of C that are not detectably below the best by the evaluation's metric, the one with the
+    lowest loss. Another metric's name takes its place, and `nll` goes by the loss alone."""
     class_weight: Literal["balanced"] | None = None
-    """`balanced` gives every class the same total weight."""
+    """`balanced` gives every class the same total weight, and each label's positives that of its negatives."""
     solver: Literal["lbfgs", "sklearn"] = "lbfgs"
     """Our preconditioned solver, on a CUDA GPU if there is one, or scikit-learn's `LogisticRegression`."""
     tol: PositiveFloat = 1e-6
@@ -51,6 +56,24 @@ class Linear(Method):
     @property
     def heeds_groups(self) -> bool:
         return self.C == "auto" or self.normalize == "auto"
+
+    def require_task(self, task: str, metrics: Collection[str]) -> None:
+        if self.select_by not in ("metric", "nll", *metrics):
+            raise UserError(f"select_by: {unknown('metric', self.select_by, metrics, f'the task {task}')}")
+        if task != "classes" and self.solver == "sklearn":
+            raise UserError(f"solver: sklearn is for one class an image, and this task is {task}")
+        if task == "regression" and self.class_weight:
+            raise UserError("class_weight needs classes or labels, and this task is regression")
+
+    def for_metric(self, metric: str) -> Self:
+        """With a fixed C, one head serves every metric."""
+        if self.select_by != "metric":
+            return self
+        return self.model_copy(update={"select_by": metric if self.C == "auto" else "accuracy"})
+
+    @property
+    def tuned_for(self) -> str | None:
+        return self.select_by if self.C == "auto" and self.select_by != "nll" else None
 
     def for_images(self, count: int, classes: int) -> Self:
         """`auto` remains only below plenty."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from anchorprobe.config.arms import Feeder
 from anchorprobe.config.experiment import Experiment, dataset_mentions
+from anchorprobe.config.settings import EvaluationSettings
 from anchorprobe.study.data.evaluations import Evaluation
 from anchorprobe.study.data.resolving import resolve_evaluation
 from anchorprobe_core.backbones.seen import Feed
@@ -36,12 +37,17 @@ class Data:
         if name not in datasets:
             raise UserError(unknown("dataset", name, datasets))
         with located(f"datasets.{name}"):
-            return load_manifest(name, datasets[name], self.memory, self.manifest, self._same_name_is_copy(name))
+            same_name_is_copy = self._same_name_is_copy(name)
+            traits = dict.fromkeys(column for one in self._evaluations_of(name) for column in one.subgroups)
+            return load_manifest(name, datasets[name], self.memory, self.manifest, same_name_is_copy, traits)
+
+    def _evaluations_of(self, dataset: str) -> list[EvaluationSettings]:
+        every = self._experiment.settings.evaluations.values()
+        return [one for one in every if dataset in (one.dataset, *one.target_datasets)]
 
     def _same_name_is_copy(self, dataset: str) -> bool | None:
         """A data set has one grouping, so `true` in any of its evaluations wins."""
-        every = self._experiment.settings.evaluations.values()
-        told = {one.same_name_is_copy for one in every if dataset in (one.dataset, *one.target_datasets)}
+        told = {one.same_name_is_copy for one in self._evaluations_of(dataset)}
         return any(told) if told - {None} else None
 
     def grouping(self, datasets: Iterable[str], same_name_is_copy: bool | None = None) -> Grouping:

@@ -1,6 +1,6 @@
 """The images that heads are scored on, and how they relate to those that the heads have seen."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, product
 from typing import TYPE_CHECKING
@@ -9,7 +9,9 @@ import numpy as np
 
 from anchorprobe.config.settings import EvaluationSettings
 from anchorprobe.study.data.sources import Source
-from anchorprobe.task.classes import Task
+from anchorprobe.study.data.subgroups import is_class, subgroups_of
+from anchorprobe.task.metrics import METRICS
+from anchorprobe.task.task import Task
 from anchorprobe_core.data.groups.linking import Grouping
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.names import respellings
@@ -36,7 +38,7 @@ class Target:
 
     def key(self, classes: list[str]) -> str:
         """Names the predictions on it of a head with `classes`."""
-        variants = respellings(self.images.class_names, classes)
+        variants = respellings(self.images.targets or self.images.class_names, classes)
         return hash_json([self._key, variants]) if variants else self._key
 
     @cached_property
@@ -55,6 +57,8 @@ class Evaluation:
     settings: EvaluationSettings
     data: "Data"
     task: Task
+    choices: list[str]
+    """What was decided for the user in choosing that."""
     sources: list[Source]
     targets_for: dict[Source, list[Target]]
     """They differ only under `whole_targets`, where a domain has fewer images when it is ID."""
@@ -107,6 +111,20 @@ class Evaluation:
         if images not in self._grouped:
             self._grouped[images] = self.grouping.applied(images)
         return self._grouped[images]
+
+    @cached_property
+    def subgroups(self) -> dict[Target, np.ndarray]:
+        """The name of each image's [N], if any are asked for."""
+        columns = self.settings.subgroups
+        return {
+            one: subgroups_of(one.images, columns, self.data.manifest(one.dataset)) for one in self.targets if columns
+        }
+
+    @cached_property
+    def subgroup_task(self) -> Task:
+        """Where each subgroup is of one class, accuracy is the only metric that it has."""
+        has_one_class = any(is_class(column, self.sources[0].manifest) for column in self.settings.subgroups)
+        return replace(self.task, metric=METRICS["accuracy"]) if has_one_class else self.task
 
     def folds_of(self, source: Source, scored: Images) -> np.ndarray:
         """The fold whose head scores each image [N]."""

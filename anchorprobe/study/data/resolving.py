@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from anchorprobe.config.settings import EvaluationSettings
 from anchorprobe.study.data.evaluations import Evaluation, Target
 from anchorprobe.study.data.sources import Source
-from anchorprobe.task.classes import Task
+from anchorprobe.study.data.subgroups import require_subgroups
+from anchorprobe.task.choosing import task_of
 from anchorprobe_core.data.manifest import UNLABELLED, Images, Manifest
 from anchorprobe_core.data.names import respelt
 from anchorprobe_core.errors import UserError, located, unknown
@@ -29,16 +30,23 @@ def resolve_evaluation(
     name: str, settings: EvaluationSettings, data: "Data", methods: Collection[Method]
 ) -> Evaluation:
     """`methods` are those that the arms use here."""
-    manifest, place, task = data.manifest(settings.dataset), f"evaluations.{name}", Task()
+    manifest, place = data.manifest(settings.dataset), f"evaluations.{name}"
     takes_all = settings.whole_targets or settings.folds is not None
     with located(f"{place}.sources"):
         pools = _pools(manifest, settings, methods)
     sources = [Source(manifest, pool, settings.folds) for pool in pools]
+    with located(place):
+        task, choices = task_of(manifest.task, settings, *_training_labels(sources))
+    for method in methods:
+        with located(f"{place}.probe"):
+            method.require_task(task.kind, task.metrics)
     with located(f"{place}.targets"):
         domains = manifest.domains_meant(settings.targets or (manifest.domains() if takes_all else ()), "test")
         options = {domain: _options(domain, manifest, domain, takes_all) for domain in domains}
     with located(f"{place}.target_datasets"):
         for other in map(data.manifest, dict.fromkeys(settings.target_datasets)):
+            if other.task != manifest.task:
+                raise UserError(f'the task of "{other.name}" is {other.task}, and that of the source {manifest.task}')
             for domain in other.domains():
                 label = domain if domain.startswith(other.name) else f"{other.name}/{domain}"
                 if other is manifest or label in options:
@@ -56,9 +64,22 @@ def resolve_evaluation(
         for source in sources if any(method.is_fitted for method in methods) else ():
             for target in targets[source]:
                 task.require_comparable(source.classes, f'"{source.name}"', target)
+    with located(f"{place}.subgroups"):
+        require_subgroups(settings.subgroups, manifest, [own[-1] for own in options.values()], data)
     held_out = [target.images for own in options.values() for target in own if not target.is_whole]
     # A source's own test split needs no entry: every test split is kept out.
-    return Evaluation(name, settings, data, task, sources, targets, anomalies, [*held_out, *anomalies.values()])
+    return Evaluation(
+        name, settings, data, task, choices, sources, targets, anomalies, [*held_out, *anomalies.values()]
+    )
+
+
+def _training_labels(sources: list[Source]) -> tuple[Images, bool]:
+    """The training images of all sources, each once, and True. A model's own classifier may have only test images."""
+    manifest, domains = sources[0].manifest, sorted({domain for source in sources for domain in source.domains})
+    parts = [manifest.parts[domain, "train"] for domain in domains if (domain, "train") in manifest.parts]
+    if parts and not sources[0].folds:
+        return Images.pool(parts), True
+    return Images.pool(list(map(manifest.whole, domains))), bool(sources[0].folds)
 
 
 def _options(name: str, data: Manifest, domain: str, takes_all: bool, is_outside: bool = False) -> list[Target]:

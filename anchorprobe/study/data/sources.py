@@ -118,7 +118,8 @@ class Source:
             units += " of subjects and copies" * is_grouped
             raise UserError(f'folds: "{self.name}" has {units}, too few for {count} folds')
         folds = Folds.drawn(self.train, count, self.manifest.settings)
-        if any(len(set(self.train.classes[folds.of_rows != fold])) < 2 <= len(self.classes) for fold in range(count)):
+        left = (len(set(self.train.classes[folds.of_rows != fold])) for fold in range(count))
+        if self.manifest.task == "classes" and min(left) < 2 <= len(self.classes):
             why = f", since its {self.group_count:,} groups of subjects and copies stay whole" * is_grouped
             raise UserError(f'folds: without one of its folds, "{self.name}" is left with a single class{why}')
         return folds

@@ -35,6 +35,11 @@ class TrainedRun(CheckpointedRun):
     def training(self) -> Training:
         study, recipe = self.study, self.recipe
         data, manifest = study.data, study.data.manifest(recipe.dataset)
+        if manifest.task != "classes":
+            raise UserError(
+                f'pretrain.dataset: the task of "{manifest.name}" is {manifest.task}, and pretraining needs one class '
+                "for each image, since its loss and its masking are those of a softmax; pretrain on other data"
+            )
         with located("pretrain.domains"):
             train = data.training_images(recipe)
         classes, snapshots = manifest.classes_of(train), study.once(_snapshots, study.experiment)

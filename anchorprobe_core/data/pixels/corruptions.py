@@ -65,4 +65,4 @@ def corrupted(images: Images, name: str, severity: int, seed: int) -> Images:
     hashes = np.array([hash_bytes(clean, recipe) for clean in images.hashes], HASH)
     reader = _Reader(images, name, severity, seed)
     shifted = Images.of(images.ids, hashes, images.classes, reader, range(len(images)))
-    return replace(shifted, origins=images.origins, groups=images.groups)
+    return replace(shifted, origins=images.origins, groups=images.groups, targets=images.targets, traits=images.traits)

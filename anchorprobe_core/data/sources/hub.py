@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,9 +24,11 @@ from anchorprobe_core.data.manifest import (
 from anchorprobe_core.data.names import SPLIT_NAMES, canonical, is_number, split_meant
 from anchorprobe_core.data.pixels.decoding import Decode
 from anchorprobe_core.data.settings import AUTO, HubSettings
+from anchorprobe_core.data.sources.column import Column, as_text
 from anchorprobe_core.data.sources.parquet import open_parquet
-from anchorprobe_core.data.sources.rows import Column, candidates, column_advice, column_for
+from anchorprobe_core.data.sources.rows import candidates, column_advice, column_for, trait_columns
 from anchorprobe_core.data.sources.subjects import Candidates, subject_columns, subjects_in, with_subjects
+from anchorprobe_core.data.sources.targets import Labels, read_targets
 from anchorprobe_core.data.splits import splits_advice, told_splits
 from anchorprobe_core.errors import UserError, first_line, gated, listing, require_path, unknown
 from anchorprobe_core.runtime.terminal import bars_if_wanted
@@ -79,22 +82,28 @@ class _Used(NamedTuple):
     split: str
     is_told: bool
     columns: dict[str, Any]
-    classes: list[str]
+    labels: Labels
 
 
-def read_hub(name: str, settings: HubSettings, memory: Path) -> Manifest:
+def read_hub(name: str, settings: HubSettings, memory: Path, traits: Collection[str]) -> Manifest:
     manifest = Manifest(name, {}, {})
     with bars_if_wanted(datasets.utils):
         tables = _open(settings, memory)
     named: dict[str, int] = {}
     taken: dict[tuple[str, str], str] = {}
     used = list(_used(tables, settings, manifest))
-    offered = [_candidates(tables[one.given], one, settings.group_column) for one in used]
+    targets = read_targets([one.labels for one in used], settings, manifest)
+    offered = [
+        _candidates(tables[one.given], one, own.classes, settings.group_column)
+        for one, own in zip(used, targets, strict=True)
+    ]
     subjects = subjects_in(offered, settings.group_column, manifest)
-    for (given, split, is_told, columns, classes), own_subjects in zip(used, subjects, strict=True):
-        table = tables[given]
-        for label in getattr(table.features.get(columns["label"]), "names", ()):
-            named.setdefault(canonical(label), len(named))
+    for (given, split, is_told, columns, labels), own, own_subjects in zip(used, targets, subjects, strict=True):
+        table, classes = tables[given], own.classes.texts()
+        if labels.columns and not own.values and UNLABELLED in classes and UNLABELLED not in settings.relabel:
+            raise no_label(labels.where(own.classes.first_row(UNLABELLED)), settings)
+        for label in labels.declared:
+            named.setdefault(label, len(named))
         pictures = table.select_columns(columns["image"])
         reader = _Reader(
             pictures.cast_column(columns["image"], datasets.Image(decode=False)),
@@ -103,6 +112,9 @@ def read_hub(name: str, settings: HubSettings, memory: Path) -> Manifest:
         rows = range(len(table))
         ids = _texts(table, columns["id"]) if columns["id"] else (f"{given}/{row}" for row in rows)
         images = with_subjects(Images.of(ids, reader.hashes(memory), classes, reader, rows), own_subjects)
+        found = trait_columns(traits, list(table.features), manifest)
+        own_traits = {trait: np.array(_texts(table, column), object) for trait, column in found.items()}
+        images = replace(images, targets=own.values, traits=own_traits)
         domains = np.array(_texts(table, columns["domain"]) if columns["domain"] else [name] * len(table))
         for domain in np.unique(domains).tolist():
             if not is_told and taken.setdefault((domain, split), given) != given:
@@ -110,11 +122,11 @@ def read_hub(name: str, settings: HubSettings, memory: Path) -> Manifest:
                 raise UserError(f'more than one of its splits is a "{split}" split; {advice}')
             manifest.add(domain, split, images.take(domains == domain))
     kept = chosen_domains(manifest.parts, settings.domains, name)
-    labels = {label for images in manifest.parts.values() for label in images.classes} - {UNLABELLED}
+    present = {label for images in manifest.parts.values() for label in images.classes} - {UNLABELLED}
     if are_misordered_numbers(list(named)):  # As the library makes them from folders.
         manifest.number_classes([named], always_sorted=settings.class_ids == "sorted")
-    elif named or all(map(is_number, labels)):
-        manifest.take_ids(named or {label: int(label) for label in labels})
+    elif named or all(map(is_number, present)):
+        manifest.take_ids(named or {label: int(label) for label in present})
     else:
         manifest.number_classes(images.class_names for images in manifest.parts.values())
     manifest.declares_classes = bool(named)
@@ -135,13 +147,11 @@ def _used(tables: dict[str, Any], settings: HubSettings, manifest: Manifest) -> 
                 manifest.notes.append(f'the split "{given}" was ignored; {advice}')
             continue
         columns = _columns(table.features, settings)
-        classes = _texts(table, columns["label"]) if columns["label"] else [UNLABELLED] * len(table)
-        if columns["label"] and UNLABELLED in classes:
-            if set(classes) == {UNLABELLED} and not settings.relabel.get(UNLABELLED):
-                manifest.notes.append(f'the split "{given}" has no labels and was ignored')
-                continue
-            if UNLABELLED not in settings.relabel:
-                raise no_label(f'row {classes.index(UNLABELLED)} of the split "{given}"', settings)
+        labels = _labels(table, given, columns, settings)
+        is_blank = not any(any(column.values) for column in labels.columns.values())
+        if labels.columns and is_blank and not settings.relabel.get(UNLABELLED):
+            manifest.notes.append(f'the split "{given}" has no labels and was ignored')
+            continue
         if split not in (given, UNSPLIT) and given not in told:
             manifest.choices.append(f'"{given}" is the {split} split')
         if not columns["label"] and (rest := [name for name in table.features if name not in columns.values()]):
@@ -150,19 +160,26 @@ def _used(tables: dict[str, Any], settings: HubSettings, manifest: Manifest) -> 
         found = {role: column for role, column in columns.items() if column and not settings.column(role)}
         if found:
             manifest.choices.append(", ".join(f'{role}_column is "{column}"' for role, column in found.items()))
-        yield _Used(given, split, given in told, columns, classes)
+        yield _Used(given, split, given in told, columns, labels)
+
+
+def _labels(table: Any, given: str, columns: dict[str, Any], settings: HubSettings) -> Labels:
+    names = settings.label_columns or list(filter(None, [columns["label"]]))
+    declared = _names(table.features[names[0]]) if len(names) == 1 else ()
+    found = {name: Column.of(_texts(table, name, may_hold_lists=True)) for name in names}
+    return Labels(found, len(table), lambda row: f'row {row} of the split "{given}"', list(map(canonical, declared)))
 
 
 def _has_labels(table: Any, settings: HubSettings) -> bool:
     column = _columns(table.features, settings)["label"]
-    return bool(column) and not set(_texts(table, column)) <= {UNLABELLED, "-1"}
+    return bool(column) and not set(_texts(table, column, may_hold_lists=True)) <= {UNLABELLED, "-1"}
 
 
-def _candidates(table: Any, used: _Used, group_column: str | None) -> Candidates:
+def _candidates(table: Any, used: _Used, classes: Column, group_column: str | None) -> Candidates:
     plain = [name for name, kind in table.features.items() if isinstance(kind, datasets.Value | datasets.ClassLabel)]
-    unused = [name for name in plain if name not in used.columns.values()]
+    unused = [name for name in plain if name not in (*used.columns.values(), *used.labels.columns)]
     names = [used.columns["group"]] if used.columns["group"] else subject_columns(group_column, unused)
-    return candidates({name: Column.of(_texts(table, name)) for name in names}, Column.of(used.classes))
+    return candidates({name: Column.of(_texts(table, name)) for name in names}, classes)
 
 
 def _split(given: str, every: Collection[str]) -> str | None:
@@ -195,10 +212,12 @@ def _open(settings: HubSettings, memory: Path) -> dict[str, Any]:
 
 def _columns(features: Any, settings: HubSettings) -> dict[str, Any]:
     def choose(role: str, usual: str, candidates: list[str]) -> str | None:
-        if (given := getattr(settings, f"{role}_column")) is not None:
-            if given not in features:
-                raise UserError(f"{role}_column: {unknown('column', given, features)}")
-            return given
+        given = settings.label_columns if role == "label" else [settings.column(role)]
+        for name in filter(None, given):
+            if name not in features:
+                raise UserError(f"{role}_column: {unknown('column', name, features)}")
+        if any(given):
+            return given[0]
         if usual in features:
             return usual
         if len(candidates) > 1:
@@ -222,21 +241,30 @@ def _columns(features: Any, settings: HubSettings) -> dict[str, Any]:
         raise UserError(f"none of the columns {listing(features)} is marked as pictures; {advice}")
     rest = [column for column in features if column not in columns.values()]
     labels = [column for column in rest if isinstance(features[column], datasets.ClassLabel)]
+    labels = labels or [column for column in rest if _names(features[column])]
     labels = labels or [column for column in rest if column == "cls" and "__key__" in features]  # WebDataset's.
     if not labels and settings.label_column is None:
         labels = list(filter(None, [column_for("label", None, rest)]))
     return {**columns, "label": choose("label", "label", labels)}
 
 
-def _texts(table: Any, column: str) -> list[str]:
-    values = table.with_format("arrow")[column]
-    values = [None if value != value else value for value in values[:].to_pylist()]
-    if any(isinstance(value, list | dict) for value in values):
-        raise UserError(f'the column "{column}" holds lists, and an image has one class, one domain and one id')
-    names = getattr(table.features[column], "names", None)
+def _names(feature: Any) -> list[str]:
+    """Of a class label, or of a sequence of them."""
+    return getattr(getattr(feature, "feature", feature), "names", [])
+
+
+def _texts(table: Any, column: str, may_hold_lists: bool = False) -> list[str]:
+    names, values = _names(table.features[column]), table.with_format("arrow")[column][:].to_pylist()
     gaps = (None, -1) if names else (None,)  # The library's own mark for a class label that is not known.
-    texts = {
-        value: UNLABELLED if value in gaps else canonical(names[value] if names else str(value))
-        for value in set(values)
-    }
-    return [texts[value] for value in values]
+
+    @cache
+    def text(value: Any) -> str:
+        return UNLABELLED if value in gaps or value != value else canonical(names[value] if names else str(value))
+
+    def cell(value: Any) -> str:
+        items = value if isinstance(value, list) and may_hold_lists else [value]
+        if any(isinstance(item, list | dict) for item in items):
+            raise UserError(f'the column "{column}" holds lists or records; only the labels may be a plain list')
+        return as_text(list(map(text, value))) if isinstance(value, list) else text(value)
+
+    return list(map(cell, values))

@@ -1,16 +1,18 @@
 """From rows that each say their own label, domain and split, as those of tables and shards do, to a manifest."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from anchorprobe_core.data.labels import no_label
 from anchorprobe_core.data.manifest import UNLABELLED, UNSPLIT, Images, Manifest, chosen_domains
-from anchorprobe_core.data.names import as_matches, canonical, is_number, look_alikes, loose
+from anchorprobe_core.data.names import as_matches, is_number, look_alikes, loose
 from anchorprobe_core.data.settings import DatasetSettings
+from anchorprobe_core.data.sources.column import Column
 from anchorprobe_core.data.sources.subjects import Candidates, plain_column, subject_numbers, subjects_in, with_subjects
+from anchorprobe_core.data.sources.targets import Labels, read_targets
 from anchorprobe_core.data.splits import as_yaml, is_split, meant_splits
 from anchorprobe_core.errors import UserError, listing, unknown
 from anchorprobe_core.storage.hashes import short_hashes_of_texts
@@ -24,36 +26,6 @@ USUAL_COLUMNS = {
 """By role, in any spelling. The first wins; two of the others are a doubt."""
 
 
-@dataclass(frozen=True)
-class Column:
-    """Text [N] with few distinct values."""
-
-    codes: np.ndarray
-    values: list[str]
-
-    @classmethod
-    def of(cls, texts: Sequence[str]) -> "Column":
-        known = {text: code for code, text in enumerate(dict.fromkeys(texts))}
-        codes = np.fromiter(map(known.__getitem__, texts), np.min_scalar_type(len(known)), len(texts))
-        return cls(codes, [canonical(text) for text in known])
-
-    @classmethod
-    def filled(cls, text: str, count: int) -> "Column":
-        return cls(np.zeros(count, np.uint8), [text])
-
-    @classmethod
-    def join(cls, parts: Sequence["Column"]) -> "Column":
-        every = cls.of([value for part in parts for value in part.values])
-        own = np.split(every.codes, np.cumsum([len(part.values) for part in parts[:-1]], dtype=int))
-        return cls(np.concatenate([codes[part.codes] for codes, part in zip(own, parts, strict=True)]), every.values)
-
-    def __getitem__(self, row: int) -> str:
-        return self.values[self.codes[row]]
-
-    def take(self, rows: np.ndarray) -> Iterator[str]:
-        return map(self.values.__getitem__, memoryview(self.codes[rows]))
-
-
 def candidates(columns: Mapping[str, Column], labels: Column) -> Candidates:
     """From the columns that may name the subject."""
     numbers = {name: subject_numbers(column.values)[column.codes] for name, column in columns.items()}
@@ -64,13 +36,13 @@ def candidates(columns: Mapping[str, Column], labels: Column) -> Candidates:
 class Rows:
     """Of one file. An empty text is a value that is not given."""
 
-    labels: Column
+    labels: Labels
     domains: Column
     splits: Column
     subjects: Mapping[str, Column]
     """The columns that may name them."""
-    where: Callable[[int], str]
-    """Names a row as its user would look for it."""
+    traits: Mapping[str, Column]
+    """Those that make subgroups."""
     images: Callable[[np.ndarray, Iterable[str]], Images]
     """From some rows and their classes."""
 
@@ -84,13 +56,6 @@ class Rows:
             key = self.domains[rows[0]], self.splits[rows[0]]
             parts[key] = np.sort(np.append(parts[key], rows)) if key in parts else rows
         return parts
-
-
-def as_text(value: object) -> str:
-    """A cell of a format that has types. A gap turns a column of integers into floats, so 3.0 is 3."""
-    if value is None or value != value:
-        return ""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def column_for(role: str, given: str | None, columns: Sequence[str]) -> str | None:
@@ -109,6 +74,13 @@ def column_for(role: str, given: str | None, columns: Sequence[str]) -> str | No
     return None
 
 
+def trait_columns(wanted: Iterable[str], columns: Sequence[str], manifest: Manifest) -> dict[str, str]:
+    """From each of the names `wanted` for subgroups, to its column if there is one."""
+    manifest.columns |= dict.fromkeys(filter(None, columns))
+    spelt = {plain_column(name): name for name in columns} | {name: name for name in columns}
+    return {name: column for name in wanted if (column := spelt.get(name, spelt.get(plain_column(name))))}
+
+
 def column_advice(role: str, columns: Sequence[str]) -> str:
     """Advice gets pasted, so it names none among several, and never a label: the only column left may be the age."""
     is_sure = len(columns) == 1 and role != "label"
@@ -124,21 +96,29 @@ def fill(manifest: Manifest, files: Sequence[Rows], settings: DatasetSettings) -
     with_splits = {domain for _, domain, split, _ in parts if split != UNSPLIT}
     for file, domain, split, rows in parts:
         if (has_domains and not domain) or (split == UNSPLIT and domain in with_splits):
-            raise UserError(f"{file.where(rows[0])} has no {'domain' if has_domains and not domain else 'split'}")
-    has_labels = any(any(file.labels.values) for file in files)
+            raise UserError(
+                f"{file.labels.where(rows[0])} has no {'domain' if has_domains and not domain else 'split'}"
+            )
+    targets = dict(zip(files, read_targets([file.labels for file in files], settings, manifest), strict=True))
+    has_labels = any(any(own.classes.values) for own in targets.values())
     slips = _slips_in_domains(parts, manifest)
     keys = [(slips.get(domain, domain) or manifest.name, split) for _, domain, split, _ in parts]
     kept, names = chosen_domains(keys, settings.domains, manifest.name), []
-    pieces, offered = defaultdict(list), [candidates(file.subjects, file.labels) for file in files]
+    pieces, offered = defaultdict(list), [candidates(file.subjects, targets[file].classes) for file in files]
     subjects = dict(zip(files, subjects_in(offered, settings.column("group"), manifest), strict=True))
     for (file, _, _, rows), (domain, split) in zip(parts, keys, strict=True):
-        names.append(set(file.labels.take(rows)))
+        classes, values = targets[file]
+        names.append(set(classes.take(rows)))
         if has_labels and names[-1] == {UNLABELLED} and split != UNSPLIT and not settings.relabel.get(UNLABELLED):
             manifest.notes.append(f"{len(rows):,} images of {domain} {split} have no labels and were ignored")
-        elif has_labels and UNLABELLED in names[-1] and UNLABELLED not in settings.relabel:
-            raise no_label(file.where(next(row for row in rows if file.labels[row] == UNLABELLED)), settings)
+        elif has_labels and UNLABELLED in names[-1] and UNLABELLED not in settings.relabel and not values:
+            raise no_label(file.labels.where(next(row for row in rows if classes[row] == UNLABELLED)), settings)
         elif domain in kept:
-            images = with_subjects(file.images(rows, file.labels.take(rows)), subjects[file][rows])
+            images = replace(
+                with_subjects(file.images(rows, classes.take(rows)), subjects[file][rows]),
+                targets={name: own[rows] for name, own in values.items()},
+                traits={name: own.texts(rows) for name, own in file.traits.items()},
+            )
             pieces[domain, split or (UNSPLIT if has_labels else "test")].append(images)
     manifest.parts = {key: Images.join(own) for key, own in pieces.items()}
     labels = set().union(*names) - {UNLABELLED}
@@ -173,4 +153,4 @@ def _splits(
         if not strange:
             raise
         counts = listing(f'"{split}" has {size:,}' for split, size in sorted(sizes.items()))
-        raise UserError(f"{strange[0][0].where(strange[0][1][0])}: {error}. Of the rows, {counts}") from None
+        raise UserError(f"{strange[0][0].labels.where(strange[0][1][0])}: {error}. Of the rows, {counts}") from None

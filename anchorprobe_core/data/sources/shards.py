@@ -7,10 +7,10 @@ import re
 import shutil
 import tarfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -19,8 +19,10 @@ from anchorprobe_core.data.manifest import Images, Manifest, unchanged
 from anchorprobe_core.data.names import canonical, mentions_split
 from anchorprobe_core.data.pixels.decoding import IMAGE_SUFFIXES, Decode
 from anchorprobe_core.data.settings import AUTO, HubSettings
-from anchorprobe_core.data.sources.rows import Column, Rows, as_text, column_advice, column_for, fill
+from anchorprobe_core.data.sources.column import Column, as_text
+from anchorprobe_core.data.sources.rows import Rows, column_advice, column_for, fill, trait_columns
 from anchorprobe_core.data.sources.subjects import is_subject_name, subject_columns
+from anchorprobe_core.data.sources.targets import Labels
 from anchorprobe_core.data.sources.unpacked import unpacked
 from anchorprobe_core.data.splits import Told, is_split, places
 from anchorprobe_core.errors import UserError, first_line, listing, located
@@ -32,7 +34,7 @@ _MEMBER = re.compile(r"(?:\./)?(?P<key>(?:.*/)?[^./][^./]*)\.(?P<field>[^/]+)")
 _TEXTS = {"cls", "txt", "text", "label", "class", "id", "index", "domain", "split"}
 _LONGEST = 200
 """A longer text is a caption, and is not kept."""
-_VERSION = 2
+_VERSION = 3
 """Raise this with any change to what `_scan` gives, which is remembered."""
 
 
@@ -55,6 +57,14 @@ class _Shard:
     pictures: list[list[Any]]
     """The name, offset, size and hash of each sample's image."""
     fields: dict[str, list[str]]
+
+
+class _Named(NamedTuple):
+    """The fields of each role that may have several."""
+
+    labels: list[str]
+    subjects: list[str]
+    traits: dict[str, str]
 
 
 def is_saved_dataset(folder: Path) -> bool:
@@ -81,14 +91,18 @@ def local_shards(settings: HubSettings) -> dict[Path, str]:
     }
 
 
-def read_shards(name: str, files: dict[Path, str], settings: HubSettings, memory: Path) -> Manifest:
+def read_shards(
+    name: str, files: dict[Path, str], settings: HubSettings, memory: Path, traits: Collection[str]
+) -> Manifest:
     manifest, shards = Manifest(name, {}, {}), []
     with progress(f"index {name}", len(files)) as advance:
         for file in files:
             shards.append(_indexed(file, settings.image_column, memory))
             advance(1)
     fields = list(dict.fromkeys(field for shard in shards for field in shard.fields))
-    roles = {role: column_for(role, _field(settings.column(role)), fields) for role in ("label", "domain", "split")}
+    labels = [column_for("label", _field(name), fields) or "" for name in settings.label_columns]
+    roles = {"label": labels[0] if labels else column_for("label", None, fields)}
+    roles |= {role: column_for(role, _field(settings.column(role)), fields) for role in ("domain", "split")}
     if roles["label"] is None and (rest := [field for field in fields if field not in roles.values()]):
         manifest.notes.append(f"it has no labels, unless one of {listing(rest)} is: {column_advice('label', rest)}")
     if chosen := [
@@ -104,7 +118,8 @@ def read_shards(name: str, files: dict[Path, str], settings: HubSettings, memory
     if roles["domain"] is None and (domains := sorted({domain for domain, _ in found.values()} - {""})):
         manifest.choices.append(f"the shards' names give the domains {listing(domains)}")
     manifest.notes += _gaps(files)
-    rows = [_rows(shard, roles, subjects, found[stem]) for shard, stem in zip(shards, stems, strict=True)]
+    named = _Named(labels or list(filter(None, [roles["label"]])), subjects, trait_columns(traits, fields, manifest))
+    rows = [_rows(shard, roles, named, found[stem]) for shard, stem in zip(shards, stems, strict=True)]
     fill(manifest, rows, settings)
     return manifest
 
@@ -139,7 +154,7 @@ def _field(name: str | None) -> str | None:
     return name and re.sub(r"^json\.|\.(txt|text|cls)$", "", name)
 
 
-def _rows(shard: _Shard, roles: dict[str, str | None], subjects: list[str], place: tuple[str, str]) -> Rows:
+def _rows(shard: _Shard, roles: dict[str, str | None], named: _Named, place: tuple[str, str]) -> Rows:
     count = len(shard.pictures)
 
     def texts(role: str, otherwise: str) -> list[str]:
@@ -154,9 +169,13 @@ def _rows(shard: _Shard, roles: dict[str, str | None], subjects: list[str], plac
     def where(row: int) -> str:
         return f'{shard.file}: the sample "{shard.pictures[row][0]}"'
 
-    labels, domains, splits = texts("label", ""), texts("domain", place[0]), texts("split", place[1])
-    named = {field: Column.of(shard.fields[field]) for field in subjects if field in shard.fields}
-    return Rows(Column.of(labels), Column.of(domains), Column.of(splits), named, where, images)
+    def column(field: str) -> Column:
+        return Column.of(shard.fields.get(field, [""] * count))
+
+    labels = Labels({field: column(field) for field in named.labels}, count, where)
+    domains, splits = Column.of(texts("domain", place[0])), Column.of(texts("split", place[1]))
+    subjects = {field: column(field) for field in named.subjects if field in shard.fields}
+    return Rows(labels, domains, splits, subjects, {name: column(own) for name, own in named.traits.items()}, images)
 
 
 def _indexed(file: Path, image_field: str | None, memory: Path) -> _Shard:
@@ -234,5 +253,7 @@ def _fields(tar: Any, members: dict[str, tarfile.TarInfo]) -> Iterator[tuple[str
                 continue
         except ValueError as error:
             raise UserError(f'cannot read "{member.name}": {first_line(error)}') from error
-        texts = ((name, as_text(value).strip()) for name, value in values.items() if not isinstance(value, dict | list))
-        yield from ((str(name), text) for name, text in texts if len(text) <= _LONGEST)
+        for name, value in values.items():
+            items = value if isinstance(value, list) else [value]
+            if not any(isinstance(item, dict | list) or len(as_text(item).strip()) > _LONGEST for item in items):
+                yield str(name), as_text(value).strip()

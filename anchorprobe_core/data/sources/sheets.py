@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from anchorprobe_core.data.sources.rows import as_text
+from anchorprobe_core.data.sources.column import as_text
 from anchorprobe_core.data.sources.table_files import holds_pictures
 from anchorprobe_core.data.sources.text_files import text_of
 from anchorprobe_core.errors import UserError, first_line
@@ -132,7 +132,8 @@ def _parquet_sheet(file: Path) -> Sheet:
     import pyarrow.parquet
 
     opened = pyarrow.parquet.ParquetFile(file)
-    columns = [field.name for field in opened.schema_arrow if not pyarrow.types.is_nested(field.type)]
+    items = {field.name: getattr(field.type, "value_type", field.type) for field in opened.schema_arrow}
+    columns = [name for name, kind in items.items() if not pyarrow.types.is_nested(kind)]
     if holds_pictures(file):
         raise UserError(f"{file} holds the pictures themselves; read it with `kind: hub`")
     first = next(opened.iter_batches(SAMPLE, columns=columns), None)

@@ -1,6 +1,6 @@
 """`kind: table`: files with a row for each image: its path, its label, and perhaps its domain and its split."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
@@ -9,19 +9,20 @@ import numpy as np
 
 from anchorprobe_core.data.manifest import Images, Manifest
 from anchorprobe_core.data.settings import TableSettings
-from anchorprobe_core.data.sources.label_columns import flag, from_flags
-from anchorprobe_core.data.sources.rows import Column, Rows, fill
+from anchorprobe_core.data.sources.column import Column
+from anchorprobe_core.data.sources.rows import Rows, fill, trait_columns
 from anchorprobe_core.data.sources.sheets import Sheet, open_sheet
 from anchorprobe_core.data.sources.subjects import plain_column, subject_columns
 from anchorprobe_core.data.sources.table_columns import is_flag, roles_of, split_flagged, unused_columns
 from anchorprobe_core.data.sources.table_files import find_tables, kind_advice
 from anchorprobe_core.data.sources.table_paths import is_image_path, locate
+from anchorprobe_core.data.sources.targets import Labels, flag
 from anchorprobe_core.data.sources.text_files import plain_path
 from anchorprobe_core.errors import UserError, listing, require_path
 from anchorprobe_core.storage.hashes import among
 
 
-def read_table(name: str, settings: TableSettings, memory: Path) -> Manifest:
+def read_table(name: str, settings: TableSettings, memory: Path, traits: Collection[str]) -> Manifest:
     manifest = Manifest(name, {}, {})
     if settings.path.is_dir():
         files = find_tables(settings.path, settings.splits, manifest)
@@ -31,11 +32,14 @@ def read_table(name: str, settings: TableSettings, memory: Path) -> Manifest:
         files = {require_path(settings.path, "file"): ("", "")}
     sheets = [open_sheet(file, is_image_path) for file in files]
     roles = roles_of(sheets, settings, manifest, any(split for _, split in files.values()))
-    tables = [_rows(*pair, files[pair[0].file], settings, manifest, memory) for pair in zip(sheets, roles, strict=True)]
+    tables = [
+        _rows(sheet, own, files[sheet.file], settings, manifest, memory, trait_columns(traits, sheet.columns, manifest))
+        for sheet, own in zip(sheets, roles, strict=True)
+    ]
     fill(manifest, tables, settings)
-    subject = manifest.subjects and plain_column(manifest.subjects)
+    used = {plain_column(name) for name in (manifest.subjects, *traits) if name}
     for sheet, own in zip(sheets, roles, strict=True):
-        if rest := [column for column in unused_columns(sheet, own) if plain_column(column) != subject]:
+        if rest := [column for column in unused_columns(sheet, own) if plain_column(column) not in used]:
             manifest.choices.append(f"these columns are not used: {listing(rest)}")
     return manifest
 
@@ -47,19 +51,21 @@ def _rows(
     settings: TableSettings,
     manifest: Manifest,
     memory: Path,
+    traits: dict[str, str],
 ) -> Rows:
     """`place` is the domain and the split that the file's own path gives, for want of a column."""
     named = (
         [roles["group"]] if "group" in roles else subject_columns(settings.group_column, unused_columns(sheet, roles))
     )
-    numbers, paths, columns = _read(sheet, roles | {f"subject {name}": name for name in named})
+    further = {f"subject {name}": name for name in named} | {f"trait {name}": own for name, own in traits.items()}
+    numbers, paths, columns = _read(sheet, roles | further)
     subjects = {name: columns.pop(f"subject {name}") for name in dict.fromkeys(named)}
+    own_traits = {name: columns.pop(f"trait {name}") for name in traits}
+    labels = {name: columns[role] for role, name in roles.items() if role.split()[0] == "label"}
 
     def where(row: int) -> str:
         return f"{sheet.file}, row {numbers[row]}"
 
-    if classes := {name: columns.pop(role) for role, name in roles.items() if role.startswith("label ")}:
-        columns["label"] = from_flags(classes, where)
     if "label" in roles and not any(columns["label"].values) and not place[1]:
         raise UserError(f'{sheet.file}: its label column "{roles["label"]}" is empty')
     marked = split_flagged(roles.get("split", ""))
@@ -68,16 +74,16 @@ def _rows(
         columns["split"] = replace(
             columns["split"], values=[one and (marked if flag(one) else other) for one in values]
         )
-    for role, value in zip(("domain", "split", "label"), (*place, ""), strict=True):
+    for role, value in zip(("domain", "split"), place, strict=True):
         columns.setdefault(role, Column.filled(value, len(paths)))
     if not all(paths):
         raise UserError(f"{where(int(np.argmax(paths == '')))} has no path")
     for role, column in columns.items():
-        if broken := [code for code, value in enumerate(column.values) if "\n" in value or "\r" in value]:
-            row = int(np.argmax(column.codes == broken[0]))
+        if broken := [value for value in column.values if "\n" in value or "\r" in value]:
+            row = column.first_row(broken[0])
             raise UserError(f"{where(row)}: its {role} runs over several lines; a quote may be left open")
     root = locate(paths, columns["split"], sheet.file, settings, manifest)
-    _require_one_label(paths, columns["label"], numbers, sheet.file)
+    _require_one_label(paths, list(labels.values()), numbers, sheet.file)
 
     def images(rows: np.ndarray, classes: Iterable[str]) -> Images:
         found = Images.of_files(root, paths if len(rows) == len(paths) else paths[rows], classes, memory)
@@ -88,7 +94,7 @@ def _rows(
             raise UserError(f"{sheet.file}: {len(absent):,} images are missing, empty or closed to you{hint}: {named}")
         return found
 
-    return Rows(columns["label"], columns["domain"], columns["split"], subjects, where, images)
+    return Rows(Labels(labels, len(paths), where), columns["domain"], columns["split"], subjects, own_traits, images)
 
 
 def _read(sheet: Sheet, roles: dict[str, str]) -> tuple[np.ndarray, np.ndarray, dict[str, Column]]:
@@ -110,16 +116,16 @@ def _read(sheet: Sheet, roles: dict[str, str]) -> tuple[np.ndarray, np.ndarray, 
     return np.concatenate(numbers), np.concatenate(paths), {role: Column.join(own) for role, own in others.items()}
 
 
-def _require_one_label(files: np.ndarray, labels: Column, numbers: np.ndarray, table: Path) -> None:
+def _require_one_label(files: np.ndarray, labels: list[Column], numbers: np.ndarray, table: Path) -> None:
     first: dict[str, int] = {}
     # Repeated hashes only pick the rows to look at, in less memory than a set of the paths would take.
     hashes = np.fromiter(map(hash, files), np.int64, len(files))
     ordered = np.sort(hashes)
     for row in np.flatnonzero(among(ordered[1:][ordered[1:] == ordered[:-1]], hashes)).tolist():
         earlier = first.setdefault(files[row], row)
-        one, other = labels[earlier], labels[row]
+        one, other = (", ".join(column[at] for column in labels).strip(", ") for at in (earlier, row))
         if one != other and one and other:
             raise UserError(
                 f'{table}, rows {numbers[earlier]} and {numbers[row]} give {files[row]} the labels "{one}" and '
-                f'"{other}"; an image has one class'
+                f'"{other}"; an image has one class, or several labels in one row, as in "cat|dog"'
             )

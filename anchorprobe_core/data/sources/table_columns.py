@@ -8,13 +8,14 @@ from anchorprobe_core.data.manifest import Manifest
 from anchorprobe_core.data.names import split_meant
 from anchorprobe_core.data.settings import AUTO, TableSettings
 from anchorprobe_core.data.sources.finding import Below
-from anchorprobe_core.data.sources.label_columns import flag, label_columns
+from anchorprobe_core.data.sources.label_columns import label_columns
 from anchorprobe_core.data.sources.masks import names_masks
 from anchorprobe_core.data.sources.rows import USUAL_COLUMNS, column_advice, column_for
 from anchorprobe_core.data.sources.sheets import Sheet
 from anchorprobe_core.data.sources.subjects import plain_column
 from anchorprobe_core.data.sources.table_files import ROBOFLOWS
 from anchorprobe_core.data.sources.table_paths import is_image_path
+from anchorprobe_core.data.sources.targets import flag
 from anchorprobe_core.data.splits import is_split
 from anchorprobe_core.errors import UserError, listing, located, require_path
 
@@ -26,7 +27,7 @@ def unused_columns(sheet: Sheet, roles: dict[str, str]) -> list[str]:
 def roles_of(
     sheets: list[Sheet], settings: TableSettings, manifest: Manifest, has_splits: bool
 ) -> list[dict[str, str]]:
-    """For each sheet, the column of each role that it has. A class's own column has the role `label <name>`."""
+    """For each sheet, the column of each role that it has. One of several label columns has the role `label <name>`."""
     found = []
     for sheet in sheets:
         with located(sheet.file):
@@ -41,20 +42,18 @@ def roles_of(
         own = {role: name for role, name in roles.items() if " " not in role}
         chosen = [f'{role}_column is "{name}"' for role, name in own.items() if settings.column(role) is None]
         manifest.choices += [", ".join(chosen)] if chosen else []
-        if settings.label_column is None and (classes := [roles[role] for role in roles if role not in own]):
-            manifest.choices.append(f"each class has a column of 0 and 1: {listing(classes)}")
     return found
 
 
-def _label_roles(columns: Iterable[str], is_one_hot: bool) -> dict[str, str]:
-    return {f"label {name}" if is_one_hot else "label": name for name in columns}
+def _label_roles(columns: Iterable[str], are_several: bool) -> dict[str, str]:
+    return {f"label {name}" if are_several else "label": name for name in columns}
 
 
 def _columns_of(sheet: Sheet, settings: TableSettings, has_splits: bool) -> dict[str, str]:
     """A path is also known by its values, and so is a split, unless the files' own names give them."""
     given = {role: settings.column(role) for role in USUAL_COLUMNS}
-    classes = settings.label_column if isinstance(settings.label_column, list) else []
-    given |= _label_roles(classes, True) | ({"label": None} if classes else {})
+    classes = settings.label_columns
+    given |= {"label": None} | _label_roles(classes, len(classes) > 1)
     given["group"] = None if settings.group_column == AUTO else settings.group_column
     found = {
         role: column

@@ -69,8 +69,9 @@ CASES = {
     "average precision, 20% positive": Case("average_precision", partial(labels, (0.2,))),
     "average precision, 5% positive": Case("average_precision", partial(labels, (0.05,))),
     "mAP, 10 labels of 5 to 40%": Case("average_precision", _LABELS),
-    "mean AUROC, the same": Case("auroc", _LABELS),
-    "macro F1, the same labels": Case("macro_f1", _LABELS),
+    "mAP, 20 labels of 2 to 40%": Case("average_precision", partial(labels, tuple(np.geomspace(0.4, 0.02, 20)))),
+    "mean AUROC, the 10 labels": Case("auroc", _LABELS),
+    "macro F1, the 10 labels": Case("macro_f1", _LABELS),
     "R²": Case("r2", partial(quantities, False)),
     "R², skewed": Case("r2", partial(quantities, True)),
     "MAE": Case("mae", partial(quantities, False)),
@@ -91,8 +92,8 @@ def estimates(case: Case, noise: Noise, skill: float = 1) -> list[Estimate]:
     for answers in models:
         measured = metric.measure(truth, answers)
         assert measured
-        scores = Scores(measured.values()[None, None], noise.groups, weights=measured.weights, scale=scale)
-        found.append(Estimate.of([scores]))
+        scores = Scores(measured.values()[None, None], noise.groups, pictures=np.arange(len(truth)), scale=scale)
+        found.append(Estimate.of([scores._replace(weights=measured.weights, bias=measured.bias())]))
     return found
 
 

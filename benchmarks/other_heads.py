@@ -54,9 +54,8 @@ def beside(
     model, heads = make_pipeline(StandardScaler(), peer(Y)), [ours(task, X[:500], Y[:500, :3])]
     own, theirs = side_by_side(rounds, lambda: heads.append(ours(task, X, Y)), lambda: model.fit(X, Y))
     scores = metric(truth, heads[-1].logits(tests)), metric(truth, getattr(model, answer)(tests))
-    print(
-        f"{task}: {own:.2f} s against {theirs:.2f} s, {theirs / own:.1f}x; score {scores[0]:.4f} against {scores[1]:.4f}"
-    )
+    times = f"{own:.2f} s against {theirs:.2f} s, {theirs / own:.1f}x"
+    print(f"{task}: {times}; score {scores[0]:.4f} against {scores[1]:.4f}")
 
 
 def one_against_rest(Y: np.ndarray) -> Any:

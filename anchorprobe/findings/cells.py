@@ -77,8 +77,8 @@ def scores_of(
 ) -> Scores:
     """On some `rows`. Only `Scores` of all rows can be narrowed to the unseen ones."""
     cell, images = seeds[0], seeds[0].target.images
-    values, weights = zip(*(task.scores(read(one.file), images, rows) for one in seeds), strict=True)
-    refits = np.array([task.scores(read(one.refits), images, rows)[0] for one in seeds if one.refits])
+    values, weights, biases = zip(*(task.scores(read(one.file), images, rows) for one in seeds), strict=True)
+    refits = np.array([task.scores(read(one.refits), images, rows).values for one in seeds if one.refits])
     is_plain = weights[0] is None
     return Scores(
         *(np.stack(values), cell.images.groups[rows]),
@@ -88,6 +88,7 @@ def scores_of(
         refits=(refits if is_plain else refits.mean(2, keepdims=True)) if _are_whole(refits) else None,
         fitted_share=cell.fitted_share,
         weights=weights[0],
+        bias=float(np.mean(biases)),
         scale=task.scale,
         rescore=None if is_plain else partial(scores_of, seeds, task),
     )
@@ -108,7 +109,7 @@ def _row(cell: Cell) -> Row:
     measures = task.measures(stored, images)
     score = unseen = measures[task.metric.name]
     if cell.seen.any():
-        unseen = np.nan if cell.seen.all() else float(task.scores(stored, images, ~cell.seen)[0].mean())
+        unseen = np.nan if cell.seen.all() else float(task.scores(stored, images, ~cell.seen).values.mean())
     columns = measures.pop("columns")
     return {
         **dict.fromkeys([*OF_CLASSES, *OF_ANY_TASK, *_POOLED]),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,8 @@ class Scores(NamedTuple):
     """Of the training images, the part that one head is fitted on. The refits' variance counts in that proportion."""
     weights: np.ndarray | None = None
     """Each image's share in the evidence [images], if they are not equal."""
+    bias: float = 0.0
+    """Of the metric on so few images."""
     scale: Scale = Scale()
     rescore: Callable[[np.ndarray], "Scores"] | None = None
     """On some flagged images. It is for a metric whose values depend on the other images."""
@@ -75,6 +78,7 @@ class Scores(NamedTuple):
             seen=False,
             refits=None if own.refits is None else own.refits[seeds],
             weights=own.weights,
+            bias=own.bias,
             rescore=None,
         )
 
@@ -95,6 +99,7 @@ class Estimate:
     """The number of pictures of equal weight that would be as good."""
     refits: np.ndarray = field(default_factory=lambda: np.zeros(1))
     """The mean under each resample of the training images [refits], up to a constant."""
+    bias: float = 0.0
     scale: Scale = field(default_factory=Scale)
 
     @classmethod
@@ -112,12 +117,13 @@ class Estimate:
         distinct, picture = np.unique(pictures, return_inverse=True)
         refits = sum((weight * _refits(cell) for cell, weight in weighted), np.zeros(1))
         freedom, evidence = _as_many_equal(group, shares) - 1, _as_many_equal(picture, of_images)
-        return cls(means, np.bincount(group, pulls), freedom, len(distinct), evidence, refits, cells[0].scale)
+        bias = sum(weight * _bias(cell) for cell, weight in weighted)
+        return cls(means, np.bincount(group, pulls), freedom, len(distinct), evidence, refits, bias, cells[0].scale)
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         """For two on the same images."""
         pulls, refits = self.pulls - other.pulls, self.refits - other.refits
-        return replace(self, means=self.means - other.means, pulls=pulls, refits=refits)
+        return replace(self, means=self.means - other.means, pulls=pulls, refits=refits, bias=self.bias - other.bias)
 
     @property
     def mean(self) -> float:
@@ -136,15 +142,24 @@ class Estimate:
         repeats = self.means.mean(1 if sampled == "seeds" else 0)
         return _spread(repeats, level, count or len(repeats)) / (count or len(repeats))
 
+    @cached_property
+    def _freedom(self) -> float:
+        """An image can move accuracy only so far. Other metrics may hang on a few groups, and then have fewer."""
+        squares = np.square(self.pulls)
+        if self.scale.metric.name == "accuracy" or not squares.any():
+            return self.freedom
+        return min(self.freedom, float(2 * squares.sum() ** 2 / (squares @ squares)))
+
     def _of_images(self, level: float, growth: float) -> float:
         """For the scored images and the training images, if both sets grow by a factor."""
         whole = 100 * self.scale.point
         if len(self.pulls) == 1 or self.freedom < 1e-9:
             return max(whole, abs(self.mean)) ** 2
-        scored = stdtrit((self.freedom + 1) * growth - 1, level) ** 2 * (self.pulls @ self.pulls)
+        scored = stdtrit((self._freedom + 1) * growth - 1, level) ** 2 * (self.pulls @ self.pulls)
         # Where the models hardly ever err, that is near zero. This is Wilson's interval for no errors at all.
         unobserved = whole * ndtri(level) ** 2 / (self.evidence * growth)
         term = (scored + _spread(self.refits, level, len(self.refits))) / growth + unobserved**2
+        term += (ndtri(0.975) * self.bias / growth) ** 2
         return float(min(term, 1 if self.scale.metric.is_fraction else _WIDEST * max(whole, abs(self.mean)) ** 2))
 
     def half_width(self, comparisons: float = 1) -> float:
@@ -189,6 +204,15 @@ def _as_many_equal(places: np.ndarray, shares: np.ndarray) -> float:
 
 def _refits(cell: Scores) -> np.ndarray:
     return np.zeros(1) if cell.refits is None else (_REFIT_FACTOR * cell.fitted_share) ** 0.5 * cell.refits.mean((0, 2))
+
+
+def _bias(cell: Scores) -> float:
+    """It grows as the variance does, where the images of a group are alike."""
+    if not cell.bias:
+        return 0.0
+    moves = cell.values.mean((0, 1)) - cell.values.mean()
+    of_groups = np.bincount(np.unique(cell.groups, return_inverse=True)[1], moves)
+    return cell.bias * max(1.0, float(of_groups @ of_groups / (moves @ moves or 1)))
 
 
 def _pulls(cell: Scores, weight: float, overall: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

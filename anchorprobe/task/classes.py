@@ -11,7 +11,7 @@ from anchorprobe.task import matching
 from anchorprobe.task.calibration import ece, reliability, smoothed_ece
 from anchorprobe.task.metrics import METRICS, Metric
 from anchorprobe.task.relabelling import relabelled_accuracy
-from anchorprobe.task.task import Columns, Compared, Heads, Stored, Task, merit_of
+from anchorprobe.task.task import Columns, Compared, Heads, Stored, Task, Valued, merit_of
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.names import respelt
 from anchorprobe_core.errors import UserError
@@ -126,11 +126,9 @@ class Classes(Task):
         logs = np.where(outputs[kept] >= 0, log_probabilities(stored)[..., outputs[kept]], -np.inf)
         return Compared(names[kept].tolist(), np.equal.outer(classes, kept).astype(np.float32), logs)
 
-    def scores(
-        self, stored: Stored, images: Images, rows: np.ndarray | slice = slice(None)
-    ) -> tuple[np.ndarray, np.ndarray | None]:
+    def scores(self, stored: Stored, images: Images, rows: np.ndarray | slice = slice(None)) -> Valued:
         if self.metric.name == "accuracy":
-            return stored[0]["correct"][:, rows].astype(np.int8), None
+            return Valued(stored[0]["correct"][:, rows].astype(np.int8))
         return super().scores(stored, images, rows)
 
     def measures(self, stored: Stored, images: Images) -> dict[str, Any]:

@@ -16,10 +16,16 @@ class Measured(NamedTuple):
     weights: np.ndarray
     """Each image's share in the evidence [N]. That of a rare class is larger."""
 
+    def _moves(self) -> np.ndarray:
+        return (len(self.without) - 1) * np.nan_to_num(self.without - self.score)
+
     def values(self) -> np.ndarray:
         """Pseudo-values [N]: their mean is the score, and its standard error the jackknife's."""
-        without = np.where(np.isnan(self.without), self.score, self.without)
-        return self.score + (len(without) - 1) * (without.mean() - without)
+        return self.score + self.bias() - self._moves()
+
+    def bias(self) -> float:
+        """How far the score of so few images tends to lie above that of many, as average precision does."""
+        return float(self._moves().mean())
 
 
 Measure = Callable[[np.ndarray, np.ndarray], Measured | None]

@@ -34,6 +34,16 @@ class Compared(NamedTuple):
     """The same for each draw."""
 
 
+class Valued(NamedTuple):
+    """A cell's score, taken apart."""
+
+    values: np.ndarray
+    """For each image [draws, N]. Their mean is the metric, or NaN if that is undefined."""
+    weights: np.ndarray | None = None
+    """Each image's share in the evidence [N]. None if the values do not depend on the other images."""
+    bias: float = 0.0
+
+
 @dataclass(frozen=True, eq=False)
 class Task:
     """Of one evaluation."""
@@ -99,15 +109,13 @@ class Task:
         """A cell's metrics, as means over the draws, and what else the findings take from it."""
         raise NotImplementedError
 
-    def scores(
-        self, stored: Stored, images: Images, rows: np.ndarray | slice = slice(None)
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """A value for each of `rows` [draws, n] whose mean is the metric, or NaN; and their weights, if unequal."""
+    def scores(self, stored: Stored, images: Images, rows: np.ndarray | slice = slice(None)) -> Valued:
         _, truth, answers = self.compared(stored, images, self.metric)
         found = [one for own in answers if (one := self.metric.measure(truth[rows], own[rows]))]
         if len(found) < len(answers):
-            return np.full((len(answers), len(truth[rows])), np.nan), None
-        return np.stack([one.values() for one in found]), np.mean([one.weights for one in found], 0)
+            return Valued(np.full((len(answers), len(truth[rows])), np.nan))
+        weights, bias = np.mean([one.weights for one in found], 0), np.mean([one.bias() for one in found])
+        return Valued(np.stack([one.values() for one in found]), weights, float(bias))
 
 
 def merit_of(metric: Metric, truth: np.ndarray, answers: np.ndarray) -> np.ndarray:

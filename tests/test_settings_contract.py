@@ -129,6 +129,8 @@ CASES = {
     ),
     **of_evaluation([*FIXED, "evaluations.e.target_datasets=[pair]"], restrict_classes=["pair"]),
     **of_evaluation([*FIXED, "evaluations.e.sources=[[day, night]]", *TUNED], same_name_is_copy="true"),
+    **of_evaluation(["models.m={precomputed: 0.npz}", "evaluations.e.probe={}"], metric="macro_f1"),
+    **of_evaluation([*FIXED, "datasets.shapes.root=many"], probabilities="true"),
     **of_evaluation(OWN, landscape="{points: 3}"),
     **under("evaluations.landscape", LANDSCAPE, "evaluations.e.landscape", points=5, seed=1),
     **of_data(FIXED, domains=["day"], splits="{train: test, test: train}", limit_per_class=3, corruptions="{}"),
@@ -162,6 +164,8 @@ HOLD_OTHERS = {
 }
 NO_CASE = {
     "models.stem",  # Only training widens it, and `pretrain.stem` has the case.
+    "evaluations.positive",  # Like the next, it says how stored answers are scored; see study/test_tasks.py.
+    "evaluations.subgroups",
     "datasets.kind",  # This and each kind's own keys only find the images; see data/test_contract.py.
 }
 
@@ -189,6 +193,7 @@ def outcome(tmp_path_factory):
     """All cases share one output, so work that is wrongly reused shows as an unchanged result."""
     with contextlib.chdir(folder := tmp_path_factory.mktemp("contract")):
         write_faint("data", ("day", "night"), each=6), write_faint("three", each=4, seed=2)
+        write_faint("many", ("day",), list(map(str, range(33))), each=1)
         write_faint("pair", ("day", "night"), ("ant", "bee"), each=6, seed=1)
         write_faint("uneven", ("day",), ("ant", "bee"), each=30), shutil.copytree("data", "broken")
         for file in sorted(Path("uneven/day/train/bee").iterdir())[15:]:

@@ -12,6 +12,7 @@ from anchorprobe.findings.columns import of_columns
 from anchorprobe.findings.frames import frame_of
 from anchorprobe.findings.intervals import Scores
 from anchorprobe.study.cells import Cell, Row
+from anchorprobe.task.calibration import OF_CONFIDENCE
 from anchorprobe.task.task import Stored, Task
 from anchorprobe_core.storage.formats import read_arrays
 
@@ -26,7 +27,7 @@ Scored = dict[str, dict[Place, Scores]]
 """By model, at all of its seeds."""
 KIND = ["task", "metric", "point"]
 """The columns that say what a row's score is."""
-OF_CLASSES = ["accuracy", "balanced_accuracy", "top5", "nll", "brier", "ece", "smoothed_ece"]
+OF_CLASSES = ["accuracy", "balanced_accuracy", *OF_CONFIDENCE]
 OF_ANY_TASK = ["macro_f1", "auroc", "average_precision", "r2", "mae", "rank_correlation"]
 COLUMNS = [
     *(*ARM, "seed", "source", "target", "setting", "n", *OF_CLASSES, "drop", "spread", "severity", "n_unknown_class"),

@@ -32,7 +32,7 @@ def explanations(cells: list[Cell], baseline: str) -> list[Row]:
     for cell in cells:
         grouped[cell.facts["evaluation"]].append(cell)
     arms = len({(cell.facts["evaluation"], cell.facts["model"]) for cell in cells})
-    size = max(1, min(GALLERY, _ALL_GALLERIES // arms))
+    size = max(1, min(GALLERY, _ALL_GALLERIES // max(1, arms)))
     return [row for own in grouped.values() for row in _of_evaluation(own, baseline, size)]
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from anchorprobe.task import matching
-from anchorprobe.task.calibration import ece, reliability, smoothed_ece
+from anchorprobe.task.calibration import of_confidence, reliability
 from anchorprobe.task.metrics import METRICS, Metric
 from anchorprobe.task.relabelling import relabelled_accuracy
 from anchorprobe.task.task import Columns, Compared, Heads, Stored, Task, Valued, merit_of
@@ -140,7 +140,7 @@ class Classes(Task):
         ordered = self.compared(stored, images, METRICS["auroc"]) if is_ordered else None
         main = ordered if ordered and self._goes_by_order else guessed
         return {
-            **_of_confidence(arrays),
+            **of_confidence(arrays),
             "accuracy": float(correct.mean()),
             "balanced_accuracy": float(recalls.mean()),
             "macro_f1": METRICS["macro_f1"].mean(classes, guessed.answers),
@@ -182,16 +182,3 @@ def _scored(
 ) -> PerImage:
     draws = [score_by_fold(own, folds, outputs, features, labels, restricted, keeps_all) for own in heads]
     return {name: np.stack([draw[name] for draw in draws]) for name in draws[0]}
-
-
-def _of_confidence(arrays: PerImage) -> dict[str, float | None]:
-    """Means over the draws; None where undefined or infinite. The NLL is over the images of classes that are known."""
-    draws, known = list(zip(arrays["confidence"], arrays["correct"], strict=True)), ~np.isnan(arrays["nll"])
-    means = {
-        "top5": arrays["in_top5"].mean(),
-        "nll": arrays["nll"][known].mean() if known.any() else np.nan,
-        "brier": arrays["brier"].mean(),
-        "ece": np.mean([ece(*draw) for draw in draws]),
-        "smoothed_ece": np.mean([smoothed_ece(*draw) for draw in draws]),
-    }
-    return {name: float(mean) if np.isfinite(mean) else None for name, mean in means.items()}

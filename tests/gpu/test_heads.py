@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
 import anchorprobe
+from anchorprobe.task.values import Labels
 from anchorprobe_core.runtime.devices import CPU
 from anchorprobe_core.runtime.nearest import LargestProducts
 from probe import LinearProbe
@@ -11,6 +13,7 @@ from probe.method import kinds
 from tests.gpu import on_the_cpu
 from tests.making import column, results, write_checkpoint, write_config, write_faint
 from tests.pretending.machine import placement
+from tests.probe.test_other_heads import fitted
 from tests.probe.test_probe import blobs
 
 
@@ -51,3 +54,13 @@ def test_neighbours_that_tie_are_those_of_the_cpu(gpu):
     keys, queries = np.random.default_rng(0).integers(3, size=(2, 500, 6))
     found, expected = (np.sort(LargestProducts(keys, device).search(queries, 7)[1]) for device in (gpu, CPU))
     assert np.array_equal(found, expected)
+
+
+def test_the_heads_of_several_labels_agree_with_the_cpu(gpu):
+    X, y = blobs(4000, 128, 40)
+    flags = np.eye(40)[y] + np.eye(40)[(y + 1) % 40]
+    on_gpu = fitted(Labels(), X.astype(np.float32), flags)
+    with on_the_cpu():
+        on_cpu = fitted(Labels(), X.astype(np.float32), flags)
+    assert on_gpu.fit["C"] == on_cpu.fit["C"]
+    np.testing.assert_allclose(expit(on_gpu.logits(X)), expit(on_cpu.logits(X)), atol=1e-2)

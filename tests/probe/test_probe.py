@@ -9,7 +9,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.utils.estimator_checks import check_estimator
 
-from anchorprobe.task.classes import Task
+from anchorprobe.task.classes import Classes
 from probe import LinearProbe, logistic_path
 from probe.method import Examples, Method
 from probe.selection import Score, held_out_folds, search
@@ -137,7 +137,7 @@ def test_the_anchored_probe_minimises_its_stated_loss(target):
     views, masked = X[:, None] + rng.normal(size=(40, 2, 5)), X[:, None] / 2 + rng.normal(size=(40, 2, 5))
     method = Method.of({"kind": "anchored", "C": 0.7, "normalize": "none", "masked_target": target, "tol": 1e-14})
     features = {"mean": views.mean(1), "views": views, "masked_views": masked}
-    head = method.fit(Examples(list("abc"), features, y, np.arange(40), np.arange(40), Task(), None))
+    head = method.fit(Examples(list("abc"), features, y, np.arange(40), np.arange(40), Classes(), None))
     coef, intercept = (torch.tensor(values, requires_grad=True) for values in (head.coef, head.intercept))
     plain, hidden = ((torch.tensor(rows) @ coef.T + intercept).log_softmax(2).mean(1) for rows in (views, masked))
     toward = hidden.mean(1) if target == "uniform" else hidden[range(40), y]
@@ -148,7 +148,7 @@ def test_the_anchored_probe_minimises_its_stated_loss(target):
 def test_knn_matches_scikit_learn():
     X, y = blobs()
     X = (X - 3).astype(np.float32)
-    examples = Examples(list("abcd"), {"mean": X[:80]}, y[:80], np.arange(80), np.arange(80), Task(), None)
+    examples = Examples(list("abcd"), {"mean": X[:80]}, y[:80], np.arange(80), np.arange(80), Classes(), None)
     head = Method.of({"kind": "knn", "neighbours": 7}).fit(examples)
     expected = KNeighborsClassifier(7, metric="cosine", weights=lambda d: np.exp((1 - d) / 0.07)).fit(X[:80], y[:80])
     np.testing.assert_allclose(softmax(head.logits(X[80:]), 1), expected.predict_proba(X[80:]), atol=1e-4)

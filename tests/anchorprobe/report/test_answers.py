@@ -8,7 +8,7 @@ import pytest
 import anchorprobe
 from anchorprobe.report.answers import answers, caveats
 from anchorprobe.report.standings import leading, roughly, standing_table
-from anchorprobe.report.tables import with_bounds
+from anchorprobe.report.units import Unit
 from tests.making import findings_of, results, write_checkpoint, write_config, write_faint
 from tests.planted import fixed, seeded
 
@@ -99,7 +99,7 @@ def test_the_table_is_sorted_shows_each_seed_and_chance_and_has_no_empty_column(
 
 @pytest.mark.parametrize(("value", "text"), [(0.5, "50.0 ± 2.0"), (1, "100.0 +0.0/−2.0"), (0.01, "1.0 +2.0/−1.0")])
 def test_an_interval_is_cut_off_at_0_and_100(value, text):
-    assert with_bounds(value, 0.02) == text
+    assert Unit().with_bounds(value, 0.02) == text
 
 
 def test_costs_have_two_digits():

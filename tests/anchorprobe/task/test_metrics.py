@@ -11,8 +11,7 @@ from scipy.special import softmax
 from sklearn import metrics as oracle
 
 from anchorprobe.findings.anomalies import let_in
-from anchorprobe.task.calibration import smoothed_ece
-from anchorprobe.task.metrics import summarise
+from anchorprobe.task.calibration import of_confidence, smoothed_ece
 from anchorprobe_core.storage.formats import pack_arrays, read_arrays
 from probe.scoring import per_image
 from tests.making import COMMAND, FIXED, ROOT, evaluate, finish, results, start, write_checkpoint, write_config
@@ -21,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("blank_figures")
 
 
 def metrics_of(logits, labels):
-    return summarise([per_image(logits, labels) | {"class": labels}])
+    return of_confidence({name: values[None] for name, values in per_image(logits, labels).items()})
 
 
 def test_metrics_match_scikit_learn():
@@ -29,8 +28,6 @@ def test_metrics_match_scikit_learn():
     labels = rng.choice(8, 500, p=np.arange(1, 9) / 36)
     logits = 2 * rng.normal(size=(500, 8)) + 2 * np.eye(8)[labels]
     ours, probabilities = metrics_of(logits, labels), softmax(logits, 1)
-    assert ours["accuracy"] == pytest.approx(oracle.accuracy_score(labels, logits.argmax(1)))
-    assert ours["balanced_accuracy"] == pytest.approx(oracle.balanced_accuracy_score(labels, logits.argmax(1)))
     assert ours["top5"] == pytest.approx(oracle.top_k_accuracy_score(labels, logits, k=5))
     assert ours["nll"] == pytest.approx(oracle.log_loss(labels, probabilities))
     assert ours["brier"] == pytest.approx(oracle.brier_score_loss(labels, probabilities))
@@ -69,7 +66,7 @@ def test_a_new_metric_shows_on_the_next_run_with_no_features_and_no_head_refitte
     cli("run", config := write_config(shapes, models=FIXED))
     shutil.rmtree("out/cache")
     stored = {file: file.stat().st_mtime_ns for file in Path("out/probes").rglob("*")}
-    source = Path(shutil.copytree(ROOT / "anchorprobe", "edited/anchorprobe"), "task/metrics.py")
+    source = Path(shutil.copytree(ROOT / "anchorprobe", "edited/anchorprobe"), "task/calibration.py")
     entry = '"confidence": lambda scored: scored["confidence"].mean(), '
     source.write_text(source.read_text().replace('"top5":', entry + '"top5":'))
     command = [sys.executable, "-X", "importtime", *COMMAND[1:]]

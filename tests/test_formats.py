@@ -18,6 +18,7 @@ from anchorprobe_core.backbones.seen import Seen
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
 from anchorprobe_core.data.pixels.store import PixelCache, StoredPixels
 from anchorprobe_core.storage import formats
+from probe.heads import load_head
 from tests.making import ROOT, findings_of, follow_advice, read_config, results, study_of
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
@@ -115,6 +116,28 @@ def test_results_of_version_2_and_stored_refits_and_costs_open(cli, forward_rows
     assert (stored_work(), forward_rows) == (work, [])
     columns = ["model", "score", "flops", "images_per_second"]
     assert anchorprobe.results("out").ranking[columns].equals(stored.ranking[columns])
+
+
+def test_heads_and_predictions_of_every_task_open(cli, forward_rows):
+    shutil.copytree(ROOT / "tests/fixtures/v3-tasks", ".", dirs_exist_ok=True)
+    stored, files = anchorprobe.results("tasks"), sorted(Path("tasks/probes").rglob("*.*"))
+    heads = [load_head(Path("tasks", name)) for name in stored.cells["head"]]
+    assert [head.task for head in heads] == ["multilabel", "regression", "classes"]
+    assert list(stored.probabilities(evaluation="tags")) == ["a", "b"]
+    errors = stored.predictions(evaluation="size").eval("abs(value - truth)")
+    assert errors.mean() == pytest.approx(stored.cells["mae"][1])
+    cli("run", "tasks.yaml")
+    assert (sorted(Path("tasks/probes").rglob("*.*")), forward_rows) == (files, [])
+    for name in ("cells", "subgroups"):
+        np.testing.assert_allclose(*(getattr(one, name)["score"] for one in (stored, anchorprobe.results("tasks"))))
+
+
+def test_a_finished_study_of_uneven_classes_keeps_accuracy_and_says_so(cli):
+    min(Path("data/train").glob("*/*")).unlink()
+    shown = cli("run", "study.yaml").out
+    assert results()[0]["metric"] == "accuracy" and "so accuracy says little" in shown
+    cli("run", "study.yaml", "evaluations.knn.metric=auto")
+    assert [row["metric"] for row in results()] == ["accuracy", "auroc"]
 
 
 @stored_in("v1", "v1-imported")

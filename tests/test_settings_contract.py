@@ -36,6 +36,7 @@ RESNET = ["pretrain.backbone=resnet18", "pretrain.backbone_args={layers: [1, 1, 
 UNSPLIT = [*FIXED, "datasets.shapes.root=data/day/train", "evaluations.e.sources=null"]
 FOGGY = [*FIXED, "datasets.shapes.corruptions={names: [fog]}"]
 TUNED = [*FIXED, "evaluations.e.probe={}"]
+OUTLIER = ["models.m={precomputed: outlier.npz}", "datasets.shapes.root=uneven", "evaluations.e.probe={}"]
 BANK = [*FIXED, "features.references.bank={dataset: shapes}"]
 LANDSCAPE = [*OWN, "pretrain.learning_rate=0.05", "pretrain.steps=12", "evaluations.e.landscape={points: 3}"]
 INPUT = {"image_size": 8, "crop_pct": 0.8, "mean": [0, 0, 0], "std": [1, 1, 1]}
@@ -116,10 +117,7 @@ CASES = {
     **of_probe(FIXED, kind="knn", C=0.1, normalize="l2", solver="sklearn", tol=0.1, max_iter=1, shots=2),
     **of_probe([*FIXED, "datasets.shapes.root=uneven"], class_weight="balanced"),
     **of_probe([*FIXED, "evaluations.e.probe.shots=2"], draws=2, seed=1),
-    **of_probe(
-        ["models.m={precomputed: outlier.npz}", "datasets.shapes.root=uneven", "evaluations.e.probe={}"],
-        select_by="nll",
-    ),
+    **of_probe([*OUTLIER, "evaluations.e.metric=accuracy"], select_by="nll"),
     **of_probe([*FIXED, "evaluations.e.probe.kind=anchored"], mask_probability=0.1, masked_target="label"),
     **of_probe([*FIXED, "evaluations.e.probe.kind=knn"], neighbours=3, temperature=1),
     **of_evaluation(FIXED, sources=["night"], targets=["day"], whole_targets="true", folds=2, dataset="pair"),
@@ -129,7 +127,7 @@ CASES = {
     ),
     **of_evaluation([*FIXED, "evaluations.e.target_datasets=[pair]"], restrict_classes=["pair"]),
     **of_evaluation([*FIXED, "evaluations.e.sources=[[day, night]]", *TUNED], same_name_is_copy="true"),
-    **of_evaluation(["models.m={precomputed: 0.npz}", "evaluations.e.probe={}"], metric="macro_f1"),
+    **of_evaluation(OUTLIER, metric="accuracy"),
     **of_evaluation([*FIXED, "datasets.shapes.root=many"], probabilities="true"),
     **of_evaluation(OWN, landscape="{points: 3}"),
     **under("evaluations.landscape", LANDSCAPE, "evaluations.e.landscape", points=5, seed=1),

@@ -32,7 +32,7 @@ class Question:
     shots: Shots
     output: str | os.PathLike[str] | None
     thumbnails: bool
-    metric: str | None
+    metric: str | None = None
 
 
 class _Proposed(NamedTuple):

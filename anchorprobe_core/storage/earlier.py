@@ -17,8 +17,9 @@ _BY_ACCURACY = {"task": "classes", "metric": "accuracy", "point": 0.01}
 
 
 def completed_document(kind: str, content: dict[str, Any]) -> dict[str, Any]:
-    for name in ("cells", "summary") if kind == "results" and "ranking" not in content else ():
-        content[name] = [row | _BY_ACCURACY | {"score": row["accuracy"]} for row in content[name]]
+    if kind == "results" and "summary" in content and "ranking" not in content:
+        for name in ("cells", "summary"):
+            content[name] = [row | _BY_ACCURACY | {"score": row["accuracy"]} for row in content[name]]
     return content | {name: value for name, value in _LACKING.get(kind, {}).items() if name not in content}
 
 

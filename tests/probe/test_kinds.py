@@ -90,7 +90,7 @@ def test_a_new_file_gets_intervals_a_verdict_the_report_and_an_export(cli, toy_k
 
 
 def test_a_new_kind_leaves_the_keys_of_the_others(toy_kind):
-    assert Method.of({"C": 1}).key() == {"C": 1, "normalize": "auto"}
+    assert Method.of({"C": 1}).for_metric("auroc").key() == {"C": 1, "normalize": "auto"}
     assert Method.of({"kind": "centroid"}).key() == {"kind": "centroid", "sharpness": 1}
 
 
@@ -104,7 +104,7 @@ def test_a_new_kind_leaves_the_keys_of_the_others(toy_kind):
     ],
 )
 def test_the_keys_of_another_kind_are_allowed_and_name_a_head_as_released(given, key):
-    assert Method.of(given).without_views().key() == key
+    assert Method.of(given).without_views().for_metric("accuracy").key() == key
 
 
 def test_they_are_still_checked(shapes):

@@ -67,10 +67,10 @@ def test_plenty_of_distinct_images_are_standardized_under_the_first_releases_key
     expected = LinearProbe(1.0, "standardize").fit(X, y).coef_
     assert np.array_equal(LinearProbe(1.0, "auto").fit(X, y).coef_, expected)
     assert not np.allclose(LinearProbe(1.0, "auto").fit(X, y, groups=np.arange(len(y)) % 500).coef_, expected)
-    assert Linear().for_images(PLENTY_OF_IMAGES, 100).key() == {}
-    assert Linear().for_images(PLENTY_OF_IMAGES, 101).key() == {"normalize": "auto"}
-    assert Linear().for_images(PLENTY_OF_IMAGES - 1, 2).key() == {"normalize": "auto"}
-    assert Linear(normalize="standardize").for_images(2, 2).key() == {}
+    assert Linear().for_metric("accuracy").for_images(PLENTY_OF_IMAGES, 100).key() == {}
+    assert Linear().for_metric("accuracy").for_images(PLENTY_OF_IMAGES, 101).key() == {"normalize": "auto"}
+    assert Linear().for_metric("accuracy").for_images(PLENTY_OF_IMAGES - 1, 2).key() == {"normalize": "auto"}
+    assert Linear(normalize="standardize").for_metric("accuracy").for_images(2, 2).key() == {}
 
 
 @pytest.mark.parametrize("seed", range(5))

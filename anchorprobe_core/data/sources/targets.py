@@ -12,7 +12,7 @@ from anchorprobe_core.data.names import as_matches, in_order, look_alikes, loose
 from anchorprobe_core.data.settings import AUTO, DatasetSettings
 from anchorprobe_core.data.sources import quantities, several
 from anchorprobe_core.data.sources.column import Column
-from anchorprobe_core.errors import UserError, counted, listing, unknown
+from anchorprobe_core.errors import UserError, listing, unknown
 
 MOST_LABELS = 2000
 _FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
@@ -156,10 +156,11 @@ class _Reader:
     def _has_several(self, counts: np.ndarray) -> bool:
         """From each row's number of labels."""
         rows = np.flatnonzero(counts > 1)
-        if len(rows) and (self.task == "classes" or (self.task == AUTO and np.mean(counts != 1) < _STRAY)):
+        may_be_slips = np.sum(counts != 1) <= max(1, _STRAY * len(counts))
+        if len(rows) and (self.task == "classes" or (self.task == AUTO and may_be_slips)):
             raise UserError(
-                f"{self.labels.where(rows[0])} has several labels, as {counted(len(rows), 'row')} of {len(counts):,} "
-                "do; give each image one class, or set `task: multilabel`"
+                f"{self.labels.where(rows[0])} has several labels, which {len(rows):,} of {len(counts):,} rows have; "
+                "give each image one class, or set `task: multilabel`"
             )
         return bool(len(rows))
 

@@ -7,6 +7,7 @@ from anchorprobe.findings.document import gather
 from anchorprobe.report import figures
 from anchorprobe.report.tables import by_evaluation, interval, tables_of
 from anchorprobe.study.report_inputs import report_inputs
+from anchorprobe.task.classes import Classes
 from anchorprobe.task.relabelling import relabelled_accuracy
 from tests.making import FIXED, column, findings_of, findings_on, study_of
 
@@ -19,6 +20,7 @@ def test_the_printed_interval_excludes_zero_exactly_when_the_verdict_says_so():
         width = abs(abs(gap) + excess)
         printed = interval(
             {"difference": gap, "half_width": width / 2, "corrected_half_width": width, "verdict": "any"}
+            | Classes().names
         )
         shown_gap, shown_width = map(float, printed.split(" ± "))
         assert (abs(shown_gap) > shown_width) == (abs(gap) > width)

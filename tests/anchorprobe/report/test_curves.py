@@ -5,6 +5,7 @@ import pytest
 from matplotlib.container import ErrorbarContainer
 
 from anchorprobe.report import canvas, curves, figures
+from anchorprobe.task.classes import Classes
 
 
 def lines_of(panel):
@@ -62,7 +63,7 @@ def test_id_is_across_and_ood_is_up(study):
     ],
 )
 def test_the_axis_suits_the_values(key, values, places, scale):
-    rest = {"accuracy": 0.5, "low": 0.4, "high": 0.6, "line": "m", "panel": ""}
+    rest = Classes().names | {"score": 0.5, "low": 0.4, "high": 0.6, "line": "m", "panel": ""}
     rest |= dict.fromkeys(["target_seen", "images_seen", "classes_unmatched"], False)
     (panel,) = curves.curves(key, [rest | {"x": value} for value in values], [], []).axes
     assert (lines_of(panel)[0][0], panel.get_xscale()) == (places, scale)
@@ -70,11 +71,11 @@ def test_the_axis_suits_the_values(key, values, places, scale):
 
 def test_the_heat_map_of_thirty_arms_by_ninety_five_targets_fits_a_page():
     cells = [
-        {"scope": "cell", "model": f"arm {arm}", "source": "s", "target": f"t{target}", "accuracy": arm * target / 3000}
+        {"scope": "cell", "model": f"arm {arm}", "source": "s", "target": f"t{target}", "score": arm * target / 3000}
         for arm in range(30)
         for target in range(95)
     ]
-    figure = figures.heat_maps({"summary": cells, "comparisons": []})
+    figure = figures.heat_maps(Classes().names | {"summary": cells, "comparisons": []})
     assert max(figure.get_size_inches()) < 13
     np.testing.assert_allclose(figure.axes[0].images[0].get_array(), np.outer(range(95), range(30)) / 30)
 

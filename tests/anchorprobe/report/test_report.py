@@ -51,7 +51,7 @@ def test_users_names_stay_text_everywhere(cli):
     assert json.loads(Path("out/results.json").read_text())["cells"][4]["model"] == "=1+1"
     assert r"\textless{}b\textgreater{}a\_b\&c\%" in next(Path("out/tables").glob("*.verdict.tex")).read_text()
     assert r"\<b\>a\_b\&c%" in next(Path("out/tables").glob("*.verdict.md")).read_text()
-    assert [file.read_bytes()[:4] for file in Path("out/figures").iterdir()] == [b"%PDF"] * 6
+    assert [file.read_bytes()[:4] for file in Path("out/figures").iterdir()] == [b"%PDF"] * 7
 
 
 def test_the_report_follows_the_config_and_spares_the_users_files(shapes, cli):

@@ -69,10 +69,10 @@ def test_an_overflow_fails_only_the_arm_that_stores_float16(shapes, cli):
 def buggy_study(shapes, monkeypatch):
     """Two arms, of which the first meets a bug in its probe."""
 
-    def fit_with_a_bug(examples, settings):
+    def fit_with_a_bug(examples, settings, merit):
         if settings.C == 1:
             raise ValueError("shapes differ\nand more")
-        return softmax_head(examples, settings)
+        return softmax_head(examples, settings, merit)
 
     monkeypatch.setattr(tuning, "softmax_head", fit_with_a_bug)
     write_checkpoint("model")

@@ -149,7 +149,7 @@ def given_split(frame, shared):
 
 def test_a_given_split_stays_and_the_verdict_is_on_its_unseen_images(cli):
     frame, models = given_split(write_patients(50), 30), {"a": floor(1), "b": floor(8), "c": {"pretrain": {}}}
-    shown = cli("run", config := config_of(frame, models=models, probe={"C": 1})).out
+    shown = cli("run", config := config_of(frame, models=models, probe={"C": 1}, metric="accuracy")).out
     assert len(study_of(config).run("c", 0).training.train) == 60
     found = anchorprobe.results("out")
     scored = found.predictions().merge(frame, left_on="id", right_on="path").query("truth >= 30")

@@ -15,7 +15,7 @@ from sklearn.multiclass import OneVsRestClassifier
 
 import anchorprobe
 from anchorprobe.report import canvas
-from tests.making import findings_of, mentions, picture, results, write_checkpoint, write_config
+from tests.making import findings_of, mentions, picture, results, stored, write_checkpoint, write_config
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 RENDER = canvas.render
@@ -163,8 +163,8 @@ def test_test_labels_have_no_say_in_the_metric_or_the_head(study):
         changed.loc[TRAIN:, "sick"] = rng.choice(["ill", "well"], COUNT - TRAIN)
         changed.loc[TRAIN:, [*LABELS, "price"]] = rng.integers(2, size=(COUNT - TRAIN, 4))
         after = findings_of(study(label, changed, probe={"shots": 20}))["cells"][0]
-        assert (after["metric"], after["head"]) == (before["metric"], before["head"])
-        assert after["score"] != before["score"]
+        np.testing.assert_array_equal(stored(after, "head")["coef"], stored(before, "head")["coef"])
+        assert after["metric"] == before["metric"] and after["score"] != before["score"]
 
 
 def test_a_corrected_training_value_is_fitted_again(study):
@@ -182,7 +182,7 @@ def test_the_metric_chooses_c(study):
 def test_folds_shots_refits_and_neighbours_serve_every_task(study, label):
     ways = {
         "folds": {"folds": 3, "probe": {}},
-        "shots": {"probe": {"shots": 12, "draws": 3}},
+        "shots": {"probe": {"shots": 40, "draws": 3}},
         "knn": {"probe": {"kind": "knn"}},
     }
     overrides = [f"evaluations.{name}={json.dumps({'dataset': 'shapes', **own})}" for name, own in ways.items()]

@@ -155,7 +155,7 @@ def test_a_column_for_each_class_gives_the_labels():
     write("input/{number}.png"), put("data/truth.csv", one_hot(ROWS))
     assert as_compare_reads() == EXPECTED
     put("data/truth.csv", one_hot(ROWS).replace("3.png,1.0,0.0", "3.png,1.0,1.0"))
-    with pytest.raises(UserError, match="row 4 has several labels, ant, bee"):
+    with pytest.raises(UserError, match="row 4 has several labels, which 1 of"):
         as_compare_reads()
 
 

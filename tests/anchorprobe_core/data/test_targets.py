@@ -221,7 +221,7 @@ def test_ids_stay_classes(read, name, cells):
     ("cells", "settings", "message"),
     [
         ([*PRICES[:7], "<5", *PRICES[8:]], {}, 'row 9: "label" is "<5", and not a number'),
-        ([f"{1 + row},250" for row in range(COUNT)], {}, "decimals or thousands"),
+        ([f"{1 + row},250" for row in range(COUNT)], {"task": "regression"}, "decimals or thousands"),
         (cycled(["cat|indoor", "dog|outdoor"]), {}, "`task: multilabel` or `task: classes`"),
         (cycled(["1", "2", "3", "1,2", "2,3"]), {}, "a number or two labels"),
         (list(map(repr, SETS)), {"task": "classes"}, "has several labels"),

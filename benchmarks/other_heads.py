@@ -64,13 +64,12 @@ def one_against_rest(Y: np.ndarray) -> Any:
 
 
 def memory(task: str, rows: int) -> None:
-    """Beyond the features and the targets themselves."""
-    X, Y = sample(task, rows, 1)
-    ours(task, X[:500], Y[:500, :3])
+    """With the features and the targets, and without the libraries."""
+    ours(task, *sample(task, 2000, 3))
     with peak_memory() as used:
-        seconds(lambda: np.sort(X[:2000], None))
-        before, took = len(used), seconds(lambda: ours(task, X, Y))
-    print(f"{task}, {rows:,} rows: {took:.1f} s, and {(max(used) - used[before - 1]) / 1e6:,.0f} MB")
+        X, Y = sample(task, rows, 1)
+        made, took = len(used), seconds(lambda: ours(task, X, Y))
+    print(f"{task}, {rows:,} rows: {took:.1f} s, peak {(max(used[made:]) - used[0]) / 1e6:,.0f} MB")
 
 
 def main(part: str, *more: str) -> None:

@@ -118,7 +118,7 @@ def test_results_of_version_2_and_stored_refits_and_costs_open(cli, forward_rows
     assert anchorprobe.results("out").ranking[columns].equals(stored.ranking[columns])
 
 
-def test_heads_and_predictions_of_every_task_open(cli, forward_rows):
+def test_heads_and_predictions_of_every_task_open(cli):
     shutil.copytree(ROOT / "tests/fixtures/v3-tasks", ".", dirs_exist_ok=True)
     stored, files = anchorprobe.results("tasks"), sorted(Path("tasks/probes").rglob("*.*"))
     heads = [load_head(Path("tasks", name)) for name in stored.cells["head"]]
@@ -127,7 +127,7 @@ def test_heads_and_predictions_of_every_task_open(cli, forward_rows):
     errors = stored.predictions(evaluation="size").eval("abs(value - truth)")
     assert errors.mean() == pytest.approx(stored.cells["mae"][1])
     cli("run", "tasks.yaml")
-    assert (sorted(Path("tasks/probes").rglob("*.*")), forward_rows) == (files, [])
+    assert sorted(Path("tasks/probes").rglob("*.*")) == files and not Path("tasks/cache/features").exists()
     for name in ("cells", "subgroups"):
         np.testing.assert_allclose(*(getattr(one, name)["score"] for one in (stored, anchorprobe.results("tasks"))))
 

@@ -15,7 +15,7 @@ from anchorprobe_core.storage.formats import write_document
 from anchorprobe_core.storage.hashes import hash_bytes
 
 EARLIER = "earlier"
-_NUMBERS = ("cells", "comparisons", "anomalies", "landscapes", "inference")
+_NUMBERS = ("cells", "comparisons", "anomalies", "landscapes", "inference", "subgroups")
 
 
 def retire_report(output: Path) -> None:

@@ -44,7 +44,8 @@ def _text(quoted: str) -> str:
 def plain_separator(cells: Collection[str]) -> str | None:
     """What plainly separates labels in these distinct `cells`. A comma may also be part of a name, as in ImageNet's."""
     filled = [cell for cell in cells if cell]
-    if 2 * sum(bool(_LIST.fullmatch(cell)) for cell in filled) > len(filled) and not _are_ranges(filled):
+    lists = list(filter(_LIST.fullmatch, filled))
+    if (2 * len(lists) > len(filled) and not _are_ranges(lists)) or any(_QUOTED.match(cell, 1) for cell in lists):
         return LISTS
     for separator in "|;, ":
         if any(separator in cell for cell in filled) and _combine(list(parsed(filled, separator).values()), separator):

@@ -57,7 +57,9 @@ def test_a_run_that_fails_leaves_no_report_that_looks_like_its_own(reported, cli
 def write(number):
     files = {f"{name}.csv": f"{number}".encode() for name in ("results", "summary", f"only-{number}")}
     replace_report(
-        Path("out"), {"cells": [number], "comparisons": [], "anomalies": [], "landscapes": [], "inference": []}, files
+        Path("out"),
+        {"cells": [number], "comparisons": [], "anomalies": [], "landscapes": [], "inference": [], "subgroups": []},
+        files,
     )
 
 

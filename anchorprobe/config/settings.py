@@ -120,7 +120,7 @@ class EvaluationSettings(Settings):
     """What chooses C, leads the report and decides the verdicts. [`auto`](tasks.md#metrics) is accuracy, unless
     one class is 60% of the training images or more, or the task is another."""
     positive: str | None = None
-    """Of two classes, the one that average precision is about. If unset, `1`, `true` or `yes`, or else the rarer."""
+    """Of two classes, the one that average precision is about. If unset, by their names, or else the rarer."""
     subgroups: Annotated[list[str], BeforeValidator(_listed)] = Field(default=[])
     """Columns of the data, such as `[sex, site]`. Each combination of their values is scored, and so is the worst one.
     `label` stands for the class."""

@@ -169,10 +169,10 @@ def interval_notes(part: Row, compared: list[Row]) -> list[str]:
         return []
     baselines, looks = distinct(compared, "baseline"), max(row["looks"] for row in compared)
     families = " or ".join(map(str, sorted(distinct(compared, "comparisons"))))
-    unit = Unit.of(part)
+    unit, plural = Unit.of(part), "" if families == "1" else "s"
     return [
         f"Differences from {baselines[0] if len(baselines) == 1 else 'the baseline'} are in "
-        f"{unit.points.strip() or unit.called}, with 95% intervals that are widened for {families} comparison(s)"
+        f"{unit.points.strip() or unit.called}, with 95% intervals that are widened for {families} comparison{plural}"
         f"{f' and {looks} looks' if looks > 1 else ''}. Better or worse means that the interval excludes zero, and the "
         f"same that it lies within {unit.margin(part['margin'])}.",
         *(_EXTENTS[extent] for extent in distinct(compared, "holds_for") if extent in _EXTENTS),

@@ -1,5 +1,6 @@
 """An evaluation's task and metric, from its settings and its training labels alone."""
 
+import re
 from collections import Counter
 
 import numpy as np
@@ -17,6 +18,7 @@ UNEVEN = 0.6
 """From this share of the commonest class on, accuracy says little."""
 _TASKS: dict[str, type[Task]] = {task.kind: task for task in (Classes, Labels, Quantities)}
 _POSITIVE = ("1", "true", "yes", "positive", "pos")
+_NEGATIVE = re.compile(r"normal|healthy|benign|control|uninfected|(no|non|not|without)[ _-].*", re.IGNORECASE)
 _OF_CLASSES = ("anomalies", "restrict_classes", "landscape", "positive")
 
 
@@ -56,7 +58,7 @@ def _of_classes(
 
 
 def _positive(given: str | None, sizes: Counter[str]) -> str | None:
-    """Unless it is given, the one whose name says so, or else the rarer."""
+    """Unless it is given, the one that the names point to, or else the rarer."""
     if given is not None and respelt(given, sizes) not in sizes:
         raise UserError(unknown("class", given, sizes))
     if len(sizes) != 2:
@@ -64,4 +66,5 @@ def _positive(given: str | None, sizes: Counter[str]) -> str | None:
             raise UserError(f"it is for two classes; of these {len(sizes):,}, each is set against the rest")
         return None
     names = [name for name in sizes if loose(name) in _POSITIVE] if sizes.keys() != {"1", "2"} else []
-    return respelt(given, sizes) if given else min(names or reversed(in_order(sizes)), key=sizes.__getitem__)
+    names = names or [name for name in sizes if not _NEGATIVE.fullmatch(name)]
+    return respelt(given, sizes) if given else min(reversed(in_order(names or sizes)), key=sizes.__getitem__)

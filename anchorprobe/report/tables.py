@@ -270,7 +270,8 @@ def _marked_mean(rows: list[Row]) -> str:
 
 def metrics_table(part: Row) -> Table:
     unit = Unit.of(part)
-    shares = {"accuracy": "top-1", "top5": "top-5", "balanced_accuracy": "balanced"}
+    accuracy = "exact match" if part["task"] == "multilabel" else "top-1"
+    shares = {"accuracy": accuracy, "top5": "top-5", "balanced_accuracy": "balanced"}
     shares |= {name: unit._replace(metric=METRICS[name]).called for name in ("macro_f1", "auroc", "average_precision")}
     if max((len(row["accuracy"]) for row in part["per_class"]), default=0) <= _FEW_CLASSES:
         del shares["top5"]

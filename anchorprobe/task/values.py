@@ -109,6 +109,14 @@ class Labels(_Values):
         name = settings.tuned_for
         return sigmoid_head(examples, settings, partial(merit_of, METRICS[name]) if name else None)
 
+    def measures(self, stored: Stored, images: Images) -> dict[str, Any]:
+        """Accuracy is the exact match: the share of images whose known labels are all answered right."""
+        found = super().measures(stored, images)
+        _, truth, answers = found["columns"]
+        asked = known(truth, answers)
+        is_right = ~(asked & ((answers > 0) != truth)).any(2)[asked.any(2)]
+        return found | {"accuracy": float(is_right.mean()) if is_right.size else None}
+
 
 class Quantities(_Values):
     """An image has a number for each."""

@@ -80,7 +80,9 @@ def test_several_labels_score_as_scikit_learns_one_against_rest(study):
     mean_ap, cell = oracle.average_precision_score(Y[TRAIN:], shares), found.cells.iloc[0]
     assert_has(cell, score=mean_ap, average_precision=mean_ap, auroc=oracle.roc_auc_score(Y[TRAIN:], shares))
     assert_has(cell, macro_f1=oracle.f1_score(Y[TRAIN:], shares > 0.5, average="macro"), chance=Y[TRAIN:].mean())
-    assert cell["metric"] == "average_precision" and np.isnan(cell["accuracy"])
+    assert_has(cell, accuracy=oracle.accuracy_score(Y[TRAIN:], shares > 0.5))
+    assert cell["metric"] == "average_precision" and np.isnan(cell["balanced_accuracy"])
+    assert "exact match" in Path("out/tables/e.metrics.md").read_text()
     own = found.probabilities(model="good")
     np.testing.assert_allclose(own[LABELS], shares, atol=1e-4)
     assert own.index.get_level_values("id").tolist() == TABLE["path"][TRAIN:].tolist()
@@ -92,6 +94,14 @@ def test_several_labels_score_as_scikit_learns_one_against_rest(study):
     curves = json.loads(Path("out/results.json").read_text())["curves"][0]
     assert (np.mean(curves["roc"]), np.mean(curves["precision"])) == pytest.approx((cell["auroc"], mean_ap), abs=0.01)
     assert f"good is best, at mAP {100 * mean_ap:.1f}%" in repr(found)
+
+
+def test_the_exact_match_goes_by_the_labels_that_are_known(study):
+    found = ran(study(LABELS, TABLE.assign(a=TABLE["a"].mask(np.arange(COUNT) % 3 == 0))))
+    answers = found.predictions(model="good").dropna(subset="truth")
+    is_right = ((answers["value"] > 0.5) == answers["truth"]).groupby(answers["id"]).all()
+    assert len(answers) < 3 * len(is_right)
+    assert_has(found.cells.iloc[0], accuracy=is_right.mean())
 
 
 def test_quantities_score_as_scikit_learns_ridge(study):

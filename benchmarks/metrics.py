@@ -58,6 +58,7 @@ def quantities(is_skewed: bool, noise: Noise, skill: float = 1) -> Sample:
 class Case(NamedTuple):
     metric: str
     sample: Callable[..., Sample]
+    folds: int = 1
 
 
 _UNEVEN, _LABELS = partial(classes, (0.7, 0.2, 0.1)), partial(labels, tuple(np.geomspace(0.4, 0.05, 10)))
@@ -77,6 +78,10 @@ CASES = {
     "MAE": Case("mae", partial(quantities, False)),
     "MAE, skewed": Case("mae", partial(quantities, True)),
 }
+CASES |= {
+    f"{name}, in 5 folds": CASES[name]._replace(folds=5)
+    for name in ("AUROC, 5% positive", "average precision, 5% positive", "mAP, 20 labels of 2 to 40%")
+}
 WORST = {
     "accuracy": Case("accuracy", _UNEVEN),
     "AUROC": CASES["AUROC, 20% positive"],
@@ -90,7 +95,7 @@ def estimates(case: Case, noise: Noise, skill: float = 1) -> list[Estimate]:
     metric, found = METRICS[case.metric], []
     scale = Scale(metric, 0.01 * (truth.std() if case.metric == "mae" else 1))
     for answers in models:
-        measured = metric.measure(truth, answers)
+        measured = metric.measure(truth, answers, noise.groups % case.folds)
         assert measured
         scores = Scores(measured.values()[None, None], noise.groups, pictures=np.arange(len(truth)), scale=scale)
         found.append(Estimate.of([scores._replace(weights=measured.weights, bias=measured.bias())]))

@@ -130,8 +130,16 @@ def _row(cell: Cell) -> Row:
 
 
 def _drops(cells: pd.DataFrame) -> pd.Series:
-    """How much worse an OOD cell's score is than the same head's in distribution."""
-    signs = cells["cell"].map(lambda cell: cell.task.metric.sign).astype(int)
-    score, is_id = signs * cells["score"].astype(float), cells["setting"] == "ID"
-    heads = cells.assign(inside=score.where(is_id)).groupby([*ARM, "seed", "source"])
-    return (heads["inside"].transform("mean") - score).where(~is_id)
+    """How much worse an OOD cell's score is than the same head's in distribution, on the labels that both score."""
+    head, parts = [*ARM, "seed", "source"], cells.apply(_parts, axis=1).explode()
+    rows = cells.loc[parts.index, [*head, "setting"]].assign(label=parts.str[0], score=parts.str[1].astype(float))
+    is_id = rows["setting"] == "ID"
+    inside = rows.assign(inside=rows["score"].where(is_id)).groupby([*head, "label"])["inside"].transform("mean")
+    return (inside - rows["score"]).where(~is_id).groupby(level=0).mean()
+
+
+def _parts(cell: pd.Series) -> list[tuple[str, float]]:
+    """The labels or quantities that its score is the mean over, or else the whole; signed so that more is better."""
+    metric = cell["cell"].task.metric
+    found = [(row["label"], row[metric.name]) for row in cell["labels"] or () if metric.name in row]
+    return [(label, np.nan if own is None else metric.sign * own) for label, own in found or [("", cell["score"])]]

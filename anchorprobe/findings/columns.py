@@ -1,10 +1,13 @@
 """What is found of each label or quantity on its own: its metrics, its curves, and a sample of its answers."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
 from anchorprobe.findings.frames import frame_of, rows_of
 from anchorprobe.study.cells import Row
+from anchorprobe.task.folded import paired_folds
 from anchorprobe.task.jackknife import known, levels
 from anchorprobe.task.metrics import METRICS
 from anchorprobe.task.task import Compared, Task
@@ -18,25 +21,28 @@ _SAMPLED_IMAGES, _SAMPLED_QUANTITIES = 300, 4
 
 def of_columns(compared: Compared, task: Task) -> Row:
     """Of one cell: a row for each of its `labels`, and its `curves` or its `sample`."""
-    names, truth, answers = compared
+    names, truth, answers, folds = compared
     is_known = known(truth, answers[0])
     found: dict[str, object] = {"label": names, "n": is_known.sum(0)}
     for name in ("average_precision", "auroc") if task.kind == "classes" else task.metrics:
-        found[name] = np.array([METRICS[name].by_column(truth, own) for own in answers], float).mean(0)
+        found[name] = np.array([METRICS[name].by_column(truth, own, folds) for own in answers], float).mean(0)
     if task.kind == "regression":
         found["rank_correlation"] = np.array(rank_correlations(compared), float)
         return {"labels": rows_of(pd.DataFrame(found)), "sample": _sample(compared)}
     found["positives"] = (is_known & (truth == 1)).sum(0)
-    curves = [one for own in answers for one in map(_curves, truth.T, own.T) if one is not None]
+    curves = [one for own in answers for one in map(partial(_over_folds, folds), truth.T, own.T) if one is not None]
     return {"labels": rows_of(pd.DataFrame(found)), "curves": np.mean(curves, 0) if curves else None}
 
 
-def _curves(flags: np.ndarray, scores: np.ndarray) -> np.ndarray | None:
+def _over_folds(folds: np.ndarray, flags: np.ndarray, scores: np.ndarray) -> np.ndarray | None:
+    flags, scores, folds = (own[known(flags, scores)] for own in (flags, scores, folds))
+    parts = [(_curves(flags[rows], scores[rows]), pairs) for rows, pairs in paired_folds(flags, folds)]
+    return np.average([own for own, _ in parts], 0, [pairs for _, pairs in parts]) if parts else None
+
+
+def _curves(flags: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """The true positive rate and the precision [2, GRID]. The areas under them are the AUROC and the AP."""
-    rows = known(flags, scores)
-    _, positives, negatives = levels(flags[rows], scores[rows])
-    if not (positives.any() and negatives.any()):
-        return None
+    _, positives, negatives = levels(flags, scores)
     found, false = positives.cumsum(), negatives.cumsum()
     rates = np.interp(GRID, np.append(0, false / false[-1]), np.append(0, found / found[-1]))
     reached = np.searchsorted(found / found[-1], (GRID - 1e-12).clip(1e-12))

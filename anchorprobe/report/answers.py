@@ -218,12 +218,13 @@ def _of_best(results: Row, standing: Standing) -> Iterator[str]:
     unit = Unit.of(best)
     if best["score"] is not None and unit.metric.sign * (best["score"] - best["chance"]) <= best["half_width"]:
         chance = unit.named(unit.number(best["chance"]))
-        yield f"The best model is not shown to beat chance{where}, which scores {chance}."
+        yield f"The best model is not shown to beat chance ({chance}){where}."
     worst = worst_subgroups(results, standing)
     if own := worst.get(best["model"]):
         unit = Unit.of(own)
         other = max(worst.values(), key=lambda row: unit.metric.sign * row["score"])
-        text = f"{best['model']} does worst{where} where {own['which']}, at {unit.named(unit.number(own['score']))}."
+        score = ("" if own["metric"] == best["metric"] else f"{unit.called} ") + unit.named(unit.number(own["score"]))
+        text = f"{best['model']} does worst{where} where {own['which']}, at {score}."
         is_led = unit.number(other["score"]) != unit.number(own["score"])
         yield text + (f" The worst subgroup of {other['model']} is better, at {_bare(other)}." if is_led else "")
 

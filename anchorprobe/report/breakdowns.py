@@ -18,6 +18,7 @@ from anchorprobe.report.tables import (
 from anchorprobe.report.units import Unit
 
 _MOST_LABELS = 100
+_OWN_LABELS = "Each score is a mean over the labels that are defined in its subgroup, so all may lie above the whole."
 _Shown = dict[str, tuple[str, Callable[[float | None], str]]]
 _OF_LABELS: _Shown = {"average_precision": ("AP", percent), "auroc": ("AUROC", percent)}
 _OF_QUANTITIES: _Shown = {
@@ -48,6 +49,7 @@ def subgroups_table(part: Row) -> Table:
     caption = [
         f"{unit.heading} on unseen images, with 95% intervals. That of the worst subgroup allows for picking it.",
         *(["Each subgroup is of one class, so it has no other metric."] if unit.metric.name != part["metric"] else []),
+        *([_OWN_LABELS] if part["task"] == "multilabel" else []),
         "An image with a blank value is in no subgroup.",
     ]
     if any(row["score"] is None and row["n"] for row in found):

@@ -35,7 +35,7 @@ def metric(parts: list[Row]) -> list[str]:
         if part["task"] == "multilabel":
             found.append("It is a mean over the labels for which it is defined.")
         elif part["task"] == "regression" and len(labels := distinct(part["per_label"], "label")) > 1:
-            found.append(f"It is a mean over {listing(labels, 4)}.")
+            found.append(f"It is a mean over {listing(labels, 4)}, wherever each is defined.")
         elif part["metric"] == "average_precision" and part["positive"]:
             found.append(f'The positive class is "{part["positive"]}".')
         elif part["metric"] in ("auroc", "average_precision") and not part["positive"]:

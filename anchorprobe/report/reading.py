@@ -148,6 +148,7 @@ def _per_image(cell: Row, stored: Stored) -> dict[str, np.ndarray]:
         "setting": np.full(len(draw), cell["setting"], object),
         "draw": draw,
         "spread": np.repeat(arrays["spread"], each) if "spread" in arrays else np.full(len(draw), np.nan),
+        "fold": np.resize(np.repeat(arrays.get("fold", np.nan), each), len(draw)),
     }
 
 

@@ -33,8 +33,12 @@ def task_of(kind: str, settings: EvaluationSettings, train: Images, is_training:
     if stray := [key for key in _OF_CLASSES if getattr(settings, key)]:
         raise UserError(f"{stray[0]} is for one class an image, and this task is {kind}")
     metric = METRICS[own.metrics[0] if name == "auto" else name]
-    deviations = [np.nanstd(values) for values in train.targets.values() if not np.isnan(values).all()]
-    return own(metric, 0.01 * (float(np.mean(deviations)) if metric.name == "mae" else 1)), []
+    if metric.name != "mae":
+        return own(metric), []
+    deviations = {name: np.nanstd(values) for name, values in train.targets.items() if not np.isnan(values).all()}
+    widest, sizes = max(deviations, key=deviations.__getitem__), list(deviations.values())
+    outweighs = f'MAE is the plain mean over the quantities, so "{widest}" outweighs others; R² weighs them alike'
+    return own(metric, 0.01 * float(np.mean(sizes))), [outweighs] if max(sizes) > 10 * min(sizes) else []
 
 
 def _of_classes(

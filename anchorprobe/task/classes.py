@@ -11,7 +11,7 @@ from anchorprobe.task import matching
 from anchorprobe.task.calibration import of_confidence, reliability
 from anchorprobe.task.metrics import METRICS, Metric
 from anchorprobe.task.relabelling import relabelled_accuracy
-from anchorprobe.task.task import Columns, Compared, Heads, Stored, Task, Valued, merit_of
+from anchorprobe.task.task import Columns, Compared, Heads, Stored, Task, Valued, folds_in, merit_of
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.names import respelt
 from anchorprobe_core.errors import UserError
@@ -39,20 +39,16 @@ class Classes(Task):
     """Whether those of all classes are asked for."""
     _numbers: dict[Images, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
-    @property
-    def _goes_by_order(self) -> bool:
-        return self.metric.of_classes is None
-
     def head_marks(self, method: Method) -> list[str]:
         return [self.positive] if self.positive and method.tuned_for == "average_precision" else []
 
     @property
     def cell_marks(self) -> list[str]:
-        return ["outputs"] if self.probabilities or self._goes_by_order else []
+        return ["outputs"] if self.probabilities or self.metric.is_of_order else []
 
     @property
     def refit_marks(self) -> list[str]:
-        return [] if self.metric.name == "accuracy" else ["outputs" if self._goes_by_order else "prediction"]
+        return [] if self.metric.name == "accuracy" else ["outputs" if self.metric.is_of_order else "prediction"]
 
     def require_comparable(self, outputs: list[str], owner: str, target: "Target") -> None:
         matching.require_shared_classes(outputs, owner, target)
@@ -121,10 +117,11 @@ class Classes(Task):
             places[outputs[outputs >= 0]] = np.flatnonzero(outputs >= 0)
             guesses = places[arrays["prediction"]]
             answers = np.where(arrays["correct"], classes, np.where(guesses == classes, -1, guesses))
-            return Compared(names.tolist(), classes, answers)
+            return Compared(names.tolist(), classes, answers, folds_in(stored, images))
         kept = self._against_the_rest(names.tolist())
         logs = np.where(outputs[kept] >= 0, log_probabilities(stored)[..., outputs[kept]], -np.inf)
-        return Compared(names[kept].tolist(), np.equal.outer(classes, kept).astype(np.float32), logs)
+        flags = np.equal.outer(classes, kept).astype(np.float32)
+        return Compared(names[kept].tolist(), flags, logs, folds_in(stored, images))
 
     def scores(self, stored: Stored, images: Images, rows: np.ndarray | slice = slice(None)) -> Valued:
         if self.metric.name == "accuracy":
@@ -136,16 +133,16 @@ class Classes(Task):
         correct, sizes = arrays["correct"], np.bincount(classes)
         recalls = np.bincount(classes, correct.mean(0)) / sizes
         guessed = self.compared(stored, images, METRICS["macro_f1"])
-        is_ordered = self._goes_by_order or (self.positive and len(stored[1]["classes"]) == 2)
+        is_ordered = self.metric.is_of_order or (self.positive and len(stored[1]["classes"]) == 2)
         ordered = self.compared(stored, images, METRICS["auroc"]) if is_ordered else None
-        main = ordered if ordered and self._goes_by_order else guessed
+        main = ordered if ordered and self.metric.is_of_order else guessed
         return {
             **of_confidence(arrays),
             "accuracy": float(correct.mean()),
             "balanced_accuracy": float(recalls.mean()),
-            "macro_f1": METRICS["macro_f1"].mean(classes, guessed.answers),
+            "macro_f1": METRICS["macro_f1"].mean(*guessed[1:]),
             **{name: ordered and METRICS[name].mean(*ordered[1:]) for name in ("auroc", "average_precision")},
-            "chance": self.metric.chance(main.truth, main.answers[0]),
+            "chance": self.metric.chance(main.truth, main.answers[0], main.folds),
             "n_unknown_class": int((arrays["label"] < 0).sum()),
             "relabelled": relabelled_accuracy(arrays["prediction"][0], classes, correct[0]),
             "bins": reliability(arrays["confidence"].ravel(), correct.ravel()),

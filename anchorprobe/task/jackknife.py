@@ -31,7 +31,7 @@ class Measured(NamedTuple):
 Measure = Callable[[np.ndarray, np.ndarray], Measured | None]
 
 
-def _ratio(above: np.ndarray, below: np.ndarray | float) -> np.ndarray:
+def ratio(above: np.ndarray, below: np.ndarray | float) -> np.ndarray:
     return np.divide(above, below, out=np.full(len(above), np.nan), where=np.greater(below, 0))
 
 
@@ -46,7 +46,7 @@ def _by_class(classes: np.ndarray) -> np.ndarray:
 
 
 def _mean(values: np.ndarray) -> Measured:
-    return Measured(float(values.mean()), _ratio(values.sum() - values, len(values) - 1), _even(len(values)))
+    return Measured(float(values.mean()), ratio(values.sum() - values, len(values) - 1), _even(len(values)))
 
 
 def accuracy(classes: np.ndarray, guesses: np.ndarray) -> Measured:
@@ -58,7 +58,7 @@ def balanced_accuracy(classes: np.ndarray, guesses: np.ndarray) -> Measured:
     hits, count = np.bincount(classes, right), np.count_nonzero(sizes)
     recalls = hits / sizes.clip(1)
     rest = recalls.sum() - recalls[classes] + (hits[classes] - right) / (sizes[classes] - 1).clip(1)
-    return Measured(float(recalls.sum() / count), _ratio(rest, count - (sizes[classes] == 1)), _by_class(classes))
+    return Measured(float(recalls.sum() / count), ratio(rest, count - (sizes[classes] == 1)), _by_class(classes))
 
 
 def macro_f1(classes: np.ndarray, guesses: np.ndarray) -> Measured:
@@ -71,7 +71,7 @@ def macro_f1(classes: np.ndarray, guesses: np.ndarray) -> Measured:
     own = 2 * (hits[classes] - right) / (both[classes] - 1 - right).clip(1) - scores[classes]
     other = ~right * (2 * hits[guesses] / (both[guesses] - 1).clip(1) - scores[guesses])
     present = np.count_nonzero(sizes)
-    without = _ratio(scores.sum() + own + other, present - (sizes[classes] == 1))
+    without = ratio(scores.sum() + own + other, present - (sizes[classes] == 1))
     return Measured(float(scores.sum() / present), without, _by_class(classes))
 
 
@@ -80,7 +80,7 @@ def f1(flags: np.ndarray, logits: np.ndarray) -> Measured | None:
     if not is_positive.any():
         return None
     hits, both = 2.0 * (is_positive & is_named), is_positive + is_named.astype(float)
-    without = _ratio(hits.sum() - hits, (both.sum() - both) * (is_positive.sum() > is_positive))
+    without = ratio(hits.sum() - hits, (both.sum() - both) * (is_positive.sum() > is_positive))
     return Measured(float(hits.sum() / both.sum()), without, _by_class(is_positive.astype(int)))
 
 
@@ -97,7 +97,7 @@ def auroc(flags: np.ndarray, scores: np.ndarray) -> Measured | None:
     is_positive, pairs = flags == 1, positives.sum() * negatives.sum()
     above, below = positives.cumsum() - positives / 2, negatives.sum() - negatives.cumsum() + negatives / 2
     won, own = positives @ below, np.where(is_positive, below[places], above[places])
-    without = _ratio(won - own, pairs - np.where(is_positive, negatives.sum(), positives.sum()))
+    without = ratio(won - own, pairs - np.where(is_positive, negatives.sum(), positives.sum()))
     return Measured(float(won / pairs), without, _by_class(is_positive.astype(int)))
 
 
@@ -115,7 +115,7 @@ def average_precision(flags: np.ndarray, scores: np.ndarray) -> Measured | None:
     lower = (found - 1) / fewer
     sums = np.where(is_positive, (less_one(lower) - lower)[places], less_one(found / fewer)[places])
     is_defined = is_positive | (negatives.sum() > 1)
-    without = _ratio(sums, (positives.sum() - is_positive) * is_defined)
+    without = ratio(sums, (positives.sum() - is_positive) * is_defined)
     return Measured(float(terms.sum() / positives.sum()), without, _by_class(is_positive.astype(int)))
 
 
@@ -124,7 +124,7 @@ def r2(truth: np.ndarray, answers: np.ndarray) -> Measured | None:
         return None
     errors, deviations = np.square(answers - truth), np.square(truth - truth.mean())
     rest = deviations.sum() - deviations * len(truth) / (len(truth) - 1)
-    without = 1 - _ratio(errors.sum() - errors, rest * (rest > 1e-12 * deviations.sum()))
+    without = 1 - ratio(errors.sum() - errors, rest * (rest > 1e-12 * deviations.sum()))
     return Measured(float(1 - errors.sum() / deviations.sum()), without, _even(len(truth)))
 
 
@@ -136,15 +136,20 @@ def known(truth: np.ndarray, answers: np.ndarray) -> np.ndarray:
     return ~(np.isnan(truth) | np.isnan(answers))
 
 
-def over_columns(measure: Measure, truth: np.ndarray, answers: np.ndarray) -> Measured | None:
-    """Its mean over the columns of [N, C] in which it is defined. Each leaves out the images that have NaN in it."""
+def over_columns(
+    measure: Callable[..., Measured | None], truth: np.ndarray, answers: np.ndarray, *more: np.ndarray
+) -> Measured | None:
+    """Its mean over the columns of [N, C] in which it is defined. Each leaves out the images that have NaN in it.
+
+    The measure is also given its rows of `more` [N].
+    """
     count, total = 0, 0.0
     changes, lost, weights = np.zeros((3, len(truth)))
     for own, given in zip(truth.T, answers.T, strict=True):
         rows = np.flatnonzero(known(own, given))
-        if len(rows) and (found := measure(own[rows], given[rows])):
+        if len(rows) and (found := measure(*(part[rows] for part in (own, given, *more)))):
             count, total = count + 1, total + found.score
             changes[rows] += np.nan_to_num(found.without) - found.score
             lost[rows] += np.isnan(found.without)
             weights[rows] += found.weights
-    return Measured(total / count, _ratio(total + changes, count - lost), weights / count) if count else None
+    return Measured(total / count, ratio(total + changes, count - lost), weights / count) if count else None

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from anchorprobe.task import jackknife
+from anchorprobe.task.folded import within_folds
 from anchorprobe.task.jackknife import Measure, Measured
 
 
@@ -26,31 +28,35 @@ class Metric:
     limits: tuple[float, float] = (0, 1)
     sign: int = 1
     """-1 if lower is better."""
+    is_of_order: bool = False
+    """Whether it goes by the order in which the answers put the images."""
 
     @property
     def is_fraction(self) -> bool:
         return self.limits == (0, 1)
 
-    def measure(self, truth: np.ndarray, answers: np.ndarray) -> Measured | None:
-        """Of classes [N], or as a mean over columns [N, C]."""
+    def measure(self, truth: np.ndarray, answers: np.ndarray, folds: np.ndarray | None = None) -> Measured | None:
+        """Of classes [N], or as a mean over columns [N, C]. `folds` [N] says which head gave each answer."""
         measure = self.of_classes if truth.ndim == 1 else self.of_column
         assert measure
+        if self.is_of_order and folds is not None and folds.any():
+            return jackknife.over_columns(partial(within_folds, measure), truth, answers, folds)
         return measure(truth, answers) if truth.ndim == 1 else jackknife.over_columns(measure, truth, answers)
 
-    def by_column(self, truth: np.ndarray, answers: np.ndarray) -> list[float | None]:
-        found = (self.measure(truth[:, [column]], answers[:, [column]]) for column in range(truth.shape[1]))
+    def by_column(self, truth: np.ndarray, answers: np.ndarray, folds: np.ndarray) -> list[float | None]:
+        found = (self.measure(truth[:, [column]], answers[:, [column]], folds) for column in range(truth.shape[1]))
         return [one and one.score for one in found]
 
-    def mean(self, truth: np.ndarray, draws: np.ndarray) -> float | None:
+    def mean(self, truth: np.ndarray, draws: np.ndarray, folds: np.ndarray) -> float | None:
         """Over the answers of all draws. None if any lacks it."""
-        scores = [found.score for answers in draws if (found := self.measure(truth, answers))]
+        scores = [found.score for answers in draws if (found := self.measure(truth, answers, folds))]
         return float(np.mean(scores)) if len(scores) == len(draws) else None
 
-    def chance(self, truth: np.ndarray, answers: np.ndarray) -> float | None:
+    def chance(self, truth: np.ndarray, answers: np.ndarray, folds: np.ndarray) -> float | None:
         """On what is scored of these `answers`."""
         if truth.ndim == 1:
             return self.chance_in(truth)
-        columns = zip(truth.T, jackknife.known(truth, answers).T, self.by_column(truth, answers), strict=True)
+        columns = zip(truth.T, jackknife.known(truth, answers).T, self.by_column(truth, answers, folds), strict=True)
         found = [self.chance_in(own[rows]) for own, rows, score in columns if score is not None]
         return float(np.mean(found)) if found else None
 
@@ -63,7 +69,7 @@ def _share(flags: np.ndarray) -> float:
     return float(flags.mean())
 
 
-_ONE_SIDED = "no image is positive, or none is negative"
+_ONE_SIDED = "no image is known to be positive, or none to be negative"
 _METRICS = (
     Metric(
         *("accuracy", "accuracy", jackknife.accuracy, None),
@@ -81,18 +87,19 @@ _METRICS = (
         chance_is="guessing each class or label as often as it occurs",
         undefined_if="no image is positive",
     ),
-    Metric("auroc", "AUROC", None, jackknife.auroc, lambda _: 0.5, "a random order", _ONE_SIDED),
+    Metric("auroc", "AUROC", None, jackknife.auroc, lambda _: 0.5, "a random order", _ONE_SIDED, is_of_order=True),
     Metric(
         *("average_precision", "average precision", None, jackknife.average_precision),
         chance_in=_share,
         chance_is="the share of positives",
         undefined_if=_ONE_SIDED,
+        is_of_order=True,
     ),
     Metric(
         *("r2", "R²", None, jackknife.r2),
         chance_in=lambda _: 0.0,
         chance_is="always answering the scored images' mean",
-        undefined_if="all true values are equal",
+        undefined_if="no two true values differ",
         limits=(-np.inf, 1),
     ),
     Metric(

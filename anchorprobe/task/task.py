@@ -32,6 +32,8 @@ class Compared(NamedTuple):
     """Places in `names` [N], or a value for each [N, C]."""
     answers: np.ndarray
     """The same for each draw."""
+    folds: np.ndarray
+    """Whose head answered [N]."""
 
 
 class Valued(NamedTuple):
@@ -110,12 +112,17 @@ class Task:
         raise NotImplementedError
 
     def scores(self, stored: Stored, images: Images, rows: np.ndarray | slice = slice(None)) -> Valued:
-        _, truth, answers = self.compared(stored, images, self.metric)
-        found = [one for own in answers if (one := self.metric.measure(truth[rows], own[rows]))]
+        _, truth, answers, folds = self.compared(stored, images, self.metric)
+        found = [one for own in answers if (one := self.metric.measure(truth[rows], own[rows], folds[rows]))]
         if len(found) < len(answers):
             return Valued(np.full((len(answers), len(truth[rows])), np.nan))
         weights, bias = np.mean([one.weights for one in found], 0), np.mean([one.bias() for one in found])
         return Valued(np.stack([one.values() for one in found]), weights, float(bias))
+
+
+def folds_in(stored: Stored, images: Images) -> np.ndarray:
+    """Each image's fold [N]; all 0 without folds."""
+    return stored[0].get("fold", np.zeros(len(images), int))
 
 
 def merit_of(metric: Metric, truth: np.ndarray, answers: np.ndarray) -> np.ndarray:

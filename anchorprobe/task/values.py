@@ -8,7 +8,7 @@ import numpy as np
 
 from anchorprobe.task.jackknife import known
 from anchorprobe.task.metrics import METRICS, Metric
-from anchorprobe.task.task import Columns, Compared, Heads, Stored, Task, merit_of
+from anchorprobe.task.task import Columns, Compared, Heads, Stored, Task, folds_in, merit_of
 from anchorprobe_core.data.manifest import LABELLED, Images, varies
 from anchorprobe_core.data.names import as_matches, respellings
 from anchorprobe_core.errors import UserError, listing
@@ -82,13 +82,14 @@ class _Values(Task):
 
     def compared(self, stored: Stored, images: Images, metric: Metric) -> Compared:
         arrays, header = stored
-        return Compared(header["classes"], arrays["truth"].astype(self.stored_as[1]), arrays["outputs"])
+        truth = arrays["truth"].astype(self.stored_as[1])
+        return Compared(header["classes"], truth, arrays["outputs"], folds_in(stored, images))
 
     def measures(self, stored: Stored, images: Images) -> dict[str, Any]:
-        _, truth, answers = columns = self.compared(stored, images, self.metric)
+        _, truth, answers, folds = columns = self.compared(stored, images, self.metric)
         return {
-            **{name: METRICS[name].mean(truth, answers) for name in self.metrics},
-            "chance": self.metric.chance(truth, answers[0]),
+            **{name: METRICS[name].mean(truth, answers, folds) for name in self.metrics},
+            "chance": self.metric.chance(truth, answers[0], folds),
             "n_unknown_class": 0,
             "columns": columns,
         }
@@ -112,7 +113,7 @@ class Labels(_Values):
     def measures(self, stored: Stored, images: Images) -> dict[str, Any]:
         """Accuracy is the exact match: the share of images whose known labels are all answered right."""
         found = super().measures(stored, images)
-        _, truth, answers = found["columns"]
+        _, truth, answers, _ = found["columns"]
         asked = known(truth, answers)
         is_right = ~(asked & ((answers > 0) != truth)).any(2)[asked.any(2)]
         return found | {"accuracy": float(is_right.mean()) if is_right.size else None}
@@ -139,12 +140,14 @@ class Quantities(_Values):
 
 
 def rank_correlations(compared: Compared) -> list[float | None]:
-    """Spearman's for each column, as a mean over the draws. None where the truth or the answers do not vary."""
+    """Spearman's for each column, as a mean over folds and draws. None where the truth or the answers do not vary."""
     from scipy.stats import spearmanr
 
     def of(truth: np.ndarray, answers: np.ndarray) -> float:
-        rows = known(truth, answers)
-        return spearmanr(truth[rows], answers[rows])[0] if varies(truth[rows]) and varies(answers[rows]) else np.nan
+        folds = (known(truth, answers) & (compared.folds == fold) for fold in np.unique(compared.folds))
+        parts = [rows for rows in folds if varies(truth[rows]) and varies(answers[rows])]
+        found = [spearmanr(truth[rows], answers[rows])[0] for rows in parts]
+        return np.average(found, weights=np.sum(parts, 1)) if found else np.nan
 
     means = np.mean([list(map(of, compared.truth.T, draw.T)) for draw in compared.answers], 0)
     return [None if np.isnan(mean) else float(mean) for mean in means]

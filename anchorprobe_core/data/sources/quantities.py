@@ -7,7 +7,8 @@ from collections.abc import Collection, Mapping
 from anchorprobe_core.data.sources.subjects import plain_column
 
 _GAP = re.compile(r"(?i)|#\S+|<?n/?a>?|nan|null|none|unknown|missing|[?.-]")
-_AROUND = re.compile(r"^[$€£¥]\s*|\s*[$€£¥%]$|(?<=\d)[\s'’](?=\d{3}\b)")
+CURRENCY = re.compile("[$€£¥]")
+_AROUND = re.compile(r"(?:^|(?<=^[-−]))[$€£¥]\s*|\s*[$€£¥%]$|(?<=\d)[\s'’](?=\d{3}\b)")
 """What a spreadsheet's number format adds."""
 _IDS = re.compile(r".*(class|categ|cls|species|breed|identity|idx|index|code).*|.*id|.+labels?")
 _NEUTRAL = re.compile(r"labels?|targets?|y")
@@ -33,13 +34,21 @@ def _read(cell: str, point: str, thousands: str) -> float | None:
 
 
 def readings(cells: Collection[str]) -> list[dict[str, float]]:
-    """The number in each cell that has one. There are two readings where `1,250` may have a decimal comma or not."""
+    """The number in each cell that has one. There are two readings if `1,250` or `€1.250` may be thousands."""
     found = [{cell: _read(cell, *signs) for cell in cells} for signs in (".,", ",.")]
     with_points, with_commas = ({cell: value for cell, value in own.items() if value is not None} for own in found)
     if len(with_commas) > len(with_points):
         return [with_commas]
-    is_unclear = with_commas.keys() == with_points.keys() and any("," in cell for cell in with_points)
+    is_unclear = with_commas.keys() == with_points.keys() and _may_have_thousands(with_points)
     return [with_points, with_commas] if is_unclear else [with_points]
+
+
+def _may_have_thousands(numbers: Mapping[str, float]) -> bool:
+    """Three decimals are common, but not in a price. And a format that pads `1.200` would not leave `850` bare."""
+    dotted = [cell for cell in numbers if "." in cell]
+    has_bare = any(value and "." not in cell for cell, value in numbers.items())
+    is_odd = any(CURRENCY.search(cell) or (has_bare and cell.endswith("0")) for cell in dotted)
+    return is_odd or any("," in cell for cell in numbers)
 
 
 def are_ids(column: str, sizes: Mapping[float, int]) -> bool:

@@ -16,6 +16,11 @@ Parsed = dict[str, list[str]]
 """The labels in each distinct cell."""
 
 
+def is_absent(cell: str) -> bool:
+    """As R, pandas, SQL or a spreadsheet writes a blank. `None` and `unknown` may well be labels."""
+    return cell in ("NA", "<NA>", "#N/A", "nan", "NaN", "NULL", "null")
+
+
 def parsed(cells: Collection[str], separator: str) -> Parsed:
     def parts(cell: str) -> list[str]:
         return _items(cell) if separator == LISTS else [unquoted(part) for part in cell.split(separator)]

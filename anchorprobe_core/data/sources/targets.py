@@ -186,6 +186,8 @@ class _Reader:
         return found
 
     def _listed(self, name: str, column: Column, separator: str) -> Targets:
+        absent = set(filter(several.is_absent, column.values)) - {*self.relabel, *self.labels.declared}
+        column = Column(column.codes, ["" if cell in absent else cell for cell in column.values])
         cells = several.parsed(column.values, separator)
         if self.task == "regression":
             return self._measured({name: Column(column.codes, [", ".join(cells[cell]) for cell in column.values])})
@@ -257,11 +259,13 @@ class _Reader:
             own = Column(column.codes, [told.get(cell, cell) for cell in column.values])
             numbers, *other = quantities.readings(own.values)
             if other:
-                cell = next(cell for cell in numbers if "," in cell)
+                cell = next(cell for cell in numbers if "," in cell or "." in cell)
                 raise UserError(
-                    f'the comma of "{cell}" in "{name}" could mark decimals or thousands; save the numbers with a '
-                    "decimal point, and without a separator of thousands"
+                    f'the mark in "{cell}" of "{name}" could be for decimals or thousands; save the numbers with a '
+                    "decimal point, and without a currency sign or a separator of thousands"
                 )
+            if len(signs := sorted(set(quantities.CURRENCY.findall("".join(numbers))))) > 1:
+                raise UserError(f'"{name}" mixes {listing(signs)}; convert its values to one currency')
             gaps = dict.fromkeys(filter(quantities.is_gap, own.values), np.nan)
             values[name] = self._checked(name, own, (numbers | gaps).get)
         return self._with_gaps(values, any_known(values))

@@ -208,6 +208,41 @@ def test_folds_shots_refits_and_neighbours_serve_every_task(study, label):
     assert found.cells.query("evaluation == 'folds'")["n"].tolist() == [COUNT, COUNT]
 
 
+@pytest.mark.parametrize("task", ["classes", "multilabel", "regression"])
+def test_folds_do_not_put_noise_below_chance_where_a_few_patients_hold_the_positives(study, task):
+    """A strong penalty leaves little but the intercept, which is lowest for the fold with the most positives."""
+    patients = np.arange(COUNT) // 24
+    table = TABLE.assign(patient_id=patients, has=(patients < 5).astype(int))
+    metric, name, chance = ("r2", "rank_correlation", 0) if task == "regression" else ("auroc", "auroc", 0.5)
+    found = ran(study("has", table, {"task": task}, folds=4, metric=metric, probe={"C": 1e-5}))
+    cell, answers = found.cells.iloc[0], found.predictions(model="good")
+    values = answers["value"] if task != "classes" else found.probabilities(model="good")["1"].to_numpy()
+    answers = answers.assign(has=table.set_index("path")["has"][answers["id"]].to_numpy(), value=values)
+    folds = [own for _, own in answers.groupby("fold") if own["has"].nunique() > 1]
+    if task == "regression":
+        scores, weights = [spearmanr(own["has"], own["value"])[0] for own in folds], list(map(len, folds))
+    else:
+        scores = [oracle.roc_auc_score(own["has"], own["value"]) for own in folds]
+        weights = [own["has"].value_counts().prod() for own in folds]
+        assert (found.ranking.set_index("model")["score"]["good"], found.per_label[name][0]) == pytest.approx(
+            (cell[name], cell[name])
+        )
+        curve = json.loads(Path("out/results.json").read_text())["curves"][0]["roc"]
+        assert np.mean(curve) == pytest.approx(cell[name], abs=0.01)
+    assert cell[name] == pytest.approx(np.average(scores, weights=weights), abs=1e-3)
+    assert oracle.roc_auc_score(answers["has"], answers["value"]) < 0.42 and abs(cell[name] - chance) < 0.07
+
+
+def test_a_drop_is_over_the_quantities_that_both_domains_have(study):
+    table = TABLE.rename(columns={"site": "domain"})
+    table["price"] = table["price"].mask(table["domain"] == "south")
+    found = ran(study(["price", "area"], table, sources=["north"], metric="mae"))
+    errors = found.per_label.query("model == 'good' and label == 'area'").set_index("target")["mae"]
+    drops = found.cells.query("model == 'good'").set_index("target")["drop"]
+    assert np.isnan(drops["north"]) and drops["south"] == pytest.approx(errors["south"] - errors["north"])
+    assert '"price" outweighs others' in Path("out/report.html").read_text().replace("&#34;", '"')
+
+
 def test_subjects_widen_the_interval_and_leaked_ones_are_left_out_of_the_verdict(study):
     def auroc_on(found, rows):
         return oracle.roc_auc_score(

@@ -58,6 +58,23 @@ def test_a_mean_over_columns_is_scikit_learns_with_and_without_each_image(name, 
     assert_is_brute_force(name, by_hand, truth, answers)
 
 
+@pytest.mark.parametrize("name", ["auroc", "average_precision"])
+def test_images_are_ranked_within_their_folds_with_and_without_each(name):
+    """One fold has a single positive, and one has none."""
+    rng, folds = np.random.default_rng(0), np.repeat([0, 1, 2, 4], [12, 9, 6, 3])
+    flags = np.r_[rng.random(21) < 0.4, np.arange(9) == 2].astype(float)
+    scores = np.round(flags + rng.normal(size=30)) - 3 * folds
+
+    def by_hand(kept):
+        parts = [rows for fold in range(5) if len(set(flags[rows := kept & (folds == fold)])) > 1]
+        pairs = [flags[rows].sum() * (1 - flags[rows]).sum() for rows in parts]
+        return np.average([OF_A_COLUMN[name](flags[rows], scores[rows]) for rows in parts], weights=pairs)
+
+    found = METRICS[name].measure(flags[:, None], scores[:, None], folds)
+    assert (found.score, found.weights.sum()) == pytest.approx((by_hand(folds >= 0), 1))
+    np.testing.assert_allclose(found.without, list(map(by_hand, ~np.eye(30, dtype=bool))))
+
+
 @pytest.mark.parametrize("name", ["auroc", "average_precision", "macro_f1", "r2"])
 def test_a_metric_without_a_positive_is_undefined_and_not_zero(name):
     assert METRICS[name].measure(np.zeros((5, 2)), np.arange(10.0).reshape(5, 2)) is None

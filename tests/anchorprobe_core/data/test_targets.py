@@ -174,6 +174,7 @@ def test_lists_of_one_label_are_classes(read):
         repr,
         "{:.6e}".format,
         "${:,.2f}".format,
+        lambda price: f"{'-' * (price < 0)}${abs(price):.2f}",
         lambda price: f"{price:.2f}".replace(".", ","),
         lambda price: f"{price:,.2f} €".translate(str.maketrans(",.", ".,")),
     ],
@@ -222,6 +223,9 @@ def test_ids_stay_classes(read, name, cells):
     [
         ([*PRICES[:7], "<5", *PRICES[8:]], {}, 'row 9: "label" is "<5", and not a number'),
         ([f"{1 + row},250" for row in range(COUNT)], {"task": "regression"}, "decimals or thousands"),
+        (cycled(["€1.205", "€12.501"]), {"task": "regression"}, "decimals or thousands"),
+        (cycled(["1.200", "850", "12.501"]), {"task": "regression"}, "decimals or thousands"),
+        (cycled(["$5", "€6"]), {"task": "regression"}, "one currency"),
         (cycled(["cat|indoor", "dog|outdoor"]), {}, "`task: multilabel` or `task: classes`"),
         (cycled(["1", "2", "3", "1,2", "2,3"]), {}, "a number or two labels"),
         (list(map(repr, SETS)), {"task": "classes"}, "has several labels"),
@@ -232,6 +236,19 @@ def test_ids_stay_classes(read, name, cells):
 def test_what_is_unclear_is_named(read, cells, settings, message):
     with pytest.raises(UserError, match=message):
         read({"label": cells}, **settings)
+
+
+@pytest.mark.parametrize("cells", [["1.200", "850.000", "0"], ["1.234", "850", "12.501"]])
+def test_three_decimals_are_decimals(read, cells):
+    assert_read(
+        read({"label": cycled(cells)}, task="regression"), "regression", ["label"], cycled([*map(float, cells)])
+    )
+
+
+@pytest.mark.parametrize("blank", ["NA", "nan"])
+def test_a_programs_word_for_a_blank_is_no_label(read, blank):
+    expected = FLAGS * (np.arange(COUNT) > 2)[:, None]
+    assert_read(read({"label": [blank] * 3 + list(map("|".join, SETS[3:]))}), "multilabel", NAMES, expected)
 
 
 def test_a_subject_with_a_price_of_its_own_is_still_a_subject(read):

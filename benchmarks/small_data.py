@@ -1,6 +1,6 @@
 """How often an interval holds the truth where the head's few training images matter. The heads are the product's own.
 
-python -m benchmarks.small_data folds|refits|auroc [trials]
+python -m benchmarks.small_data folds|ranked|refits|auroc [trials]
 """
 
 import sys
@@ -16,7 +16,7 @@ from anchorprobe.config.settings import VerdictSettings
 from anchorprobe.findings.anomalies import auroc
 from anchorprobe.findings.intervals import Estimate, Scores
 from anchorprobe.findings.verdicts import Rule
-from anchorprobe.study.data.folds import OVERLAP_FACTOR
+from anchorprobe.task.metrics import METRICS, Metric, Scale
 from anchorprobe_core.data.sampling import resamples
 from probe import LinearProbe
 
@@ -81,10 +81,32 @@ def fold_coverage(case: Case, trials: int, fresh_images: int = 12_000) -> Iterat
     rng = np.random.default_rng(0)
     fresh = sample(case, fresh_images, rng)
     gaps, truths = zip(*(cross_validated(case, fresh, rng) for _ in range(trials)), strict=True)
-    for factor in (1, OVERLAP_FACTOR):
+    for factor in (1, METRICS["accuracy"].overlap):
         estimates = [Estimate.of([Scores(gap[None, None], np.arange(len(gap)), factor)]) for gap in gaps]
         means, widths = np.array([(one.mean, one.half_width()) for one in estimates]).T
         yield from (float(np.mean(abs(means - truth) <= widths)) for truth in (truths, np.mean(truths)))
+
+
+def ranked(metric: Metric, signal: float, rng: np.random.Generator) -> Scores:
+    """One model's cross-validated score, where a fifth of 600 images are positive."""
+    rows, answers = np.arange(600), np.empty((600, 1))
+    flags, folds = rows < 120, rows % 5
+    X = rng.standard_normal((600, 64)) + signal * np.outer(flags, np.eye(64)[0])
+    for fold in range(5):
+        head = LinearProbe(0.01, device="cpu").fit(X[folds != fold], flags[folds != fold])
+        answers[folds == fold, 0] = head.decision_function(X[folds == fold])
+    found = metric.measure(flags[:, None].astype(float), answers, folds)
+    assert found
+    return Scores(found.values()[None, None], rows, weights=found.weights, bias=found.bias(), scale=Scale(metric))
+
+
+def ranked_coverage(metric: Metric, signal: float, trials: int) -> Iterator[float]:
+    """Of the difference between two equally good, unrelated models: with accuracy's factor, and with AUROC's."""
+    rng = np.random.default_rng(0)
+    pairs = [[ranked(metric, signal, rng) for _ in range(2)] for _ in range(trials)]
+    for factor in (METRICS["accuracy"].overlap, METRICS["auroc"].overlap):
+        estimates = [[Estimate.of([one._replace(overlap=factor)]) for one in pair] for pair in pairs]
+        yield float(np.mean([abs((gap := one - other).mean) <= gap.half_width() for one, other in estimates]))
 
 
 def called_different(case: Case, rng: np.random.Generator, test_images: int = 2000) -> list[bool]:
@@ -124,6 +146,10 @@ def auroc_coverage(normal: int, anomalous: int, distance: float, trials: int) ->
 def rows(part: str, trials: int) -> Iterator[tuple[str, list[float]]]:
     if part == "folds":
         yield from ((name, list(fold_coverage(case, trials))) for name, case in FOLDS.items())
+    elif part == "ranked":
+        metrics = METRICS["auroc"], METRICS["average_precision"]
+        for signal in (0, 0.5, 1.5):
+            yield f"{signal}", [share for metric in metrics for share in ranked_coverage(metric, signal, trials)]
     elif part == "refits":
         yield from ((name, list(false_verdicts(case, trials))) for name, case in REFITS.items())
     else:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from anchorprobe.report.tables import Row, distinct, select, with_and
+from anchorprobe.task.metrics import METRICS
 from anchorprobe_core.errors import counted, listing
 from probe.method import kinds
 
@@ -40,6 +41,9 @@ def metric(parts: list[Row]) -> list[str]:
             found.append(f'The positive class is "{part["positive"]}".')
         elif part["metric"] in ("auroc", "average_precision") and not part["positive"]:
             found.append("It is a mean over the classes, each against the rest.")
+        if METRICS[part["metric"]].is_of_order and any(cell["folds"] for cell in part["cells"]):
+            high = ", so it runs high where a fold has few positives" if part["metric"] == "average_precision" else ""
+            found.append(f"Each fold is scored on its own{high}.")
     return list(dict.fromkeys(found))
 
 

@@ -8,11 +8,6 @@ from anchorprobe.study.data.evaluations import Evaluation
 from anchorprobe.study.study import Study
 from anchorprobe_core.errors import listing
 
-_UNDER_FOLDS = {
-    "auroc": ", as a mean over the folds",
-    "average_precision": ", as a mean over the folds, which runs high where those have few positives",
-}
-
 
 def about(study: Study, evaluation: Evaluation) -> dict[str, Any]:
     every, sources = study.experiment.settings.evaluations, evaluation.sources
@@ -37,7 +32,7 @@ def about(study: Study, evaluation: Evaluation) -> dict[str, Any]:
 def _remarks(study: Study, evaluation: Evaluation, datasets: list[str], is_fitted: bool) -> Iterator[str]:
     """Where it departs from fitting on a train split and scoring a test split."""
     if is_fitted and (folds := evaluation.sources[0].folds):
-        yield f"scores are from {folds}-fold cross-validation" + _UNDER_FOLDS.get(evaluation.task.metric.name, "")
+        yield f"scores are from {folds}-fold cross-validation"
     wholes = [(study.data.manifest(target.dataset), target.domain) for target in evaluation.targets if target.is_whole]
     if any(len(data.splits_of(domain)) > 1 and domain not in data.made_splits for data, domain in wholes):
         yield "all splits are scored together, not the test split alone"

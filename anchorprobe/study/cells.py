@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from anchorprobe.study.data.evaluations import Target
-from anchorprobe.study.data.folds import OVERLAP_FACTOR
 from anchorprobe.study.leaks import Leaks
 from anchorprobe.study.probes import Probe
 from anchorprobe.task.task import Task
@@ -83,7 +82,7 @@ def cells_of(probe: Probe, leaks: Leaks) -> Iterator[Cell]:
         overlap = np.ones(1)
         if probe.folds and not refits:
             is_source = among(evaluation.grouped(probe.source.train).distinct_groups, images.groups)
-            overlap = np.where(is_source, OVERLAP_FACTOR, 1.0)
+            overlap = np.where(is_source, evaluation.task.metric.overlap, 1.0)
         subgroups = evaluation.subgroups.get(target), evaluation.subgroup_task
         yield Cell(facts, evaluation.task, target, images, seen, overlap, file, refits, share, *subgroups)
 

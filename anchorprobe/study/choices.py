@@ -7,7 +7,6 @@ import numpy as np
 
 from anchorprobe.config.experiment import dataset_mentions
 from anchorprobe.study.data.evaluations import Evaluation
-from anchorprobe.study.data.folds import OVERLAP_FACTOR
 from anchorprobe.study.leaks import Leaks
 from anchorprobe.study.models.run import Run
 from anchorprobe.study.probes import FEW_TRAINING_IMAGES, classifier_classes
@@ -160,7 +159,7 @@ def _of_scored_images(evaluation: Evaluation, is_fitted: bool) -> Iterator[str]:
         yield (
             f"every image is scored once, by one of {folds} heads that each leave out a fold, drawn with seed "
             f"{manifest.settings.seed}; for the folds' overlap, intervals on a source's own images are "
-            f"{OVERLAP_FACTOR**0.5:.2f} times as wide"
+            f"{evaluation.task.metric.overlap**0.5:.2f} times as wide"
         )
         fitted_on = dict.fromkeys(domain for source in evaluation.sources for domain in source.domains)
         if own := [

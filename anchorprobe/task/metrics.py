@@ -30,6 +30,8 @@ class Metric:
     """-1 if lower is better."""
     is_of_order: bool = False
     """Whether it goes by the order in which the answers put the images."""
+    overlap: float = 1.5
+    """The factor on its variance under folds, where each image also trains other heads. See docs/benchmarks.md."""
 
     @property
     def is_fraction(self) -> bool:
@@ -87,7 +89,17 @@ _METRICS = (
         chance_is="guessing each class or label as often as it occurs",
         undefined_if="no image is positive",
     ),
-    Metric("auroc", "AUROC", None, jackknife.auroc, lambda _: 0.5, "a random order", _ONE_SIDED, is_of_order=True),
+    Metric(
+        "auroc",
+        "AUROC",
+        None,
+        jackknife.auroc,
+        lambda _: 0.5,
+        "a random order",
+        _ONE_SIDED,
+        is_of_order=True,
+        overlap=2,
+    ),
     Metric(
         *("average_precision", "average precision", None, jackknife.average_precision),
         chance_in=_share,

@@ -82,7 +82,7 @@ class _Values(Task):
 
     def compared(self, stored: Stored, images: Images, metric: Metric) -> Compared:
         arrays, header = stored
-        truth = arrays["truth"].astype(self.stored_as[1])
+        truth: np.ndarray = arrays["truth"].astype(self.stored_as[1])
         return Compared(header["classes"], truth, arrays["outputs"], folds_in(stored, images))
 
     def measures(self, stored: Stored, images: Images) -> dict[str, Any]:

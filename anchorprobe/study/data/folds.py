@@ -10,9 +10,6 @@ from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.settings import DatasetSettings
 from anchorprobe_core.storage.hashes import find_rows, hash_bytes
 
-OVERLAP_FACTOR = 1.5
-"""On the variance over a source's own images, since each also trains the other folds' heads. See docs/benchmarks.md."""
-
 
 def dealt(images: Images, together: np.ndarray, count: int, seed: int) -> np.ndarray:
     """A fold for each image [N]. Each class is dealt out in turn, and rows that are equal in `together` go as one.

@@ -227,6 +227,8 @@ def test_folds_do_not_put_noise_below_chance_where_a_few_patients_hold_the_posit
         assert (found.ranking.set_index("model")["score"]["good"], found.per_label[name][0]) == pytest.approx(
             (cell[name], cell[name])
         )
+        assert "1.41 times as wide" in Path("out/report.html").read_text()
+        assert "Each fold is scored on its own" in Path("out/tables/e.paper.md").read_text()
         curve = json.loads(Path("out/results.json").read_text())["curves"][0]["roc"]
         assert np.mean(curve) == pytest.approx(cell[name], abs=0.01)
     assert cell[name] == pytest.approx(np.average(scores, weights=weights), abs=1e-3)

@@ -41,8 +41,9 @@ def naming_warnings(cells: pd.DataFrame) -> list[str]:
 def undefined_warnings(cells: list[Row], labels: list[Row], subgroups: list[Row]) -> Iterator[str]:
     for evaluation, name in dict.fromkeys((cell["evaluation"], cell["metric"]) for cell in cells):
         metric = METRICS[name]
-        start = f'evaluation "{evaluation}": {metric.called} is undefined where {metric.undefined_if}, so'
         own = [cell for cell in cells if cell["evaluation"] == evaluation]
+        each = ", in each fold" if metric.is_of_order and own[0]["folds"] else ""
+        start = f'evaluation "{evaluation}": {metric.called} is undefined where {metric.undefined_if}{each}, so'
         if empty := dict.fromkeys(cell["target"] for cell in own if cell["score"] is None):
             yield f"{start} these have no score, and are left out of the means: {listing(empty)}"
         column = "f1" if name == "macro_f1" else name

@@ -23,7 +23,7 @@ def paired_folds(flags: np.ndarray, folds: np.ndarray) -> Iterator[tuple[np.ndar
 def within_folds(measure: Measure, flags: np.ndarray, scores: np.ndarray, folds: np.ndarray) -> Measured | None:
     """Its mean over the folds, weighted by their pairs.
 
-    With fixed weights, a patient who has all the positives of a fold would add nothing to the interval.
+    Were they weighted alike, a patient who has all the positives of a fold would add nothing to the interval.
     """
     total, count = 0.0, 0
     changes, lost = np.zeros((2, len(flags)))

@@ -310,7 +310,7 @@ def test_what_is_undefined_is_empty_and_explained(study):
     )
     assert mentions(found.warnings, "leaves out c in")
     found = ran(study(LABELS, TABLE.assign(c=(np.arange(COUNT) == 3).astype(int)), folds=3))
-    assert np.isnan(found.per_label["auroc"][2]) and mentions(found.warnings, "all lie in one fold")
+    assert np.isnan(found.per_label["auroc"][2]) and mentions(found.warnings, "in each fold", "all lie in one fold")
 
 
 def test_a_report_is_drawn_for_each_task_and_where_a_domain_or_all_has_no_score(study, root, monkeypatch):

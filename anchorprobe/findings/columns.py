@@ -35,7 +35,8 @@ def of_columns(compared: Compared, task: Task) -> Row:
 
 
 def _over_folds(folds: np.ndarray, flags: np.ndarray, scores: np.ndarray) -> np.ndarray | None:
-    flags, scores, folds = (own[known(flags, scores)] for own in (flags, scores, folds))
+    kept = known(flags, scores)
+    flags, scores, folds = flags[kept], scores[kept], folds[kept]
     parts = [(_curves(flags[rows], scores[rows]), pairs) for rows, pairs in paired_folds(flags, folds)]
     return np.average([own for own, _ in parts], 0, [pairs for _, pairs in parts]) if parts else None
 

@@ -8,7 +8,7 @@ from anchorprobe_core.data.sources.subjects import plain_column
 
 _GAP = re.compile(r"(?i)|#\S+|<?n/?a>?|nan|null|none|unknown|missing|[?.-]")
 CURRENCY = re.compile("[$€£¥]")
-_AROUND = re.compile(r"(?:^|(?<=^[-−]))[$€£¥]\s*|\s*[$€£¥%]$|(?<=\d)[\s'’](?=\d{3}\b)")
+_AROUND = re.compile(rf"(?:^|(?<=^[-−])){CURRENCY.pattern}\s*|\s*(?:{CURRENCY.pattern}|%)$|(?<=\d)[\s'’](?=\d{{3}}\b)")
 """What a spreadsheet's number format adds."""
 _IDS = re.compile(r".*(class|categ|cls|species|breed|identity|idx|index|code).*|.*id|.+labels?")
 _NEUTRAL = re.compile(r"labels?|targets?|y")

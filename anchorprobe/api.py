@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,12 +12,9 @@ import numpy as np
 from anchorprobe.config.experiment import Config, load_experiment
 from anchorprobe.config.shorthand import Models
 from anchorprobe.running.comparing import answer
-from anchorprobe.running.hardware import refuse_long_work_without_gpu, seconds_of_a_pass
+from anchorprobe.running.on_demand import extract_missing
 from anchorprobe.running.runner import perform
-from anchorprobe.running.team import together
-from anchorprobe.steps.extraction import extract_family
 from anchorprobe.steps.importing import import_missing
-from anchorprobe.steps.keeping import keep_banks, keep_defaults
 from anchorprobe.study.given_data import Data
 from anchorprobe.study.models.joins import Use
 from anchorprobe.study.models.run import Run
@@ -26,7 +22,6 @@ from anchorprobe.study.proposal import Question, Shots
 from anchorprobe.study.study import Study
 from anchorprobe_core.errors import UserError, listing, located, unknown
 from anchorprobe_core.runtime.terminal import brief, silenced
-from feature_cache.missing import Work, missing_work
 
 if TYPE_CHECKING:
     from anchorprobe.report.reading import Results
@@ -37,7 +32,7 @@ class Features:
     """One split's features, in manifest order."""
 
     values: np.ndarray
-    """float32 [N, D], the mean over references."""
+    """float32 [N, D], the mean over references; for tokens, [N, L, D]."""
     labels: np.ndarray
     """Class ids [N], and -1 for an unlabelled image. For several labels or quantities [N, C], with NaN if unknown."""
     ids: np.ndarray
@@ -82,6 +77,7 @@ def compare(
     leave_one_out: bool = False,
     shots: Shots = None,
     metric: str | None = None,
+    probe: str | Iterable[str] | None = None,
     output: str | os.PathLike[str] | None = None,
     thumbnails: bool = True,
     quiet: bool = False,
@@ -90,13 +86,14 @@ def compare(
     """Compare `models` on `data` with no config, as `anchorprobe compare` does.
 
     `data` is a path, a data set's keys, or a list of those. `models` is a list, or a mapping from their names; each is
-    a name or path of weights, a live module, or a model's keys. In `shots`, "all" stands for all images.
+    a name or path of weights, a live module, or a model's keys. In `shots`, "all" stands for all images. `probe` is a
+    kind of head, or several.
     """
     from anchorprobe.report.reading import Results
 
     datasets = list(data) if isinstance(data, list | tuple) else [data]
     with silenced(quiet), brief(not verbose):
-        question = Question(datasets, models, image_size, leave_one_out, shots, output, thumbnails, metric)
+        question = Question(datasets, models, image_size, leave_one_out, shots, output, thumbnails, metric, probe)
         return Results(answer(question))
 
 
@@ -133,24 +130,12 @@ def _features(one: Run, dataset: str, domain: str | None, split: str, evaluation
     import_missing([one])
     with located(one):
         found = one.features_of(Use(dataset, manifest.domain(domain), images), evaluation)
-        keep_banks(one, found)
-        for family in ({request: [images]} for request in found.requests):
-            if works := missing_work(family):
-                from anchorprobe_core.runtime.devices import warn_of_unused_gpu
-
-                with together():
-                    refuse_long_work_without_gpu(partial(_cpu_seconds, works))
-                    warn_of_unused_gpu()
-                    keep_defaults(one.study)
-                    extract_family(one, family)
+        extract_missing(one, found, [images])
         columns = found.reader()(images, "mean", "spread")
     labels = np.array([manifest.class_ids.get(name, -1) for name in images.classes])
     if images.targets:
         labels = images.values(list(manifest.class_ids))
     ids, hashes = images.ids.astype(str), images.hashes.astype(str)
-    return Features(columns["mean"], labels, ids, manifest.names_by_id(), columns.get("spread"), hashes)
-
-
-def _cpu_seconds(works: list[Work]) -> float:
-    request = works[0].requests[0]
-    return sum(len(work.images) * work.passes for work in works) * seconds_of_a_pass(request.card, request.factory)
+    return Features(
+        np.asarray(columns["mean"], np.float32), labels, ids, manifest.names_by_id(), columns.get("spread"), hashes
+    )

@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -108,6 +109,9 @@ def compare(
     metric: Annotated[
         str | None, Option(help="Such as accuracy, auroc or mae; by default it follows from the training labels.")
     ] = None,
+    probe: Annotated[
+        str | None, Option(help="Heads to try, of linear,knn,zero_shot,attentive. The first decides the ranking.")
+    ] = None,
     output: Annotated[Path | None, Option(help="runs/<the data's name> by default.")] = None,
     data_key: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE", help="A key of each data set, such as on_unreadable=skip.")
@@ -121,11 +125,16 @@ def compare(
     from anchorprobe.commands.compare import data_keys, shots_in
     from anchorprobe.running.comparing import answer
     from anchorprobe.study.proposal import Question
+    from anchorprobe_core.runtime.ranks import is_main
 
     given = [data_keys(place, data_key or ()) for place in (data, *(more_data or ()))]
-    question = Question(given, models, image_size, leave_one_out, shots_in(shots), output, not no_thumbnails, metric)
+    question = Question(
+        given, models, image_size, leave_one_out, shots_in(shots), output, not no_thumbnails, metric, probe
+    )
     with brief(not verbose):
-        answer(question, _jobs(jobs), debug)
+        output = answer(question, _jobs(jobs), debug)
+    if is_main():
+        say(f"to use the best model: anchorprobe export {shlex.quote(str(output))} --to <folder>")
 
 
 def _stage_command(name: str, summary: str) -> None:
@@ -213,20 +222,20 @@ def init(
 
 @app.command()
 def export(
-    config: Config,
-    model: Annotated[str, Option(help="The model to export.")],
+    config: Annotated[Path, Argument(help="The experiment file, or the output folder of `compare`.")],
     to: Annotated[Path, Option(help="A new folder.")],
     overrides: Overrides = None,
-    seed: int = 0,
-    evaluation: Annotated[str | None, Option(help="Needed if there are several.")] = None,
-    source: Annotated[str | None, Option(help="Needed if there are several.")] = None,
+    model: Annotated[str | None, Option(help="By default, the best in the report.")] = None,
+    seed: Annotated[int | None, Option(help="The first by default.")] = None,
+    evaluation: Annotated[str | None, Option(help="Needed if several ask different questions.")] = None,
+    source: Annotated[str | None, Option(help="Needed if there are several; `all` fits on them together.")] = None,
     fold: Annotated[bool, Option("--fold", help="Fold the one reference in, for a stock timm ViT.")] = False,
 ) -> None:
-    """Write backbone, references and a fitted head as one folder, for `anchorprobe.load`."""
-    study = _study(config, overrides)
+    """Write a model with its head as one folder, for `predict` and `anchorprobe.load`."""
     from anchorprobe.commands.export import export
+    from anchorprobe.commands.export_choice import chosen_probe, study_in
 
-    export(study.run(model, seed), evaluation, source, to, fold)
+    export(chosen_probe(study_in(config, overrides or ()), model, seed, evaluation, source), to, fold)
     say(f"wrote {to}")
 
 

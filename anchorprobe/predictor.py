@@ -1,8 +1,10 @@
 """Predicting with an exported folder."""
 
 import os
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ import numpy as np
 import torch
 from PIL import Image
 from scipy.special import entr, expit, softmax
+from torch import nn
 
 from anchorprobe_core.backbones.backbone import Backbone, agree
 from anchorprobe_core.backbones.build import load_model
@@ -19,12 +22,13 @@ from anchorprobe_core.backbones.factories.factory import Factory
 from anchorprobe_core.data.pixels.depth import PixelRange
 from anchorprobe_core.data.sources.loose import Loose, Picture, one_by_one, opened
 from anchorprobe_core.errors import UserError, require_path
-from anchorprobe_core.runtime.devices import Device, chosen_device, warn_of_unused_gpu
+from anchorprobe_core.runtime.devices import CPU, Device, chosen_device, warn_of_unused_gpu
 from anchorprobe_core.settings import earlier_defaults
 from anchorprobe_core.storage.formats import read_document
 from anchorprobe_core.storage.hashes import HASH
 from feature_cache.bank import Bank
-from feature_cache.extractor import Extractor
+from feature_cache.extractor import Columns, Extractor
+from feature_cache.plain import AveragedOverReferences, Transform
 from feature_cache.pooling import Pooled
 from feature_cache.settings import FeatureSettings
 from probe.heads import load_head
@@ -67,17 +71,47 @@ class Predictor:
         backbone = load_model(folder / MODEL_FILE, factory)
         if factory and not agree(witness_of(backbone, settings), torch.tensor(document["witness"])):
             raise UserError(f"{factory.name} gives other features than the factory that {folder} was exported with")
-        self._head, bank = load_head(folder / HEAD_FILE, device), None
-        if self._card.anchored:
-            bank = Bank(References.read(folder / REFERENCES_FILE), settings.references, None, device)
-            if document["shared_rows"]:
-                bank.shared = np.array(document["shared_rows"])
-        self._range = document["pixel_range"] and PixelRange(*document["pixel_range"])
+        self._head, self._rows = load_head(folder / HEAD_FILE, device), document["shared_rows"]
+        self._references = References.read(folder / REFERENCES_FILE) if self._card.anchored else None
+        bank, self._range = (
+            self._bank(settings, device),
+            document["pixel_range"] and PixelRange(*document["pixel_range"]),
+        )
         self._passes = settings.references.passes if bank else 1
         self._extractor = Extractor(backbone, settings, bank, device)
         self.classes: list[str] = self._head.names
         """The names of its classes, labels or quantities."""
         self.task: str = self._head.task
+        self.transform = Transform(self._card.preprocessing.ranged(self._range))
+        """From a PIL image, an array or a file to the input of `module` [3, H, W]."""
+        self._folder, self._factory = folder.resolve(), factory
+
+    def _bank(self, settings: FeatureSettings, device: Device) -> Bank | None:
+        if self._references is None:
+            return None
+        bank = Bank(self._references, settings.references, None, device)
+        if self._rows:
+            bank.shared = np.array(self._rows)
+        return bank
+
+    @cached_property
+    def module(self) -> nn.Sequential:
+        """From inputs [B, 3, H, W] to a logit or a quantity for each of `classes`, through `.features` and `.head`.
+
+        It is on the CPU, in evaluation mode, and it is yours to move or to train: `predict` does not use it.
+        """
+        settings = self._extractor.settings
+        features: nn.Module = Pooled(load_model(self._folder / MODEL_FILE, self._factory), settings)
+        if bank := self._bank(settings, CPU):
+            features = AveragedOverReferences(features, bank, self._card.preprocessing)
+        return nn.Sequential(OrderedDict(features=features, head=replace(self._head, device=CPU).module())).eval()
+
+    def features(self, files: Loose) -> np.ndarray:
+        """What its head reads [N, D], of `files` as for `predict`. For an attentive head, tokens [N, L, D]."""
+        batches = self._batches(map(self._opened, one_by_one(files)))
+        if not (parts := [self._extractor.as_stored(columns["mean"]) for _, columns in batches]):
+            raise UserError("no images were given")
+        return np.concatenate(parts)
 
     def predict(self, files: Loose) -> list[Prediction]:
         """One prediction for each image, in order.
@@ -90,12 +124,15 @@ class Predictor:
         picture = opened(item, self._range)
         return picture._replace(image=self._card.preprocessing.resize(picture.image))
 
-    def _predictions(self, small: Iterator[Picture]) -> Iterator[Prediction]:
+    def _batches(self, small: Iterator[Picture]) -> Iterator[tuple[tuple[str | None, ...], Columns]]:
         while batch := list(islice(small, self._extractor.rows)):
             images, paths, hashes = zip(*batch, strict=True)
             pixels = torch.from_numpy(np.stack(images))
-            columns = self._extractor(pixels, np.array(hashes, HASH), [self._passes])[self._passes]
-            spreads = columns["spread"].tolist() if "spread" in columns else [None] * len(batch)
+            yield paths, self._extractor(pixels, np.array(hashes, HASH), [self._passes])[self._passes]
+
+    def _predictions(self, small: Iterator[Picture]) -> Iterator[Prediction]:
+        for paths, columns in self._batches(small):
+            spreads = columns["spread"].tolist() if "spread" in columns else [None] * len(paths)
             outputs = self._head.logits(self._extractor.as_stored(columns["mean"]))
             yield from map(self._prediction, outputs, spreads, paths)
 

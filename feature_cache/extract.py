@@ -1,5 +1,6 @@
 """Filling the stores: shards are dealt out to the processes, and each is written as soon as it is whole."""
 
+from collections.abc import Iterable
 from itertools import islice
 
 import numpy as np
@@ -21,6 +22,9 @@ from feature_cache.extractor import Columns, Extractor, joined
 from feature_cache.missing import Wanted, Work, missing_work
 from feature_cache.request import Request
 
+_SHARD_OF_TOKENS = 1 << 26
+"""The most values in one, since a shard is held in memory until it is whole."""
+
 
 def extract(family: Wanted, label: str, pixel_cache: PixelCache) -> None:
     """Compute what the stores of one family lack. Every process calls this."""
@@ -34,7 +38,7 @@ def extract(family: Wanted, label: str, pixel_cache: PixelCache) -> None:
         works = missing_work(family)
         if not accelerator.is_main_process:  # The main process settles the bank's choices for all.
             wait_for_the_others()
-        extractor = make_extractor(lead, device_at(accelerator.device)) if works else None
+        extractor = make_extractor(lead, device_at(accelerator.device), family) if works else None
         if accelerator.is_main_process:  # And no one writes until everyone has seen the same stores.
             wait_for_the_others()
         for work in works:
@@ -50,19 +54,29 @@ def _clear_damage(request: Request, label: str) -> None:
         request.store.create(request.key, label)
 
 
-def make_extractor(request: Request, device: Device) -> Extractor:
+def make_extractor(request: Request, device: Device, family: Iterable[Request] = ()) -> Extractor:
     bank = None
     if request.references:
         bank = Bank(request.references, request.settings.references, request.cache_dir / "banks", device)
-    return Extractor(load_model(request.checkpoint, request.factory), request.settings, bank, device)
+    others = [other.settings for other in family]
+    return Extractor(load_model(request.checkpoint, request.factory), request.settings, bank, device, others)
+
+
+def _shard_size(work: Work, extractor: Extractor) -> int:
+    size = extractor.settings.shard_size
+    if not any(request.settings.has_tokens for request in work.requests):
+        return size
+    values = sum(one.numel() for one in extractor.backbone.tried(extractor.readouts, 1))
+    return min(size, max(1, _SHARD_OF_TOKENS // values))
 
 
 def fill(work: Work, extractor: Extractor, accelerator: Accelerator, label: str, pixel_cache: PixelCache) -> None:
     settings, images, processes = extractor.settings, work.images, accelerator.num_processes
-    size = min(settings.shard_size, -(-len(images) // processes))
+    size = min(_shard_size(work, extractor), -(-len(images) // processes))
     shards = cut(range(len(images)), size)[accelerator.process_index :: processes]
     keys = [rows for shard in shards for rows in cut(shard, settings.batch_size)]
     counts = {request.passes for request in work.requests}
+    wanted = {request: (extractor.way_of(request.settings), request.passes) for request in work.requests}
     make = shared_pixels(pixel_cache, images, work.requests[0].card.preprocessing, settings.workers)
     # On a CPU, a worker would only add a copy to what is read from the store.
     needs_no_workers = not extractor.device.is_gpu and not make.missing.any()
@@ -78,10 +92,11 @@ def fill(work: Work, extractor: Extractor, accelerator: Accelerator, label: str,
             for rows, pixels in zip(cuts, islice(batches, len(cuts)), strict=True):
                 hashes = images.hashes[rows.start : rows.stop]
                 with compiling(settings.compile and rows == keys[0]):
-                    parts.append(extractor(pixels, hashes, counts, work.views))
+                    found = extractor.every_way(pixels, hashes, counts, work.views)
+                parts.append({request: found[key] for request, key in wanted.items()})
                 advance(len(rows))
             done = images.take(slice(shard.start, shard.stop))
-            arrays = {r: _stored(r, joined([part[r.passes] for part in parts]), done) for r in work.requests}
+            arrays = {r: _stored(r, joined([part[r] for part in parts]), done) for r in work.requests}
             for request, columns in arrays.items():
                 if shard is shards[0]:
                     request.store.create(request.key, label)

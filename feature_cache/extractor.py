@@ -1,6 +1,6 @@
 """Features marginalised over references, for one batch of decoded images."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,18 +16,28 @@ from anchorprobe_core.runtime.pace import note_step
 from anchorprobe_core.runtime.precision import autocast, tf32
 from anchorprobe_core.runtime.terminal import say
 from feature_cache.bank import Bank
-from feature_cache.pooling import Pooled
+from feature_cache.pooling import Readouts
 from feature_cache.settings import FeatureSettings
 
 Columns = dict[str, Tensor]
 
 
 class Extractor:
-    def __init__(self, backbone: Backbone, settings: FeatureSettings, bank: Bank | None, device: Device) -> None:
+    def __init__(
+        self,
+        backbone: Backbone,
+        settings: FeatureSettings,
+        bank: Bank | None,
+        device: Device,
+        others: Sequence[FeatureSettings] = (),
+    ) -> None:
+        """Its passes are also read out as `others` ask."""
         self.backbone, self.settings, self.bank, self.device = backbone, settings, bank, device
         self.rows = settings.batch_size
         self.normalise = Normalise(backbone.card.preprocessing, device)
-        self.model: Any = Pooled(backbone, settings).eval()
+        self._ways = {str(way.readout()): way for way in (settings, *others)}
+        self.readouts = Readouts(backbone, list(self._ways.values())).eval()
+        self.model: Any = self.readouts
         self.memory_format = backbone.memory_format if device.takes_channels_last else torch.contiguous_format
         on_cpu = None if device.is_trusted else backbone.tried(self.model)
         backbone.on(device)
@@ -40,30 +50,40 @@ class Extractor:
         elif bank:
             self.pool = device.put(torch.from_numpy(bank.pixels))
 
-    def _require_agreement(self, on_cpu: Tensor) -> None:
+    def _require_agreement(self, on_cpu: list[Tensor]) -> None:
         try:
             with torch.no_grad():
-                found = self.model(self.backbone.dummy_input()).cpu()
-            fault = None if agree(found, on_cpu) else "gives other features than on the CPU"
+                found = [one.cpu() for one in self.model(self.backbone.dummy_input())]
+            fault = None if all(map(agree, found, on_cpu)) else "gives other features than on the CPU"
         except (RuntimeError, TypeError) as error:
             fault = f"does not run ({first_line(error)})"
         if fault:
             raise UserError(f"on the {self.device.name}, {self.backbone.card.backbone} {fault}; {TO_CHOOSE_THE_CPU}")
 
-    @torch.no_grad()
     def __call__(
         self, pixels: Tensor, hashes: np.ndarray, counts: Collection[int], views: int = 0
     ) -> dict[int, Columns]:
         """For each K in `counts`, the columns of `pixels` [B, H, W, 3], left on the device.
 
-        They are `mean` [B, D]; `spread` [B] if K > 1; `views` and `masked_views` [B, K, D] if K <= `views`.
+        They are `mean` [B, D], or [B, L, D] for tokens; `spread` [B] if K > 1; `views` and `masked_views` [B, K, D] if
+        K <= `views`.
         """
+        return {k: own for (way, k), own in self.every_way(pixels, hashes, counts, views).items() if way == 0}
+
+    def way_of(self, settings: FeatureSettings) -> int:
+        return list(self._ways).index(str(settings.readout()))
+
+    @torch.no_grad()
+    def every_way(
+        self, pixels: Tensor, hashes: np.ndarray, counts: Collection[int], views: int
+    ) -> dict[tuple[int, int], Columns]:
+        """The same by the way of reading out, and by K."""
         while True:
             try:
                 with tf32(self.settings.precision == "tf32"):
                     cuts = [slice(start, start + self.rows) for start in range(0, len(pixels), self.rows)]
-                    parts = [self._marginalise(pixels[cut], hashes[cut], counts, views) for cut in cuts]
-                return {k: joined([part[k] for part in parts]) for k in counts}
+                    parts = [dict(self._marginalise(pixels[cut], hashes[cut], counts, views)) for cut in cuts]
+                return {key: joined([part[key] for part in parts]) for key in parts[0]}
             except RuntimeError as error:
                 if not is_out_of_memory(error):
                     raise
@@ -78,41 +98,59 @@ class Extractor:
 
     def _marginalise(
         self, pixels: Tensor, hashes: np.ndarray, counts: Collection[int], views: int
-    ) -> dict[int, Columns]:
+    ) -> Iterator[tuple[tuple[int, int], Columns]]:
         x = self.normalise(pixels)
         if self.bank is None:
-            return {1: {"mean": self._forward(x)}}
+            yield from (((way, 1), {"mean": features}) for way, features in enumerate(self._forward(x)))
+            return
         if not self.bank.settings.is_shared:
             chosen = self.device.put(torch.from_numpy(self.bank.choose(pixels.numpy(), hashes)))
-        result, plain, masked = {}, [], []
-        mean = squares = torch.zeros((), device=self.device.place)
+        averages = [_Average(self.device) for _ in self._ways]
         for k in range(1, max(counts) + 1):
             is_shared = self.bank.settings.is_shared
             reference = self.shared[k - 1 : k] if is_shared else self.normalise(self.pool[chosen[:, k - 1]])
-            features = self._forward(anchor(x, reference))
-            step = features - mean  # Welford's update, which keeps a small spread accurate.
-            mean = mean + step / k
-            squares = squares + (step * (features - mean)).mean(1)
-            if k <= views:
-                plain.append(features)
-                masked.append(self._forward(anchor(x, reference, masked=True)))
-            if k in counts:
-                result[k] = {"mean": mean}
-                if k > 1:
-                    result[k]["spread"] = (squares / (k - 1)).sqrt()
-                if k <= views:
-                    result[k] |= {"views": torch.stack(plain, 1), "masked_views": torch.stack(masked, 1)}
-        return result
+            plain = self._forward(anchor(x, reference))
+            masked = self._forward(anchor(x, reference, masked=True)) if k <= views else None
+            for way, average in enumerate(averages):
+                average.add(plain[way], masked[way] if masked else None)
+                if k in counts:
+                    yield (way, k), average.columns()
 
-    def _forward(self, x: Tensor) -> Tensor:
+    def _forward(self, x: Tensor) -> list[Tensor]:
         size = len(x)
         if self.settings.compile and size < self.rows:  # One shape, so one compilation.
             x = torch.cat([x, x[:1].expand(self.rows - size, -1, -1, -1)])
         with autocast(self.device, self.settings.precision):
-            features = self.model(x.contiguous(memory_format=self.memory_format))
+            found = self.model(x.contiguous(memory_format=self.memory_format))
         note_step()
         # A copy, since a class token is a view that would keep every token of the batch alive.
-        return features[:size].to(torch.float32, copy=True)
+        return [features[:size].to(torch.float32, copy=True) for features in found]
+
+
+class _Average:
+    """Of one batch's features, over the references so far."""
+
+    def __init__(self, device: Device) -> None:
+        self._mean = self._squares = torch.zeros((), device=device.place)
+        self._count, self._views = 0, list[tuple[Tensor, Tensor]]()
+
+    def add(self, features: Tensor, masked: Tensor | None) -> None:
+        """With its `masked` view, a vector is kept too."""
+        self._count += 1
+        step = features - self._mean  # Welford's update, which keeps a small spread accurate.
+        self._mean = self._mean + step / self._count
+        self._squares = self._squares + (step * (features - self._mean)).flatten(1).mean(1)
+        if masked is not None and features.ndim == 2:
+            self._views.append((features, masked))
+
+    def columns(self) -> Columns:
+        found = {"mean": self._mean}
+        if self._count > 1:
+            found["spread"] = (self._squares / (self._count - 1)).sqrt()
+        if len(self._views) == self._count:
+            plain, masked = zip(*self._views, strict=True)
+            found |= {"views": torch.stack(plain, 1), "masked_views": torch.stack(masked, 1)}
+        return found
 
 
 def joined(parts: list[Columns]) -> Columns:

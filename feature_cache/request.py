@@ -21,7 +21,7 @@ EXTRACTOR_VERSION = 1
 
 
 class Reader(Protocol):
-    """Gives those of `columns` that there are, as float32, with a row for each image."""
+    """Gives those of `columns` that there are, as float32, with a row for each image. Tokens come `Streamed`."""
 
     def __call__(self, images: Images, /, *columns: str) -> dict[str, np.ndarray]: ...
 
@@ -112,9 +112,9 @@ class Request:
 
     @cached_property
     def family(self) -> str:
-        """Equal for requests whose references are prefixes of one sequence, so that they can share passes."""
+        """Equal for requests that can share passes: of one layer, with references that are prefixes of one sequence."""
         nested = () if self.key.get("protocol") == "diverse" else ("count",)
-        return hash_json(_without(self.key, "storage", "views", *nested))
+        return hash_json(_without(self.key, "storage", "views", "pooling", "grid", *nested))
 
     @cached_property
     def store(self) -> Store:
@@ -123,6 +123,8 @@ class Request:
     def reader(self) -> Reader:
         """For what is in the store now."""
         opened = OpenStore(self.store)
+        if self.settings.has_tokens:
+            return lambda images, *columns: opened.streamed(images.hashes, *columns)
         return lambda images, *columns: opened.read(images.hashes, *columns)
 
 

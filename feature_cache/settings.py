@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, StrictInt, model_valida
 from anchorprobe_core.settings import Seed, Settings
 
 TRANSDUCTIVE_CANDIDATES = 50
-READOUT = ("pooling", "layer", "last_blocks")
+READOUT = ("pooling", "layer", "last_blocks", "grid")
 
 
 class BankSettings(Settings):
@@ -66,9 +66,11 @@ class FeatureSettings(Settings):
 
     references: ReferenceSettings = ReferenceSettings()
     """See below."""
-    pooling: Literal["model", "cls", "mean", "cls+mean", "projected"] = "model"
-    """The model's own pre-logits; the class token; the mean over patches; both joined; or a CLIP-like model's feature
-    after its projection."""
+    pooling: Literal["model", "cls", "mean", "cls+mean", "projected", "tokens"] = "model"
+    """The model's own pre-logits; the class token; the mean over patches; both joined; a CLIP-like model's feature
+    after its projection; or every patch token, which the attentive probe chooses for itself."""
+    grid: PositiveInt | None = None
+    """Average the tokens down to at most this many a side, to save disk. It has no effect on other features."""
     layer: StrictInt | str | None = None
     """Pool an earlier block of a ViT, or stage of another model: from 0, or from -1 backward. Or a submodule's name."""
     last_blocks: PositiveInt = 1
@@ -91,7 +93,7 @@ class FeatureSettings(Settings):
 
     @model_validator(mode="after")
     def _blocks_need_tokens(self) -> Self:
-        if self.last_blocks > 1 and self.pooling in ("model", "projected"):
+        if self.last_blocks > 1 and self.pooling in ("model", "projected", "tokens"):
             raise ValueError("last_blocks needs pooling cls, mean or cls+mean")
         if self.last_blocks > 1 and isinstance(self.layer, str):
             raise ValueError("last_blocks needs a layer by number, not by name")
@@ -99,6 +101,13 @@ class FeatureSettings(Settings):
             raise ValueError("pooling: projected is of the model's own feature, so layer must be unset")
         return self
 
+    @property
+    def has_tokens(self) -> bool:
+        return self.pooling == "tokens"
+
+    def key(self) -> dict[str, Any]:
+        return {name: value for name, value in super().key().items() if name != "grid" or self.has_tokens}
+
     def readout(self) -> dict[str, Any]:
-        """The settings that say which vector is taken from the model, unless that is its own feature."""
+        """The settings that say what is taken from the model, unless that is its own feature."""
         return {name: value for name, value in self.key().items() if name in READOUT}

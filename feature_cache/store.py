@@ -64,8 +64,12 @@ class OpenStore:
         self.folder = store.folder
         self.index = RowIndex({shard: hashes_in(shard, "cache") for shard in filter(_is_intact, store.shards())})
 
-    def read(self, hashes: np.ndarray, *columns: str) -> dict[str, np.ndarray]:
-        """As `Store.read`."""
+    def streamed(self, hashes: np.ndarray, *columns: str) -> dict[str, Any]:
+        """As `read`, with `mean` left on disk."""
+        return self.read(hashes, *(name for name in columns if name != "mean")) | {"mean": Streamed(self, hashes)}
+
+    def read(self, hashes: np.ndarray, *columns: str, as_stored: bool = False) -> dict[str, np.ndarray]:
+        """As `Store.read`, or in the type that they have on disk."""
         found, result = np.zeros(len(hashes), bool), dict[str, np.ndarray]()
         for shard, places, rows in self.index.locate(hashes):
             if not _is_intact(shard):
@@ -75,7 +79,9 @@ class OpenStore:
                 for name in set(columns) & set(file.keys()):
                     values = read_rows(file, name, rows)
                     if name not in result:
-                        result[name] = np.empty((len(hashes), *values.shape[1:]), np.float32)
+                        result[name] = np.empty(
+                            (len(hashes), *values.shape[1:]), values.dtype if as_stored else np.float32
+                        )
                     result[name][places] = values
         if not found.all():
             raise UserError(
@@ -83,6 +89,23 @@ class OpenStore:
                 + run_first("extract")
             )
         return result
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """Features that need not fit in memory. Indexing chooses rows, and only `np.asarray` reads them."""
+
+    store: OpenStore
+    hashes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.hashes)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Streamed":
+        return Streamed(self.store, self.hashes[rows])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.store.read(self.hashes, "mean", as_stored=True)["mean"], dtype)
 
 
 def _is_intact(shard: Path) -> bool:

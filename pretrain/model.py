@@ -31,7 +31,7 @@ def card_of(training: Training, init: ModelCard | None = None) -> ModelCard:
             "steps": training.steps,
             "images": training.train.fingerprint,
         }
-        | {key: start.origin[key] for key in ("commit", "layout") if key in start.origin},
+        | {key: start.origin[key] for key in ("commit", "layout", "text_tower") if key in start.origin},
     }
     card = start.model_copy(update=own).noting(*start.origin.get("choices", ()))
     if recipe.label_noise:

@@ -13,6 +13,8 @@ from anchorprobe_core.storage.formats import pack_arrays, read_arrays, read_meta
 from probe.method import kinds
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from anchorprobe_core.runtime.devices import Device
 
 
@@ -31,13 +33,19 @@ class Head:
     task: str = field(default="classes", kw_only=True)
     """Its logits are those of a softmax; for `multilabel` of a sigmoid each, and for `regression` the quantities."""
     fit: dict[str, Any] = field(default_factory=dict, kw_only=True)
-    """How the fit went: `n_train`, and any of `C`, `iterations`, `converged` and `at_edge`."""
+    """How the fit went: `n_train`, and any of `C`, `learning_rate`, `iterations`, `converged` and `at_edge`."""
     device: "Device | None" = field(default=None, kw_only=True, compare=False)
     """Where a head that needs torch computes; by default, where the process does. This alone is not stored."""
 
     def logits(self, X: np.ndarray) -> np.ndarray:
         """From features [..., D] to [..., C], in the order of `names`."""
         raise NotImplementedError
+
+    def module(self) -> "nn.Module":
+        """`logits`, on tensors."""
+        from probe.modules import InNumPy
+
+        return InNumPy(self.logits)
 
     @cached_property
     def names(self) -> list[str]:
@@ -60,6 +68,16 @@ class LinearHead(Head):
         places = np.array([self.names.index(name) for name in self.classes])
         order = np.argsort(places, kind="stable")
         return np.logaddexp.reduceat(logits[..., order], np.searchsorted(places[order], range(len(self.names))), -1)
+
+    def module(self) -> "nn.Module":
+        from torch import nn
+
+        from probe.modules import UnitRows, linear_layer
+
+        if len(self.names) < len(self.classes):
+            return super().module()
+        layer = linear_layer(self.coef, self.intercept)
+        return nn.Sequential(UnitRows(), layer) if self.l2 else layer
 
 
 def save_head(path: Path, head: Head, kind: str, made_from: dict[str, Any]) -> None:

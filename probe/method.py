@@ -39,6 +39,9 @@ class Model(Protocol):
     def classifier(self) -> "tuple[np.ndarray, np.ndarray]":
         """Its weights [C, D] and biases [C]."""
 
+    def embedded(self, texts: list[list[str]]) -> "tuple[np.ndarray, float]":
+        """By its text tower [C, P, D], with its factor from cosines to logits."""
+
 
 class Views(NamedTuple):
     """Rows to fit in place of each image's one."""
@@ -58,7 +61,7 @@ class Examples:
     classes: list[str]
     """The names of its outputs."""
     features: "Mapping[str, np.ndarray]"
-    """The kind's `columns` [N, ...]."""
+    """The kind's `columns` [N, ...]. Tokens stay on disk: choose a few rows, and `np.asarray` reads those."""
     labels: "np.ndarray"
     """Places in `classes` [N], each of which occurs. Or else a value for each [N, C], which is NaN where unknown."""
     pictures: "np.ndarray"
@@ -85,6 +88,10 @@ class Method(Settings):
     head: "ClassVar[type[Head]]"
     columns: ClassVar[tuple[str, ...]] = ("mean",)
     """The cached features that it is fitted on. `views` and `masked_views` have a row for each reference."""
+    pooling: ClassVar[str | None] = None
+    """What it reads of a model, whatever `features.pooling` says."""
+    needs_text: ClassVar[bool] = False
+    """Whether it describes the classes to a text tower. It then has all the classes of the data set."""
     is_fitted: ClassVar[bool] = True
     """On the source's train split. If not, the sources only say what is ID."""
     is_classifier: ClassVar[bool] = False
@@ -173,6 +180,14 @@ class Method(Settings):
 
     def choices(self, count: int, classes: int) -> Iterator[str]:
         """What `for_images` decides for the user, each to be followed by "on" and the sources."""
+        yield from ()
+
+    def texts(self, classes: list[str]) -> list[list[str]]:
+        """What a text tower is given for each class."""
+        return []
+
+    def described(self, classes: list[str]) -> Iterator[str]:
+        """How it has read the names of the classes."""
         yield from ()
 
     def as_chosen_for(self, head: "Head") -> Self:

@@ -1,6 +1,6 @@
-"""Choosing C on the source's own training images."""
+"""Choosing C, or a learning rate, on the source's own training images."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -29,6 +29,10 @@ class Score(NamedTuple):
     def of(cls, loss: float, hits: np.ndarray, groups: np.ndarray) -> "Score":
         """From each image's part [N]."""
         return cls(loss, np.bincount(np.unique(groups, return_inverse=True)[1], hits))
+
+    @classmethod
+    def joined(cls, folds: Sequence["Score"]) -> "Score":
+        return cls(sum(fold.loss for fold in folds), np.concatenate([fold.hits for fold in folds]))
 
     def trails(self, other: "Score") -> bool:
         """Whether its metric is lower by more than two paired standard errors."""
@@ -79,10 +83,17 @@ def chosen_C(
         for solve, held_out in folds:
             heads[step] = solve(unit * 10 ** (step / 2))
             parts.append(held_out(heads[step]))
-        return Score(sum(part.loss for part in parts), np.concatenate([part.hits for part in parts]))
+        return Score.joined(parts)
 
     step, at_edge = search(score, by) if folds else (_DEFAULT_STEP, False)
     return unit * 10 ** (step / 2), heads.get(step), at_edge
+
+
+def best_of(scores: Mapping[T, Score], by_loss: bool = False) -> T:
+    """Of those whose metric does not trail the best, the one with the lowest loss."""
+    # A metric is flat over decades of C. Left to its noise, the choice would make calibration a lottery.
+    top = max(scores.values(), key=lambda one: (round(one.hits.sum(), 6), -one.loss))
+    return min(scores, key=lambda at: (not by_loss and scores[at].trails(top), scores[at].loss))
 
 
 def search(score: Callable[[int], Score], by: str) -> tuple[int, bool]:
@@ -90,9 +101,7 @@ def search(score: Callable[[int], Score], by: str) -> tuple[int, bool]:
     scores: dict[int, Score] = {}
 
     def best() -> int:
-        # A metric is flat over decades of C. Left to its noise, the choice would make calibration a lottery.
-        top = max(scores.values(), key=lambda one: (round(one.hits.sum(), 6), -one.loss))
-        return min(scores, key=lambda at: (by != "nll" and scores[at].trails(top), scores[at].loss))
+        return best_of(scores, by_loss=by == "nll")
 
     step = _GRID[0]
     while step in _GRID or (best() == step - 1 and step <= _LIMITS[1]):

@@ -77,10 +77,10 @@ def pretended(monkeypatch):
 @pytest.fixture
 def forward_rows(monkeypatch):
     """A list that gains the number of rows of each forward pass of extraction."""
-    from feature_cache.pooling import Pooled
+    from feature_cache.pooling import Readouts
 
-    rows, forward = [], Pooled.forward
-    monkeypatch.setattr(Pooled, "forward", lambda self, x: (rows.append(len(x)), forward(self, x))[1])
+    rows, forward = [], Readouts.forward
+    monkeypatch.setattr(Readouts, "forward", lambda self, x: (rows.append(len(x)), forward(self, x))[1])
     return rows
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 import transformers as hf
 from safetensors.torch import save_file
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from anchorprobe_core.backbones.factories.factory import Factory
 from anchorprobe_core.backbones.importers.load import import_model
@@ -13,7 +14,7 @@ from tests.making import randomised, timm_model
 
 BLOCKS = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 24}
 TOWER = BLOCKS | {"image_size": 16, "patch_size": 4}
-TEXT = BLOCKS | {"vocab_size": 8, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
+TEXT = BLOCKS | {"vocab_size": 24, "bos_token_id": 1, "eos_token_id": 3, "pad_token_id": 0}
 LABELS = {"id2label": dict(enumerate(["blob", "ring", "train"]))}
 SWIN = {"image_size": 16, "patch_size": 2, "embed_dim": 8, "depths": [2, 2], "num_heads": [1, 2], "window_size": 4}
 TRANSFORMERS = {
@@ -62,6 +63,19 @@ def write_transformers(kind, folder=None, processor=None):
     model.save_pretrained(folder or kind)
     (processor or hf.ViTImageProcessor(size={"height": 16, "width": 16})).save_pretrained(folder or kind)
     return model
+
+
+def write_two_towers(kind="clip", folder=None):
+    """Returns the model and its tokenizer, which knows the classes of the tests' data sets."""
+    words = "<pad> <s> <unk> </s> . a photo drawing of blob ring train ant bee cow sea lion circle"
+    core = Tokenizer(models.WordLevel({word: place for place, word in enumerate(words.split())}, "<unk>"))
+    core.pre_tokenizer = pre_tokenizers.Whitespace()
+    core.post_processor = processors.TemplateProcessing("<s> $A </s>", special_tokens=[("<s>", 1), ("</s>", 3)])
+    inputs = ["input_ids"] if kind == "siglip" else ["input_ids", "attention_mask"]
+    tokenizer = hf.PreTrainedTokenizerFast(tokenizer_object=core, pad_token="<pad>", model_input_names=inputs)
+    model = write_transformers(kind, folder)
+    tokenizer.save_pretrained(folder or kind)
+    return model, tokenizer
 
 
 def own_module(source=MYNET, seed=1):

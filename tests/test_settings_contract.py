@@ -22,7 +22,7 @@ from anchorprobe_core.data.settings import DatasetSettings
 from anchorprobe_core.storage.formats import read_metadata
 from tests.anchorprobe_core.backbones.test_factories import TWO_STEMS
 from tests.making import VIT, study_of, timm_model, write_checkpoint, write_config, write_faint
-from tests.models import MYNET
+from tests.models import MYNET, write_two_towers
 from tests.test_defaults import groups
 
 FIXED = ["models.m={weights: anchored}"]
@@ -60,6 +60,9 @@ def of_data(given, **values):
 
 def of_evaluation(given, **values):
     return under("evaluations", given, "evaluations.e", **values)
+
+
+ATTENTIVE = [*FIXED, "evaluations.e.probe={kind: attentive, epochs: 2, learning_rates: [0.01]}"]
 
 
 def of_probe(given, **values):
@@ -120,6 +123,11 @@ CASES = {
     **of_probe([*OUTLIER, "evaluations.e.metric=accuracy"], select_by="nll"),
     **of_probe([*FIXED, "evaluations.e.probe.kind=anchored"], mask_probability=0.1, masked_target="label"),
     **of_probe([*FIXED, "evaluations.e.probe.kind=knn"], neighbours=3, temperature=1),
+    **of_probe(ATTENTIVE, queries=2, learning_rates=[0.1], weight_decay=5, epochs=3),
+    **under("features", ATTENTIVE, grid=2),
+    **of_probe(
+        ["models.m={weights: clip}", "evaluations.e.probe.kind=zero_shot"], prompts="'a {}'", names="{ant: ring}"
+    ),
     **of_evaluation(FIXED, sources=["night"], targets=["day"], whole_targets="true", folds=2, dataset="pair"),
     **of_evaluation(FIXED, target_datasets=["pair"], anomalies=["pair"], inference_time="true"),
     **of_evaluation(
@@ -191,6 +199,7 @@ def outcome(tmp_path_factory):
     """All cases share one output, so work that is wrongly reused shows as an unchanged result."""
     with contextlib.chdir(folder := tmp_path_factory.mktemp("contract")):
         write_faint("data", ("day", "night"), each=6), write_faint("three", each=4, seed=2)
+        write_two_towers()
         write_faint("many", ("day",), list(map(str, range(33))), each=1)
         write_faint("pair", ("day", "night"), ("ant", "bee"), each=6, seed=1)
         write_faint("uneven", ("day",), ("ant", "bee"), each=30), shutil.copytree("data", "broken")

@@ -44,6 +44,7 @@ def _described(store: Store) -> list[str]:
     key = header["key"]
     references = f"{key['protocol']} x{key['count']}{' +views' * key['views']}" if "bank" in key else "none"
     pooling = key["pooling"] + (f" at {key['layer']}" if "layer" in key else "")
+    pooling += f", grid {key['grid']}" if "grid" in key else ""
     return [header["model"], references, pooling, key["precision"]]
 
 

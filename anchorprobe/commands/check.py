@@ -161,6 +161,8 @@ def _work_left(study: Study, plan: Plan, previews: Previews) -> Table:
     ]
     disk, free = sum(cost.disk for cost in costs.values()), free_bytes(study.experiment.cache_dir)
     notes = [f"Disk still needed: about {disk / 1e6:,.0f} MB, of {free / 1e6:,.0f} MB free."]
+    if tokens := sum(cost.tokens for cost in costs.values()):
+        notes.append(f"Patch tokens take {tokens / 1e6:,.0f} MB of that; features.grid would pool them.")
     budget = study.experiment.settings.pixel_cache_gb
     if budget and len(study.runs()) > 1 and any(step.passes for step in plan):
         notes.append(f"Pixels that models share may take up to {budget:g} GB more (pixel_cache_gb), if there is room.")

@@ -11,14 +11,15 @@ import safetensors.torch
 import torch
 
 from anchorprobe.predictor import HEAD_FILE, SETTINGS_FILE, witness_of
-from anchorprobe.steps.importing import import_missing
-from anchorprobe.study.models.run import Run
+from anchorprobe.running.on_demand import extract_missing
+from anchorprobe.steps.keeping import keep_defaults
+from anchorprobe.steps.sitting import Sitting
 from anchorprobe.study.probes import Probe
 from anchorprobe_core.backbones import build
 from anchorprobe_core.backbones.checkpoint import MODEL_FILE, REFERENCES_FILE
 from anchorprobe_core.backbones.folding import fold_reference
 from anchorprobe_core.data.names import is_number
-from anchorprobe_core.errors import UserError, counted, listing, located, run_first, unknown
+from anchorprobe_core.errors import UserError, counted, located
 from anchorprobe_core.runtime.terminal import say
 from anchorprobe_core.storage.atomic import write_file
 from anchorprobe_core.storage.formats import write_document
@@ -28,34 +29,30 @@ from probe.heads import LinearHead, load_head
 from probe.kinds.knn import NeighbourHead
 
 
-def _choose(kind: str, wanted: str | None, options: dict[str, Any]) -> Any:
-    if wanted is None and len(options) != 1:
-        raise UserError(f"choose one with --{kind}: {listing(options)}")
-    if wanted is not None and wanted not in options:
-        raise UserError(unknown(kind, wanted, options))
-    return options[wanted or next(iter(options))]
-
-
-def export(run: Run, evaluation: str | None, source: str | None, folder: Path, fold: bool) -> None:
-    chosen = _choose("evaluation", evaluation, run.study.data.evaluations)
-    fitted_on = _choose("source", source, {known.name: known for known in chosen.sources})
-    import_missing([run])
-    with located(run):
-        probe = Probe(run, chosen, fitted_on, run.request(chosen.name))
-        if probe.folds:
-            raise UserError(f'"{chosen.name}" has a head for each fold; export from an evaluation without `folds`')
-        if not probe.has(probe.head_files[0]):
-            raise UserError(f"its head is not fitted yet, or is damaged; {run_first('run')}")
+def export(probe: Probe, folder: Path, fold: bool) -> None:
+    run = probe.run
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise UserError(f'"{folder}" is not empty; export to a new folder')
+    with located(run):
+        _fit_if_missing(probe)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export") as aside:
         (_write_folded if fold else _write_whole)(probe, Path(aside, "model"))
-        seen = run.seen_in(chosen.name, probe.request.card)
+        seen = run.seen_in(probe.evaluation.name, probe.request.card)
         if fold and probe.settings.is_fitted:  # The head has become the model's classifier.
-            seen = seen.trained_on(fitted_on.feeds())
+            seen = seen.trained_on(probe.source.feeds())
         seen.write(Path(aside, "model"), probe.request.card)
         os.replace(Path(aside, "model"), folder)
+
+
+def _fit_if_missing(probe: Probe) -> None:
+    if probe.has(probe.head_files[0]):
+        return
+    if probe.settings.is_fitted:
+        say(f"fitting a head on {counted(len(probe.fitted_on(0)), 'image')} of {probe.source.name}")
+    extract_missing(probe.run, probe.features, probe.training_parts)
+    keep_defaults(probe.run.study)
+    Sitting([probe], lambda _: None).head(probe, 0, None)
 
 
 def _bank(probe: Probe) -> Bank | None:

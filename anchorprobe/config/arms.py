@@ -104,11 +104,23 @@ def _arm(
             raise UserError(f"{where}.probe: kind {probe.kind} needs features.pooling: model, and no layer")
         if probe.is_classifier and not origin.has_model:
             raise UserError(f"{where}.probe: kind {probe.kind} needs a classifier, and {model} is only features")
-        probes[key] = probe
-        features[key] = chosen.model_copy(update={"views": True}) if probe.needs_views else chosen
+        if chosen.has_tokens and not probe.pooling:
+            raise UserError(f"{where}.probe: kind {probe.kind} needs one vector for each image, and pooling is tokens")
+        probes[key], features[key] = probe, _as_read_by(probe, chosen, own) if origin.has_layers else chosen
     made_by = origin.imports.factory if origin.imports else None
     factory = factories.setdefault(made_by, Factory(made_by)) if made_by else None
     return Arm(name, model, swept, origin, own.classes_from, features, probes, factory)
+
+
+def _as_read_by(probe: Method, chosen: FeatureSettings, own: ModelSettings) -> FeatureSettings:
+    changes: dict[str, Any] = {"views": True} if probe.needs_views else {}
+    if probe.pooling:
+        changes |= {"pooling": probe.pooling, "last_blocks": 1}
+    if probe.pooling == "tokens":
+        changes |= {"views": False} | ({} if "storage" in chosen.model_fields_set else {"storage": "float16"})
+    if probe.needs_text and "layer" not in own.features:  # A model that is named for its layer is left out instead.
+        changes["layer"] = None
+    return chosen.model_copy(update=changes)
 
 
 def _origin(place: str, own: ModelSettings, settings: ExperimentSettings) -> Origin:

@@ -1,7 +1,7 @@
 """Which models are compared with which, and which of those comparisons answer the question."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import comb
 
@@ -27,6 +27,21 @@ class Pairing:
     margin: float
     """As a fraction."""
     looks: int
+    absent: dict[str, list[str]] = field(default_factory=dict)
+    """By evaluation, the arms that cannot have its head."""
+
+    def within(self, evaluation: str | None) -> "Pairing":
+        """Of the arms that take part. The first of them stands in for a baseline that does not."""
+        if not (absent := set(self.absent.get(evaluation or "", ()))):
+            return self
+        seeded = {name: own for name, own in self.seeded.items() if name not in absent}
+        return replace(
+            self,
+            seeded=seeded,
+            floors=[name for name in self.floors if name in seeded],
+            baseline=self.baseline if self.baseline in seeded else next(iter(seeded)),
+            named=[pair for pair in self.named if absent.isdisjoint(pair)],
+        )
 
     @cached_property
     def listed(self) -> list[Pair]:

@@ -19,7 +19,7 @@ from anchorprobe_core.storage.formats import read_arrays
 ARM = ["evaluation", "model"]
 CELL = [*ARM, "source", "target"]
 """The columns that a cell shares with the same cell at other seeds."""
-MARKS = {"target_seen": "ood_seen", "images_seen": "images_seen", "classes_unmatched": "classes_unmatched"}
+MARKS = {"target_seen": "ood_seen"} | {name: name for name in ("images_seen", "classes_unmatched", "off_size")}
 """What qualifies a mean or a verdict if it holds for any of its cells, with the cells' column for it."""
 Place = tuple[str, str, str]
 """An evaluation, a source and a target."""
@@ -33,7 +33,7 @@ COLUMNS = [
     *(*ARM, "seed", "source", "target", "setting", "n", *OF_CLASSES, "drop", "spread", "severity", "n_unknown_class"),
     *("passes", "probe", "n_train", "draws", "C", "converged", "C_at_edge", "head", "predictions"),
     *("target_seen", "n_seen", "shots", "folds", "n_groups", "score_unseen", "chance", "refits"),
-    *(*KIND, "score", *OF_ANY_TASK),
+    *(*KIND, "score", *OF_ANY_TASK, "image_size", "off_size", "learning_rate"),
 ]
 """Of `results.csv`."""
 _POOLED = ["relabelled", "bins", "class_names", "class_accuracies", "labels", "curves", "sample"]
@@ -123,6 +123,7 @@ def _row(cell: Cell) -> Row:
         "n_train": fits[0].get("n_train"),
         "draws": len(fits),
         "C": fits[0].get("C"),
+        "learning_rate": fits[0].get("learning_rate"),
         "converged": all(fit.get("converged", True) for fit in fits),
         "C_at_edge": any(fit.get("at_edge", False) for fit in fits),
         "cell": cell,

@@ -33,7 +33,7 @@ class Contest:
     def __init__(
         self, scored: Scored, pairing: Pairing, places: Sequence[Place], weights: Sequence[float] | None = None
     ) -> None:
-        self._cells = {model: [own[place] for place in places] for model, own in scored.items()}
+        self._cells = {model: [own[place] for place in places] for model, own in scored.items() if places[0] in own}
         self._pairing, self._weights = pairing, weights
         self._terms: dict[str, Hashable] = {}
         self._means: dict[Hashable, Estimate | None] = {}
@@ -82,16 +82,16 @@ class Contest:
         return row | {f"{sampled}_needed": count for sampled, count in needed.items()}
 
 
-def comparisons(cells: pd.DataFrame, scored: Scored, pairing: Pairing) -> list[Row]:
+def comparisons(cells: pd.DataFrame, scored: Scored, of_all: Pairing) -> list[Row]:
     """A row for each evaluation, each pair that the config lists, and each scope."""
-    pairs = [pair for pair in pairing.listed if scored.keys() >= set(pair)]
     marked = cells.groupby(["model", "evaluation", "source", "target"])[list(MARKS.values())].any()
     flags = dict(zip(marked.index, marked.to_numpy(), strict=True))
     rows: list[Row] = []
-    for evaluation, own in cells.groupby("evaluation", sort=False) if pairs else ():
-        kind = kind_of(own)
+    for evaluation, own in cells.groupby("evaluation", sort=False):
+        kind, pairing = kind_of(own), of_all.within(evaluation)
+        pairs = [pair for pair in pairing.listed if scored.keys() >= set(pair)]
         by_pair: dict[Pair, list[Row]] = {pair: [] for pair in pairs}
-        for names, places, families, asked in _scopes_and_families(own, pairing):
+        for names, places, families, asked in _scopes_and_families(own, pairing) if pairs else ():
             contest = Contest(scored, pairing, places)
             for pair in pairs:
                 marks = np.any([flags[model, *place] for model in pair for place in places], 0).tolist()
@@ -128,10 +128,10 @@ def wanting_seeds(cells: list[Cell], pairs: list[Pair], pairing: Pairing) -> lis
     """Those of the answer's `pairs` that more seeds might decide, in any evaluation."""
     main = main_cells(frame_of([cell.facts | {"cell": cell} for cell in cells]))
     scored = over_seeds(main["cell"])
-    contests = [Contest(scored, pairing, *weighted_places(own)) for _, own in main.groupby("evaluation")]
-
-    def wants_seeds(pair: Pair, contest: Contest) -> bool:
-        gap = contest.gap(pair)
-        return gap is not None and contest.rule(pair, len(pairing.asked)).wants_seeds(gap)
-
-    return [pair for pair in pairs if any(wants_seeds(pair, contest) for contest in contests)]
+    wanting = set()
+    for evaluation, own in main.groupby("evaluation"):
+        contest, asked = Contest(scored, pairing, *weighted_places(own)), pairing.within(evaluation).asked
+        for pair in set(pairs).intersection(asked):
+            if (gap := contest.gap(pair)) is not None and contest.rule(pair, len(asked)).wants_seeds(gap):
+                wanting.add(pair)
+    return [pair for pair in pairs if pair in wanting]

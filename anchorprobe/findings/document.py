@@ -12,6 +12,7 @@ from anchorprobe.findings.ranking import rankings
 from anchorprobe.findings.scopes import main_cells
 from anchorprobe.findings.subgroups import subgroup_rows
 from anchorprobe.findings.summaries import overall, per_class, pooled_reliability, summary
+from anchorprobe.study.about import averaged
 from anchorprobe.study.cells import Row
 from anchorprobe.study.report_inputs import ReportInputs
 
@@ -21,7 +22,10 @@ def gather(inputs: ReportInputs) -> Row:
     key = inputs.key  # Before the files are read, so that a change meanwhile leaves the report out of date.
     frame, scored, pairing = read_cells(inputs.cells), over_seeds(inputs.cells), inputs.pairing
     cells, of_classes = rows_of(frame[COLUMNS]), frame[frame["task"] == "classes"]
-    ranking, pairs = rankings(frame, scored, pairing, inputs.context["costs"])
+    evaluations = inputs.context["evaluations"]
+    names = averaged(evaluations)
+    ranking, pairs = rankings(frame, scored, pairing, inputs.context["costs"], names)
+    datasets = [evaluations[name]["datasets"][0] for name in names]
     landscapes, labels, subgroups = landscape_rows(inputs.landscapes), per_label(frame), subgroup_rows(inputs.cells)
     warnings = [*undefined_warnings(cells, labels, subgroups), *head_warnings(cells), *naming_warnings(frame)]
     warnings += landscape_warnings(landscapes, cells)
@@ -48,6 +52,6 @@ def gather(inputs: ReportInputs) -> Row:
         "curves": mean_curves(main_cells(frame)),
         "samples": samples(main_cells(frame)),
         "subgroups": subgroups,
-        "overall": overall(frame, scored, [about["datasets"][0] for about in inputs.context["evaluations"].values()]),
+        "overall": overall(frame[frame["evaluation"].isin(names)], scored, datasets),
         "explanations": explanations(list(of_classes["cell"]), pairing.baseline),
     }

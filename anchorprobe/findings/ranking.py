@@ -26,16 +26,19 @@ MOST_PAIRS = 2000
 """Of more models than have so many, only the pairs of the best are tested. That can only widen a range of ranks."""
 
 
-def rankings(cells: pd.DataFrame, scored: Scored, pairing: Pairing, costs: list[Row]) -> tuple[list[Row], list[Row]]:
-    """The models, and the pairs that were tested. Those over all evaluations come first, and name none."""
+def rankings(
+    cells: pd.DataFrame, scored: Scored, of_all: Pairing, costs: list[Row], averaged: list[str]
+) -> tuple[list[Row], list[Row]]:
+    """The models, and the pairs that were tested. Those over the `averaged` evaluations come first, and name none."""
     main = main_cells(cells)
     parts: dict[str | None, pd.DataFrame] = dict(iter(main.groupby("evaluation", sort=False)))
-    if len(parts) > 1 and can_be_averaged(main):
-        parts = {None: main, **parts}
+    if len(averaged) > 1 and can_be_averaged(together := main[main["evaluation"].isin(averaged)]):
+        parts = {None: together, **parts}
     ranking, pairs = [], []
     for evaluation, own in parts.items():
+        pairing = of_all.within(evaluation)
         contest = Contest(scored, pairing, *weighted_places(own))
-        own_costs = [row for row in costs if evaluation in (None, row["evaluation"])]
+        own_costs = [row for row in costs if row["evaluation"] in ([evaluation] if evaluation else averaged)]
         rows = [_scored(model, rest, contest) | _cost(model, own_costs) for model, rest in own.groupby("model")]
         # Rounded, since the order of a sum must not break a tie. Names do, having sorted the groups.
         kind = kind_of(own)

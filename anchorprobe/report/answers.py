@@ -2,7 +2,17 @@
 
 from collections.abc import Iterator
 
-from anchorprobe.report.standings import Standing, is_in_answer, leading, millions, roughly, standings, worst_subgroups
+from anchorprobe.report.heads import across_heads
+from anchorprobe.report.standings import (
+    Standing,
+    evaluations_in,
+    is_in_answer,
+    leading,
+    millions,
+    roughly,
+    standings,
+    worst_subgroups,
+)
 from anchorprobe.report.tables import (
     Row,
     distinct,
@@ -27,10 +37,7 @@ def answers(results: Row) -> list[str]:
 
 
 def answer(results: Row, standing: Standing) -> str:
-    count, verdict = len(results["evaluations"]), results["verdict"]
-    place = _PLACES[standing.setting] if standing.setting else f"Over the {count} evaluations"
-    place = f"On {standing.evaluation}, {place.lower()}" if standing.setting and count > 1 else place
-    asked = [row for row in standing.compared if is_in_answer(row)]
+    verdict, asked = results["verdict"], [row for row in standing.compared if is_in_answer(row)]
     if not any(row["verdict"] for row in asked):
         sentences = [_without_verdict(standing.rows, bool(asked))]
     elif verdict["ranks"]:
@@ -41,7 +48,28 @@ def answer(results: Row, standing: Standing) -> str:
         sentences.append("With one seed, this holds for these runs only")
     if results["failures"]:
         sentences.append("Models that failed are left out")
-    return f"{place}, {'. '.join(sentences)}."
+    if standing.evaluation and (absent := results["evaluations"][standing.evaluation]["absent"]):
+        sentences.append(f"{_are([{'model': name} for name in absent])} left out, for want of such a head")
+    sentences += [*across_heads(results, standing), *_of_sizes(results, standing.rows)]
+    return f"{_place(results, standing)}, {'. '.join(sentences)}."
+
+
+def _place(results: Row, standing: Standing) -> str:
+    if standing.evaluation is None or standing.setting is None:
+        return f"Over the {len(evaluations_in(results, standing))} evaluations"
+    has_source = results["evaluations"][standing.evaluation]["has_source"]
+    place = _PLACES[standing.setting] if has_source else "Zero-shot"
+    return f"On {standing.evaluation}, {place.lower()}" if len(results["evaluations"]) > 1 else place
+
+
+def _of_sizes(results: Row, rows: list[Row]) -> Iterator[str]:
+    by_sizes: dict[tuple[int, int], list[Row]] = {}
+    for row in select(rows, off_size=True):
+        about = results["models"][row["model"]]
+        by_sizes.setdefault((about["image_size"], about["own_size"]), []).append(row)
+    for (size, own), models in by_sizes.items():
+        who, whose = _are(models).rpartition(" ")[0], "their" if models[1:] else "its"
+        yield f"{who} ran at {size} px, far from {whose} own {own} px, and may do much better there"
 
 
 def _without_verdict(rows: list[Row], is_compared: bool) -> str:
@@ -189,11 +217,12 @@ def cost_of_best(results: Row, standing: Standing) -> str:
 def caveats(results: Row) -> list[str]:
     """What could change the answer, besides the warnings: evaluations that disagree with it, few seeds, and marks."""
     first, *others = standings(results)
-    found = []
+    found, own_questions = [], leading(results)
     if first.evaluation is None:
+        parts = [one for one in others if one.evaluation in evaluations_in(results, first)]
         winner = first.rows[0]["model"]
-        beaten = [one for one in others if select(one.compared, model=winner, verdict="worse")]
-        close = [one for one in others if one not in beaten and one.compared and one.rows[0]["worst_rank"] != 1]
+        beaten = [one for one in parts if select(one.compared, model=winner, verdict="worse")]
+        close = [one for one in parts if one not in beaten and one.compared and one.rows[0]["worst_rank"] != 1]
         found += [
             f"On {one.evaluation}, {one.rows[0]['model']} is better than {winner}, by {_gap(row)}."
             for one in beaten
@@ -202,8 +231,8 @@ def caveats(results: Row) -> list[str]:
         if close:
             names = listing((one.evaluation for one in close), 6)
             found.append(f"Each taken on its own, these evaluations have no clear winner: {names}.")
-    elif results["verdict"]["ranks"] and len({Unit.of(about)[:2] for about in results["evaluations"].values()}) > 1:
-        each = listing((f"{Unit.of(one.rows[0]).called} for {one.evaluation}" for one in [first, *others]), 6)
+    elif results["verdict"]["ranks"] and len({Unit.of(one.rows[0])[:2] for one in own_questions}) > 1:
+        each = listing((f"{Unit.of(one.rows[0]).called} for {one.evaluation}" for one in own_questions), 6)
         found.append(f"There is no ranking over all evaluations, since their scores cannot be averaged: {each}.")
     found += [text for one in [first, *others] if one.evaluation for text in _of_best(results, one)]
     unsure = [row for one in leading(results) for row in select(one.compared, verdict="undecided")]

@@ -71,6 +71,17 @@ def remarks(parts: list[Row]) -> list[str]:
     return [f"In {listing(names, 6)}, {remark}." for remark, names in having.items()]
 
 
+def absences(parts: list[Row]) -> list[str]:
+    found: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for part in parts:
+        for model, why in part["absent"].items():
+            found[f" of {part['name']}" if parts[1:] else "", why].append(model)
+    return [
+        f"{listing(models, 6)} {'are' if models[1:] else 'is'} left out{where}, since {why}."
+        for (where, why), models in found.items()
+    ]
+
+
 def coverage(cells: list[Row]) -> str:
     counts = sorted({len(distinct(select(cells, model=model), "seed")) for model in distinct(cells, "model")} - {1})
     seeds, draws = " to ".join(map(str, dict.fromkeys(counts[:1] + counts[-1:]))), max(row["draws"] for row in cells)

@@ -29,6 +29,7 @@ _LATEX = str.maketrans(
         "†": r"\dag{}",
         "‡": r"\ddag{}",
         "§": r"\S{}",
+        "¶": r"\P{}",
         **{char: f"$\\{name}$" for char, name in re.findall(r"(\S) (\w+)", _SYMBOLS)},
         "−": "$-$",
         "²": r"\textsuperscript{2}",

@@ -21,6 +21,7 @@ from anchorprobe.report.tables import (
     with_and,
 )
 from anchorprobe.report.units import Unit
+from anchorprobe.study.about import averaged
 
 _MAX_DOMAIN_COLUMNS = _MAX_DOMAIN_ROWS = 12
 
@@ -46,6 +47,7 @@ def paper_table(part: Row) -> Table:
         *captions.metric([part]),
         *remarks,
         captions.images(part, scored),
+        *captions.absences([part]),
     ]
     return _table(
         "paper",
@@ -66,7 +68,9 @@ def _columns(part: Row, places: dict[tuple[str, str], list[Row]]) -> tuple[list[
     """With the sentences that say what they are."""
     sources = list(dict.fromkeys(source for source, _ in places))
     severities = {row["target"]: row["severity"] for row in part["cells"]}
-    if main_means(part)[0]["setting"] == "ID":
+    if not part["has_source"]:
+        remark = "Each column is a domain."
+    elif main_means(part)[0]["setting"] == "ID":
         remark = "Each column is in distribution."
     elif len(sources) == 1:
         remark = f"The source domain is {sources[0]}, and each column is another domain."
@@ -98,9 +102,10 @@ def _scores(rivals: list[Row]) -> list[str]:
 
 
 def _table(name: str, title: str, columns: list[_Column], caption: Iterable[str]) -> Table:
-    lines = zip(distinct(columns[0].rows, "model"), *(_scores(column.rows) for column in columns), strict=True)
-    groups = ("", *(column.group for column in columns))
-    header, rows = ["model", *(column.name for column in columns)], list(map(list, lines))
+    shown = [dict(zip(distinct(column.rows, "model"), _scores(column.rows), strict=True)) for column in columns]
+    models = dict.fromkeys(model for own in sorted(shown, key=len, reverse=True) for model in own)
+    rows = [[model, *(own.get(model, "–") for own in shown)] for model in models]
+    header, groups = ["model", *(column.name for column in columns)], ("", *(column.group for column in columns))
     return Table(name, title, header, rows, 1, " ".join(caption), groups if any(groups) else (), is_for_paper=True)
 
 
@@ -121,10 +126,12 @@ def overview_table(parts: dict[str, Row], overall: list[Row]) -> Table:
     ]
     if overall:
         columns.append(_Column("", "average", overall))
-        caption.append("The last weighs the evaluations equally.")
+        which = "the evaluations" if len(names := averaged(parts)) == len(parts) else with_and(names)
+        caption.append(f"The last weighs {which} equally.")
     caption += [
         *captions.remarks(list(parts.values())),
-        *captions.intervals(next(iter(parts.values()))["models"], cells),
+        *captions.absences(list(parts.values())),
+        *captions.intervals({name: own for part in parts.values() for name, own in part["models"].items()}, cells),
         *mark_notes([r for one in columns for r in one.rows]),
     ]
     return _table("overview", "All evaluations", columns, caption)

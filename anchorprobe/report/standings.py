@@ -19,6 +19,7 @@ from anchorprobe.report.tables import (
     with_and,
 )
 from anchorprobe.report.units import Unit
+from anchorprobe.study.about import averaged
 from anchorprobe_core.errors import listing
 
 MOST_ROWS = 12
@@ -53,9 +54,15 @@ def standings(results: Row) -> list[Standing]:
 
 
 def leading(results: Row) -> list[Standing]:
-    """That over all evaluations, or else that of each."""
-    found = standings(results)
-    return found[:1] if found[0].evaluation is None else found
+    """That over all evaluations, and that of each which is not in it. A ranking leads with its first head alone."""
+    found, evaluations = standings(results), results["evaluations"]
+    aside = averaged(evaluations) if found[0].evaluation is None else []
+    aside += [name for name, about in evaluations.items() if about["repeats"] and results["verdict"]["ranks"]]
+    return [one for one in found if one.evaluation not in aside]
+
+
+def evaluations_in(results: Row, standing: Standing) -> list[str]:
+    return averaged(results["evaluations"]) if standing.evaluation is None else [standing.evaluation]
 
 
 def is_in_answer(compared: Row) -> bool:
@@ -95,8 +102,9 @@ def standing_table(results: Row, standing: Standing, most: int | None = None) ->
 
 def _parts(results: Row, standing: Standing) -> dict[str, list[Row]]:
     """The ranking in each evaluation that it is over, under a key that no other column has."""
-    is_shown = standing.evaluation is None and len(results["evaluations"]) <= _MOST_EVALUATIONS
-    return {f"\0{name}": select(results["ranking"], evaluation=name) for name in results["evaluations"] if is_shown}
+    names = evaluations_in(results, standing)
+    is_shown = 1 < len(names) <= _MOST_EVALUATIONS
+    return {f"\0{name}": select(results["ranking"], evaluation=name) for name in names if is_shown}
 
 
 def _scores(results: Row, standing: Standing, row: Row) -> dict[str, str]:
@@ -139,7 +147,7 @@ def roughly(value: float) -> str:
 
 def _caption(results: Row, standing: Standing, shown: int) -> list[str]:
     verdict, count = results["verdict"], len(standing.rows)
-    parts = [part for name, part in by_evaluation(results).items() if standing.evaluation in (None, name)]
+    parts = [part for name, part in by_evaluation(results).items() if name in evaluations_in(results, standing)]
     cells = [cell for part in parts for cell in select(part["cells"], setting=main_means(part)[0]["setting"])]
     mean = ", as a mean over the evaluations" if standing.evaluation is None else ""
     unit = Unit.of(standing.rows[0])
@@ -149,6 +157,7 @@ def _caption(results: Row, standing: Standing, shown: int) -> list[str]:
     if worst := list(worst_subgroups(results, standing).values()):
         by = f"{Unit.of(worst[0]).called} over {with_and(parts[0]['subgroups'])}"
         sentences.append(f"The worst subgroup is by {by}, and its interval allows for picking it.")
+    sentences += captions.absences(parts)
     if shown < count:
         sentences.append(f"These are the best {shown} of {count} models; ranking.csv has all.")
     if standing.compared:

@@ -23,6 +23,7 @@ MARKS = {
         "Verdicts, and scores in brackets, are on the unseen images.",
     ),
     "classes_unmatched": ("§", "Some classes here match none of the head's, and count as wrong."),
+    "off_size": ("¶", "A model here ran far from the image size that it was made for, which can cost it much."),
 }
 """By column, the sign and its note."""
 _EXTENTS = {
@@ -185,9 +186,10 @@ def by_evaluation(results: Row) -> dict[str, Row]:
     keys += ["landscapes", "inference", "anomaly_means", "per_label", "curves", "samples"]
     return {
         name: {"name": name, **about, "by_subgroup": select(results["subgroups"], evaluation=name)}
-        | {"models": results["models"], "margin": results["verdict"]["margin"]}
+        | {"models": {model: own for model, own in results["models"].items() if model not in about["absent"]}}
+        | {"margin": results["verdict"]["margin"]}
         | {key: select(results[key], evaluation=name) for key in keys}
-        | {"baselines": distinct(results["comparisons"], "baseline")}
+        | {"baselines": distinct(select(results["comparisons"], evaluation=name), "baseline")}
         for name, about in results["evaluations"].items()
     }
 
@@ -314,10 +316,19 @@ def differences_table(part: Row) -> Table:
     return Table("differences", "Differences by cell", header, rows, 3, caption).without_empty_columns()
 
 
+def size_mark(part: Row, model: str) -> str:
+    """For a table that no other mark bears on."""
+    return MARKS["off_size"][0] if part["models"][model]["own_size"] else ""
+
+
+def size_notes(part: Row) -> list[str]:
+    return [" ".join(MARKS["off_size"])] if any(size_mark(part, model) for model in part["models"]) else []
+
+
 def anomalies_table(part: Row) -> Table:
     rows = [
         [
-            *(row["anomalies"], row["model"], row["score"]),
+            *(row["anomalies"], row["model"] + size_mark(part, row["model"]), row["score"]),
             *(Unit().with_bounds(row["auroc"], row["half_width"]), percent(row["fpr_at_95_tpr"])),
         ]
         for row in sorted(part["anomaly_means"], key=lambda row: row["anomalies"])
@@ -327,7 +338,7 @@ def anomalies_table(part: Row) -> Table:
         "let in with 95% of ID images."
     )
     header = ["anomalies", "model", "score", "AUROC", "FPR at 95% TPR"]
-    return Table("anomalies", "Anomaly rejection", header, rows, 3, caption)
+    return Table("anomalies", "Anomaly rejection", header, rows, 3, " ".join([caption, *size_notes(part)]))
 
 
 def tables_of(part: Row) -> dict[str, Table]:

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from anchorprobe.report.answers import answer, cost_of_best
 from anchorprobe.report.breakdowns import subgroups_table
-from anchorprobe.report.paper import paper_table
+from anchorprobe.report.paper import overview_table, paper_table
 from anchorprobe.report.standings import MOST_ROWS, leading, standing_table, standings
 from anchorprobe.report.tables import Best, Row, Table, by_evaluation, verdict_table
 from anchorprobe_core.runtime.terminal import console, is_brief, printable, say
@@ -29,6 +29,9 @@ def show(results: Row) -> None:
         if cost := cost_of_best(results, standing):
             say(cost)
         print_table(standing_table(results, standing, MOST_ROWS if is_brief() else None), "")
+    if results["verdict"]["ranks"] and any(about["repeats"] for about in results["evaluations"].values()):
+        for band in overview_table(by_evaluation(results), results["overall"]).bands(_COLUMNS):
+            print_table(replace(band, caption=""), "")
     notes = [*results["caveats"], *(f"warning: {text}" for text in results["warnings"])]
     notes += [f"chosen: {text}" for text in results["main_choices"] if is_brief()]
     if notes:
@@ -48,7 +51,7 @@ def _show_details(results: Row) -> None:
         *bands, last = paper_table(part).bands(_COLUMNS)
         for table in (*(replace(band, caption="") for band in bands), last, verdict_table(part), *subgroups):
             print_table(table, f"{name}: {table.title}")
-    for standing in standings(results)[len(leading(results)) :]:
+    for standing in (one for one in standings(results) if one not in leading(results)):
         console.print(Text(f"\n{printable(answer(results, standing))}"), soft_wrap=True)
 
 

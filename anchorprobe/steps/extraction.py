@@ -25,7 +25,7 @@ class Extraction(Step[CheckpointedRun]):
 
     def missing(self, probes: list[Probe] | None = None, decide: Callable[[Any], Any] = call) -> list[Wanted]:
         """Families of stores that share their passes. Ranks must `decide` alike, though another job may be writing."""
-        probes = probes or self.probes()
+        probes = self.probes() if probes is None else probes
         families = features_behind(probes, decide(partial(awaited_files, probes, everything=self.everything)))
         return [family for family in families if not decide(partial(is_extracted, family))]
 
@@ -37,11 +37,16 @@ class Extraction(Step[CheckpointedRun]):
         counts = {"images": _images(works), FORWARD_PASSES: sum(len(work.images) * work.passes for work in works)}
         widths = {p.request: previews.width(p.run.arm, p.request.settings) for p in probes}
         rows = [(len(work.images), request) for work in works for request in work.requests]
-        return Cost(counts, sum(count * _row_bytes(request, widths[request]) for count, request in rows))
+        sizes = [(request.settings.has_tokens, count * _row_bytes(request, widths[request])) for count, request in rows]
+        return Cost(counts, sum(size for _, size in sizes), sum(size for has_tokens, size in sizes if has_tokens))
 
     @property
     def passes(self) -> list[Stagewise]:
         return [run.arm.features[evaluation] for run in self.runs for evaluation in run.arm.probes]
+
+    @property
+    def has_tokens(self) -> bool:
+        return any(settings.has_tokens for run in self.runs for settings in run.arm.features.values())
 
     def memory(self, previews: Previews) -> int:
         return max(bytes_of_a_pass(run, previews) for run in self.runs)

@@ -24,6 +24,7 @@ from anchorprobe.study.models.run import Run
 from anchorprobe.study.models.seeds import require_true_seeds
 from anchorprobe.study.study import Study
 from anchorprobe_core.errors import UserError
+from anchorprobe_core.storage.atomic import free_bytes
 
 STEPS: dict[str, type[Step[Any]]] = {
     kind.stage: kind for kind in (Importing, Pretraining, Extraction, Probing, Measuring, Reporting)
@@ -81,7 +82,19 @@ def computes(plan: Plan) -> bool:
 def dry_run(runs: list[Run], plan: Plan, processes: Processes) -> Previews:
     """Try the models that `plan` will train or take in, and check every classifier that is to be scored."""
     require_true_seeds(runs)
-    return Previews(runs, [run for step in plan for run in step.runs if step.stage in run.tried_before], processes)
+    previews = Previews(runs, [run for step in plan for run in step.runs if step.stage in run.tried_before], processes)
+    _require_room_for_tokens(plan, previews)
+    return previews
+
+
+def _require_room_for_tokens(plan: Plan, previews: Previews) -> None:
+    steps = [step for step in plan if isinstance(step, Extraction) and step.has_tokens]
+    needed = sum(step.cost(previews).tokens for step in steps)
+    if needed and needed > (free := free_bytes(folder := steps[0].study.experiment.cache_dir)):
+        raise UserError(
+            f"the patch tokens need {needed / 1e9:,.1f} GB, and {folder} has {free / 1e9:,.1f} GB free. Pool them to a "
+            "smaller grid with features.grid (7 takes a quarter of a ViT's 14 x 14), or set cache_dir to a larger disk"
+        )
 
 
 def redone(plan: Plan) -> Iterator[str]:

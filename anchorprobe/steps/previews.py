@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from anchorprobe.config.arms import Arm
 from anchorprobe.study.leaks import Leaks
 from anchorprobe.study.models.run import Run, Weights
+from anchorprobe.study.models.text_towers import text_tower_of
 from anchorprobe.study.probes import classifier_classes
+from anchorprobe.study.taking_part import evaluations_of, features_in
 from anchorprobe_core.backbones.checkpoint import ModelCard, read_card
 from feature_cache.settings import FeatureSettings
 
@@ -25,7 +27,7 @@ class Sizes(NamedTuple):
     training_bytes: int
     """The same for the whole model, if it is to be trained."""
     widths: dict[str, int]
-    """Of the features, by their `readout`."""
+    """How many values an image's features have, by their `readout`."""
 
 
 class Previews:
@@ -50,8 +52,10 @@ class Previews:
     def _try(self, run: Run, processes: Processes) -> None:
         """Add the run's weights as they will be, and find that each of its requests works with them."""
         if trial := run.trial(processes(run.arm)):
-            for name in run.arm.probes:
+            for name in evaluations_of(run.arm, trial.weights.card):
                 run.request(name, trial.weights)
+                if texts := run.arm.probes[name].texts(run.study.data.evaluations[name].classes):
+                    text_tower_of(run, trial.weights.card).require_readable(texts)
             self._stand_ins[run.arm], self.cards[run.arm] = trial.weights, trial.weights.card
             self.sizes(run.arm, trial.learner)
 
@@ -76,7 +80,8 @@ class Previews:
 
         card = self.cards[arm]
         assert card is not None
-        distinct = {str(arm.features[name].readout()): arm.features[name] for name in arm.probes or [None]}
+        ways = [features_in(arm, name, card) for name in evaluations_of(arm, card)] or [arm.features[None]]
+        distinct = {str(settings.readout()): settings for settings in ways}
         kind = arm if arm.origin.recipes or arm.factory else (str(card.model_dump(exclude={"origin"})), *distinct)
         if kind not in self._sizes:
             model = learner or create(card, None, arm.factory)
@@ -91,11 +96,11 @@ class Previews:
 
 
 def _one_pass(model: "Backbone", forward: "Callable[[Tensor], Tensor]") -> tuple[int, int]:
-    """The width of its output for one image, and the bytes of all that its layers put out."""
+    """The values in its output for one image, and the bytes of all that its layers put out."""
     from anchorprobe_core.backbones.backbone import outputs_measured
 
     with outputs_measured() as sizes:
-        width = model.tried(forward, 1).shape[1]
+        width = model.tried(forward, 1).numel()
     return width, model.dummy_input(1).nbytes + sum(sizes)
 
 

@@ -11,6 +11,7 @@ from anchorprobe.steps.sitting import Sitting
 from anchorprobe.steps.step import Cost, Step
 from anchorprobe.study.models.run import Run
 from anchorprobe.study.probes import Probe, awaited_files
+from anchorprobe.study.taking_part import why_left_out
 from anchorprobe_core.errors import listing
 from anchorprobe_core.runtime.terminal import progress
 from anchorprobe_core.storage.hashes import hash_json
@@ -19,6 +20,8 @@ _SMALL_ROWS = 20_000
 """What a small probe is fitted on."""
 _COPIES = 4
 """Of its float32 features, at the peak of a fit."""
+_STREAMED_ROWS = 128
+"""Of tokens, only a batch is in memory."""
 _USUAL_WIDTH = 1024
 """For precomputed features, which are not opened for this."""
 
@@ -29,7 +32,7 @@ class Probing(Step[Run]):
     reads_features = True
 
     def missing(self, probes: list[Probe] | None = None) -> set[Path]:
-        return awaited_files(probes or self.probes())
+        return awaited_files(self.probes() if probes is None else probes)
 
     def cost(self, previews: Previews) -> Cost:
         if not previews.knows(self.runs[0].arm):
@@ -50,7 +53,7 @@ class Probing(Step[Run]):
             yield f"the head of {self.subject} on {listing(own)} is made again, and the old one is left as it is: {why}"
 
     def memory(self, previews: Previews) -> int:
-        return max((_COPIES * rows * _width(run, name, previews) * 4 for run, name, rows in self._fits()), default=0)
+        return max((_bytes_of_a_fit(*fit, previews) for fit in self._fits()), default=0)
 
     def is_small(self, previews: Previews) -> bool:
         return all(rows <= _SMALL_ROWS for _, _, rows in self._fits())
@@ -58,7 +61,8 @@ class Probing(Step[Run]):
     def _fits(self) -> Iterator[tuple[Run, str, int]]:
         """For each source, its run, its evaluation and the rows that a head is fitted on."""
         for run, (name, evaluation) in product(self.runs, self.study.data.evaluations.items()):
-            for source in evaluation.sources if run.arm.probes[name].is_fitted else ():
+            is_fitted = run.arm.probes[name].is_fitted and not why_left_out(run.arm, name, None)
+            for source in evaluation.sources if is_fitted else ():
                 yield run, name, source.size(run.arm.probes[name].shots) * _rows_of_an_image(run, name)
 
     def run(self) -> int:
@@ -75,5 +79,7 @@ def _rows_of_an_image(run: Run, evaluation: str) -> int:
     return 2 * settings.references.passes if settings.views else 1
 
 
-def _width(run: Run, evaluation: str, previews: Previews) -> int:
-    return previews.width(run.arm, run.arm.features[evaluation]) if previews.cards[run.arm] else _USUAL_WIDTH
+def _bytes_of_a_fit(run: Run, evaluation: str, rows: int, previews: Previews) -> int:
+    settings = run.arm.features[evaluation]
+    width = previews.width(run.arm, settings) if previews.cards[run.arm] else _USUAL_WIDTH
+    return _COPIES * (min(rows, _STREAMED_ROWS) if settings.has_tokens else rows) * width * 4

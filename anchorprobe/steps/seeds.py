@@ -6,6 +6,7 @@ from itertools import pairwise
 from anchorprobe.config.arms import Arm
 from anchorprobe.config.pairs import Pair
 from anchorprobe.steps.plan import Plan, make_plan
+from anchorprobe.study.about import pairing_among
 from anchorprobe.study.cells import cells_of
 from anchorprobe.study.leaks import Leaks
 from anchorprobe.study.models.run import Run
@@ -64,4 +65,5 @@ def _undecided(study: Study, runs: dict[str, list[Run]], pairs: list[Pair]) -> l
 
     leaks = Leaks(study, {own[0].arm: own[0].card() for own in runs.values()})
     probes = (probe for own in runs.values() for run in own for probe in probes_of(run))
-    return wanting_seeds([cell for one in probes for cell in cells_of(one, leaks)], pairs, study.experiment.pairing)
+    cells = [cell for one in probes for cell in cells_of(one, leaks)]
+    return wanting_seeds(cells, pairs, pairing_among(study, leaks.cards)) if cells else []

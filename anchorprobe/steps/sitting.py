@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from anchorprobe.study.data.evaluations import Target
+from anchorprobe.study.models.text_towers import TextTower
 from anchorprobe.study.probes import Probe
 from anchorprobe.task.classes import unlabelled
 from anchorprobe_core.data.manifest import Images
@@ -62,16 +63,19 @@ class Sitting:
         self._advance(1)
 
     def _heads(self, probe: Probe) -> Heads:
-        """Always as they are stored: a fresh one lies otherwise in memory, and on some processors rounds otherwise."""
         heads: Heads = [[] for _ in range(probe.settings.repeats)]
-        for (draw, fold), file in probe.heads.items():
-            if not probe.has(file):
-                say_remade(file)
-                made_from = probe.spec.record() | {"versions": versions()}
-                save_head(file, self._made(probe, draw, fold), probe.settings.kind, made_from)
-                self._advance(1)
-            heads[draw].append(load_head(file))
+        for draw, fold in probe.heads:
+            heads[draw].append(self.head(probe, draw, fold))
         return heads
+
+    def head(self, probe: Probe, draw: int, fold: int | None) -> Head:
+        """Always as it is stored: a fresh one lies otherwise in memory, and on some processors rounds otherwise."""
+        if not probe.has(file := probe.heads[draw, fold]):
+            say_remade(file)
+            made_from = probe.spec.record() | {"versions": versions()}
+            save_head(file, self._made(probe, draw, fold), probe.settings.kind, made_from)
+            self._advance(1)
+        return load_head(file)
 
     def _made(self, probe: Probe, draw: int, fold: int | None) -> Head:
         method = probe.settings
@@ -133,6 +137,9 @@ class _Model:
         from anchorprobe_core.backbones.classifier import read_classifier
 
         return read_classifier(load_model(self.probe.request.checkpoint, self.probe.request.factory))
+
+    def embedded(self, texts: list[list[str]]) -> tuple[np.ndarray, float]:
+        return self.probe.run.study.once(TextTower.embedded, self.probe.text_tower, tuple(map(tuple, texts)))
 
 
 def _examples(probe: Probe, images: Images, features: Columns) -> Examples:

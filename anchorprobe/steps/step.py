@@ -27,6 +27,8 @@ class Cost(NamedTuple):
     """By the name of what is counted. Empty where there is nothing to count, or it hangs on a download."""
     disk: int = 0
     """In bytes, roughly."""
+    tokens: int = 0
+    """The part of those that patch tokens take."""
 
 
 @dataclass(frozen=True, eq=False)

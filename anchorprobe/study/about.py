@@ -1,15 +1,49 @@
-"""What tables and figures must know of an evaluation, beyond its cells."""
+"""What tables and figures must know of the models and the evaluations, beyond their cells."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
+from anchorprobe.config.arms import Arm
+from anchorprobe.config.heads import repeated_evaluations
+from anchorprobe.config.pairs import Pairing
 from anchorprobe.config.shots import series_of
 from anchorprobe.study.data.evaluations import Evaluation
+from anchorprobe.study.leaks import Cards
+from anchorprobe.study.sizes import missed_size
 from anchorprobe.study.study import Study
+from anchorprobe.study.taking_part import absent_from
+from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.errors import listing
 
 
-def about(study: Study, evaluation: Evaluation) -> dict[str, Any]:
+def about_model(arm: Arm, card: ModelCard | None) -> dict[str, Any]:
+    """`own_size` is given only if it ran far from that."""
+    sizes = {"image_size": card and card.preprocessing.image_size, "own_size": missed_size(card)}
+    return {"model": arm.model, "swept": arm.swept, "trained": arm.origin.is_seeded, **sizes}
+
+
+def pairing_among(study: Study, cards: Cards) -> Pairing:
+    absent = {name: list(absent_from(name, cards)) for name in study.data.evaluations}
+    return replace(study.experiment.pairing, absent={name: arms for name, arms in absent.items() if arms})
+
+
+def about_evaluations(study: Study, cards: Cards) -> dict[str, dict[str, Any]]:
+    """Of those in which any of the arms takes part. One that `repeats` another has only another kind of head."""
+    absent = {name: absent_from(name, cards) for name in study.data.evaluations}
+    held = {name: own for name, own in study.data.evaluations.items() if len(absent[name]) < len(cards)}
+    repeats = repeated_evaluations({name: own.settings for name, own in held.items()})
+    return {
+        name: _about(study, own) | {"absent": absent[name], "repeats": repeats.get(name)} for name, own in held.items()
+    }
+
+
+def averaged(evaluations: dict[str, dict[str, Any]]) -> list[str]:
+    """Those that a mean over all may take: every model is in them, and they are no other's with another head."""
+    return [name for name, about in evaluations.items() if not (about["absent"] or about["repeats"])]
+
+
+def _about(study: Study, evaluation: Evaluation) -> dict[str, Any]:
     every, sources = study.experiment.settings.evaluations, evaluation.sources
     settings = every[evaluation.name]
     datasets = list(dict.fromkeys([settings.dataset, *settings.target_datasets]))
@@ -22,7 +56,8 @@ def about(study: Study, evaluation: Evaluation) -> dict[str, Any]:
         **evaluation.task.names,
         "positive": getattr(evaluation.task, "positive", None),
         "subgroups": settings.subgroups,
-        "left_out": left_out if settings.leave_one_out else {},
+        "has_source": not sources[0].is_nominal,
+        "left_out": left_out if settings.leave_one_out and not sources[0].is_nominal else {},
         "series": series_of(evaluation.name, every),
         "smallest_class": min(sizes) if any(probe.shots for probe in probes) else None,
         "remarks": list(_remarks(study, evaluation, datasets, any(probe.is_fitted for probe in probes))),

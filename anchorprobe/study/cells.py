@@ -10,6 +10,7 @@ import numpy as np
 from anchorprobe.study.data.evaluations import Target
 from anchorprobe.study.leaks import Leaks
 from anchorprobe.study.probes import Probe
+from anchorprobe.study.sizes import missed_size
 from anchorprobe.task.task import Task
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.storage.hashes import among
@@ -58,6 +59,7 @@ def names_of(probe: Probe) -> Row:
 
 def cells_of(probe: Probe, leaks: Leaks) -> Iterator[Cell]:
     arm, evaluation, output = probe.run.arm, probe.evaluation, probe.run.study.experiment.output
+    card = leaks.cards[arm]
     share = len(probe.refitted_on) / len(probe.source.train) if probe.refits_files else 1.0
     for target in probe.targets:
         file, images = probe.predictions_file(target), evaluation.grouped(target.images)
@@ -77,6 +79,8 @@ def cells_of(probe: Probe, leaks: Leaks) -> Iterator[Cell]:
             "folds": probe.folds,
             "n_groups": len(images.distinct_groups),
             "refits": probe.refits if refits else 0,
+            "image_size": card and card.preprocessing.image_size,
+            "off_size": bool(missed_size(card)),
             **evaluation.task.names,
         }
         overlap = np.ones(1)

@@ -42,7 +42,10 @@ def main_choices(study: Study) -> list[str]:
     """Those of `choices_made` that could change the answer: how the data was read, and how it is scored."""
     manifests = study.data.manifests
     own = [f'dataset "{data.name}": {text}' for data in manifests for text in (*data.choices, *_of_split(study, data))]
-    own += [f'evaluation "{name}": {text}' for name, one in study.data.evaluations.items() for text in one.choices]
+    for name, one in study.data.evaluations.items():
+        heads = [arm.probes[name] for arm in study.experiment.arms.values() if arm.probes[name].needs_text]
+        prompts = dict.fromkeys(text for head in heads for text in head.described(one.classes))
+        own += [f'evaluation "{name}": {text}' for text in (*one.choices, *prompts)]
     return [*study.experiment.choices, *own]
 
 
@@ -64,9 +67,8 @@ def _of_dataset(study: Study, manifest: Manifest) -> Iterator[str]:
 def _of_split(study: Study, manifest: Manifest) -> Iterator[str]:
     settings = manifest.settings
     if made := [domain for domain in manifest.domains() if domain in manifest.made_splits]:
-        crossed = {
-            f"evaluations.{name}.dataset" for name, one in study.experiment.settings.evaluations.items() if one.folds
-        }
+        evaluations = study.data.evaluations.values()
+        crossed = {f"evaluations.{one.name}.dataset" for one in evaluations if not one.heeds_splits}
         places = {place for place, name in dataset_mentions(study.experiment) if name == manifest.name} - crossed
         uses = {place.rpartition(".")[2] for place in places}
         if "dataset" in uses:
@@ -126,6 +128,8 @@ def _of_evaluation(evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
     probes = {arm.name: arm.probes[evaluation.name] for arm in leaks.cards}
     is_fitted = any(probe.is_fitted for probe in probes.values())
     yield from evaluation.choices
+    for probe in (probe for probe in probes.values() if probe.needs_text):
+        yield from probe.described(evaluation.classes)
     yield from _of_scored_images(evaluation, is_fitted)
     if others := [f'"{name}"' for name, own in evaluation.ranges.items() if own != evaluation.pixel_range]:
         yield f"the images of {listing(others)} are read with the heads' pixel_range, {evaluation.pixel_range}"
@@ -167,4 +171,5 @@ def _of_scored_images(evaluation: Evaluation, is_fitted: bool) -> Iterator[str]:
         ]:
             yield f"the folds pool the splits that {listing(own)} came with"
     elif wholes:
-        yield f"{'these' if folds else 'where they are OOD, these'} are scored on all their images: {listing(wholes)}"
+        which = "where they are OOD, these" if evaluation.heeds_splits else "these"
+        yield f"{which} are scored on all their images: {listing(wholes)}"

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from anchorprobe.study.models.run import Run
+from anchorprobe.study.taking_part import evaluations_of
 from anchorprobe.study.timings import stored_timing
 from anchorprobe_core.storage.hashes import hash_json
 from feature_cache.request import Request
@@ -43,4 +44,5 @@ class ModelCost:
 def costs_of(runs: list[Run]) -> list[ModelCost]:
     """Floors and precomputed features have none."""
     one_each = {run.arm: run for run in runs if run.study.experiment.settings.report.costs}
-    return [ModelCost(run, name) for arm, run in one_each.items() if arm.origin.has_layers for name in arm.probes]
+    networks = (run for arm, run in one_each.items() if arm.origin.has_layers)
+    return [ModelCost(run, name) for run in networks for name in evaluations_of(run.arm, run.card())]

@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.backbones.settings import WeightsSettings
@@ -63,3 +64,26 @@ def has_guessed_mean(card: ModelCard) -> bool:
         return "guess" in card.origin
     taken = r"taken from (timm's defaults for vit_[a-z0-9]+_patch\d+_\d+, and not from the file): .*mean"
     return any(re.match(taken, text) for text in card.origin.get("choices", ()))
+
+
+def text_tower_of_0_1(card: ModelCard) -> dict[str, Any] | None:
+    """It only noted that it left one behind."""
+    notes = " ".join(card.origin.get("choices", ()))
+    name = card.origin.get("weights") or card.origin.get("recipe", {}).get("init")
+    has_one = "importer" not in card.origin and re.search("of this (CLIP|Siglip)Model, it takes", notes)
+    return {"name": name, "files": None} if has_one and name else None
+
+
+def own_size_in_0_1(card: ModelCard) -> int | None:
+    """It kept no record. A name or a config tells, and other weights by name were made for 224 px or more."""
+    name = card.origin.get("weights")
+    if name is None or "importer" in card.origin or card.library not in ("timm", "transformers"):
+        return None
+    if re.search("taken from [^:]*: image_size", " ".join(card.origin.get("choices", ()))):
+        return card.preprocessing.image_size
+    if stated := card.backbone_args.get("config", {}).get("image_size"):
+        return stated if isinstance(stated, int) else None
+    if Path(name).expanduser().exists():
+        return None
+    stated = re.search(r"[-_](224|256|384|448|512)\b", name)
+    return int(stated[1]) if stated else max(224, card.preprocessing.image_size)

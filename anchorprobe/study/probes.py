@@ -10,6 +10,8 @@ import numpy as np
 from anchorprobe.study.data.evaluations import Evaluation, Target
 from anchorprobe.study.data.sources import Source
 from anchorprobe.study.models.run import Run, Weights
+from anchorprobe.study.models.text_towers import TextTower, text_tower_of
+from anchorprobe.study.taking_part import evaluations_of
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.errors import UserError
@@ -95,7 +97,13 @@ class Probe:
     @cached_property
     def output_names(self) -> list[str]:
         """Of the head's outputs. A pretrained classifier may give one name to several."""
-        return classifier_classes(self.run, self.request.card) if self.settings.is_classifier else self.source.classes
+        if self.settings.is_classifier:
+            return classifier_classes(self.run, self.request.card)
+        return self.evaluation.classes if self.settings.needs_text else self.source.classes
+
+    @property
+    def text_tower(self) -> TextTower:
+        return text_tower_of(self.run, self.request.card)
 
     @cached_property
     def classes(self) -> list[str]:
@@ -103,6 +111,7 @@ class Probe:
 
     @cached_property
     def spec(self) -> Spec:
+        texts = self.settings.texts(self.output_names)
         parts = {
             "version": PROBE_VERSION,
             "features": self.features.key,
@@ -112,6 +121,7 @@ class Probe:
             **({"folds": hash_array(self.source.division.of_rows)} if self.folds else {}),
             **({"draws": self._draws()} if self.settings.shots and self.source.draws_by_group else {}),
             **({"task": marks} if (marks := self.evaluation.task.head_marks(self.settings)) else {}),
+            **({"text": [self.text_tower.key, hash_json(texts)]} if texts else {}),
         }
         return Spec(parts, list(self._corrections()))
 
@@ -183,10 +193,15 @@ class Probe:
         key = hash_json([self.source.test.fingerprint, anomalies.fingerprint])
         return self.folder / f"anomalies-{self._with_folds(key, anomalies)[:16]}.safetensors"
 
+    @property
+    def training_parts(self) -> list[Images]:
+        """The images whose features its heads need."""
+        return list(self.source.parts("train").values()) if self.settings.is_fitted else []
+
     @cached_property
     def outputs(self) -> dict[Path, list[Images]]:
         """Each file that it writes, with the images whose features go into it."""
-        fitted_on = list(self.source.parts("train").values()) if self.settings.is_fitted else []
+        fitted_on = self.training_parts
         outputs = dict.fromkeys(self.head_files, fitted_on)
         for target in self.targets:
             outputs[self.predictions_file(target)] = [target.images]
@@ -202,10 +217,12 @@ class Probe:
 
 
 def probes_of(run: Run, stand_in: Weights | None = None) -> list[Probe]:
+    evaluations = run.study.data.evaluations
+    names = evaluations_of(run.arm, stand_in.card if stand_in else run.card()) if evaluations else []
     return [
-        Probe(run, evaluation, source, run.features(name, stand_in))
-        for name, evaluation in run.study.data.evaluations.items()
-        for source in evaluation.sources
+        Probe(run, evaluations[name], source, run.features(name, stand_in))
+        for name in names
+        for source in evaluations[name].sources
     ]
 
 

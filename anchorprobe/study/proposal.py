@@ -12,7 +12,8 @@ from anchorprobe.config.shorthand import Models, model_entries
 from anchorprobe.study.given_data import KEYS_ADVICE, Data, GivenData, with_distinct_names
 from anchorprobe.study.study import Study
 from anchorprobe_core.data.manifest import Manifest
-from anchorprobe_core.errors import UserError, listing
+from anchorprobe_core.errors import UserError, listing, unknown
+from probe.method import kinds
 
 SMALL = 5000
 """Up to this many images in a domain, a fifth is too few to score on, and five times the heads cost little."""
@@ -33,6 +34,7 @@ class Question:
     output: str | os.PathLike[str] | None
     thumbnails: bool
     metric: str | None = None
+    probe: str | Iterable[str] | None = None
 
 
 class _Proposed(NamedTuple):
@@ -42,27 +44,39 @@ class _Proposed(NamedTuple):
     evaluation: Keys
     choices: list[str]
 
+    def scoring(self, kind: str) -> Keys:
+        """A head that has no source is scored on the same images as the others, without folds."""
+        if not kinds()[kind].needs_text:
+            return self.evaluation
+        return {"whole_targets": True} if self.evaluation.keys() & {"folds", "whole_targets"} else {}
+
 
 def proposal(question: Question) -> tuple[Keys, list[str]]:
     """The config, and what was chosen in making it."""
     datasets, models = with_distinct_names(question.datasets), model_entries(question.models, question.image_size)
     output = question.output or Path("runs", "+".join(sorted(data.name for data in datasets)))
-    seeds = _seeds(models)
+    seeds, heads = _seeds(models), _heads(question)
 
     def config(parts: dict[str, _Proposed]) -> Keys:
-        shared = _probe(question.shots) | ({"metric": question.metric} if question.metric else {})
+        metric = {"metric": question.metric} if question.metric else {}
+        evaluations = {
+            f"{name}-{kind}" if len(heads) > 1 else name: {"dataset": name, **part.scoring(kind), **probe, **metric}
+            for kind, probe in heads.items()
+            for name, part in parts.items()
+        }
         return {
             "output": os.fspath(output),
             **({"seeds": seeds} if seeds else {}),
             "datasets": {name: part.dataset for name, part in parts.items()},
             "models": models,
-            "evaluations": {name: {"dataset": name, **part.evaluation, **shared} for name, part in parts.items()},
+            "evaluations": evaluations,
             **({} if question.thumbnails else {"report": {"thumbnails": False}}),
         }
 
+    fits = any(kinds()[kind].is_fitted for kind in heads)
     as_given = {data.name: _Proposed(data.keys, {}, []) for data in datasets}
     study = Study(load_experiment(config(as_given), called="compare"))
-    parts = {data.name: _proposed(data, study, question.leave_one_out) for data in datasets}
+    parts = {data.name: _proposed(data, study, question.leave_one_out, fits) for data in datasets}
     if question.leave_one_out and not any("leave_one_out" in part.evaluation for part in parts.values()):
         names = listing(f'"{name}"' for name in parts)
         raise UserError(
@@ -72,7 +86,7 @@ def proposal(question: Question) -> tuple[Keys, list[str]]:
     return config(parts), choices + [choice for part in parts.values() for choice in part.choices]
 
 
-def _proposed(data: GivenData, study: Study, leave_one_out: bool) -> _Proposed:
+def _proposed(data: GivenData, study: Study, leave_one_out: bool, fits: bool) -> _Proposed:
     try:
         manifest = study.data.manifest(data.name)
     except UserError as error:
@@ -85,7 +99,7 @@ def _proposed(data: GivenData, study: Study, leave_one_out: bool) -> _Proposed:
         )
     sources = {"leave_one_out": True} if leave_one_out and len(domains) > 1 else {}
     if reason := _reason_for_folds(manifest, data.keys):
-        choices.append(f'evaluation "{data.name}": folds: {FOLDS}, since {reason}')
+        choices += [f'evaluation "{data.name}": folds: {FOLDS}, since {reason}'] if fits else []
         return _Proposed(data.keys, sources | {"folds": FOLDS}, choices)
     wholes = {"whole_targets": True} if len(domains) > 1 else {}
     return _Proposed(data.keys | _split(manifest, data.keys), sources | wholes, choices)
@@ -113,12 +127,29 @@ def _split(manifest: Manifest, keys: Keys) -> Keys:
     return by_content if manifest.made_splits else {}
 
 
-def _probe(shots: Shots) -> Keys:
+def _heads(question: Question) -> dict[str, Keys]:
+    """By kind, its part of an evaluation."""
+    given = "linear" if question.probe is None else question.probe
+    names = given.replace(",", " ").strip("[] ").split() if isinstance(given, str) else list(given)
+    usable, heads = [name for name, kind in kinds().items() if not kind.is_classifier], {}
+    for name in (str(name).replace("-", "_").lower() for name in names or [""]):
+        if name not in usable:
+            raise UserError(f"probe: {unknown('kind', name, usable)}")
+        keys = ({} if name == "linear" else {"kind": name}) | (
+            _shots(question.shots) if kinds()[name].is_fitted else {}
+        )
+        heads[name] = {"probe": keys} if keys else {}
+    if question.shots is not None and not any(kinds()[name].is_fitted for name in heads):
+        raise UserError(f"{listing(heads)} fits nothing, so it takes no shots")
+    return heads
+
+
+def _shots(shots: Shots) -> Keys:
     if shots is None:
         return {}
     given = shots if isinstance(shots, Iterable) and not isinstance(shots, str) else [shots]
     listed = [None if count == "all" else count for count in given]
-    return {"probe": {"shots": listed[0] if len(listed) == 1 else listed}}
+    return {"shots": listed[0] if len(listed) == 1 else listed}
 
 
 def _reason_for_folds(manifest: Manifest, keys: Keys) -> str | None:

@@ -11,7 +11,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from anchorprobe.config.pairs import Pairing
-from anchorprobe.study.about import about
+from anchorprobe.study.about import about_evaluations, about_model, pairing_among
 from anchorprobe.study.cells import Cell, Rejection, Row, cells_of, names_of, rejections_of
 from anchorprobe.study.choices import choices_made, main_choices
 from anchorprobe.study.costs import costs_of
@@ -22,9 +22,11 @@ from anchorprobe.study.models.seeds import require_true_seeds
 from anchorprobe.study.probes import Probe, probes_of
 from anchorprobe.study.report_files import intact_files, stored_report
 from anchorprobe.study.study import Study
+from anchorprobe.study.taking_part import absent_from
 from anchorprobe.study.timings import logs_of, stored_timing, timings
 from anchorprobe.study.warnings import data_warnings
 from anchorprobe_core.data.manifest import Images
+from anchorprobe_core.errors import UserError, listing
 from anchorprobe_core.storage.formats import read_metadata
 from anchorprobe_core.storage.hashes import hash_array, hash_bytes
 from anchorprobe_core.versions import versions
@@ -82,24 +84,25 @@ def report_inputs(study: Study, runs: list[Run], failures: Sequence[str] = ()) -
     probes = [probe for run in runs for probe in probes_of(run)]
     probes.sort(key=lambda probe: order.index(probe.evaluation.name))
     cells = [cell for probe in probes for cell in cells_of(probe, leaks)]
+    if not cells:
+        reasons = (f"{name}: {why}" for own in order for name, why in absent_from(own, cards).items())
+        raise UserError(f"no model can have the head that is asked for; {listing(reasons, 3)}")
     rejections = [one for probe in probes for one in rejections_of(probe)]
     landscapes = [
         names_of(one.probe) | {"setting": one.target.setting(one.probe.source), "classes": one.choices} | one.stored()
         for one in landscapes_of(probes)
     ]
     logs = logs_of(runs)
-    pairing = study.experiment.pairing
+    pairing = pairing_among(study, cards)
     context = {
         "note": study.experiment.settings.note,
         "failures": list(failures),
         "warnings": [*data_warnings(study, leaks), *_log_warnings(runs)],
         "choices": choices_made(study, leaks),
         "main_choices": main_choices(study),
-        "models": {
-            arm.name: {"model": arm.model, "swept": arm.swept, "trained": arm.origin.is_seeded} for arm in cards
-        },
+        "models": {arm.name: about_model(arm, card) for arm, card in cards.items()},
         "costs": [row for cost in costs_of(runs) if (row := cost.row())],
-        "evaluations": {name: about(study, evaluation) for name, evaluation in study.data.evaluations.items()},
+        "evaluations": about_evaluations(study, cards),
         "training": [{"model": run.arm.name, "seed": run.seed, "log": log} for run, _, log in logs],
         "timings": timings(runs, logs),
         "inference": list(map(_inference_row, inference_times_of(probes))),

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from anchorprobe.study.models.run import Run
+from anchorprobe.study.taking_part import evaluations_of
 from anchorprobe_core.storage.damage import is_sound
 from anchorprobe_core.storage.formats import read_document
 from anchorprobe_core.storage.hashes import hash_json
@@ -30,7 +31,7 @@ def logs_of(runs: list[Run]) -> list[Log]:
 
 def timing_file(stage: str, first: Run) -> Path:
     """Of the unit that begins with that run. Its features are in the name, so other settings have other records."""
-    features = [first.features(name).key for name in first.arm.probes]
+    features = [first.features(name).key for name in evaluations_of(first.arm, first.card())]
     return first.study.experiment.output / "timings" / f"{stage}-{hash_json([str(first), features])[:16]}.json"
 
 

@@ -8,7 +8,9 @@ import numpy as np
 from anchorprobe.study.data.evaluations import Evaluation, Target
 from anchorprobe.study.leaks import Cards, Leaks
 from anchorprobe.study.probes import classifier_classes
+from anchorprobe.study.sizes import missed_size
 from anchorprobe.study.study import Study
+from anchorprobe.study.taking_part import absent_from
 from anchorprobe.task.matching import classifier_warnings
 from anchorprobe_core.data.manifest import Images, Manifest
 from anchorprobe_core.data.ranging import is_faint_in
@@ -60,6 +62,10 @@ def _of_manifest(manifest: Manifest) -> Iterator[str]:
 
 
 def _of_evaluation(evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
+    absent = absent_from(evaluation.name, leaks.cards)
+    for reason in dict.fromkeys(absent.values()):
+        names = [name for name, own in absent.items() if own == reason]
+        yield f"{listing(names)} {'are' if names[1:] else 'is'} left out, since {reason}"
     yield from _of_sample_sizes(evaluation, leaks)
     for name, range_ in evaluation.ranges.items():
         if (used := evaluation.pixel_range) and is_faint_in(range_, used):
@@ -120,10 +126,9 @@ def _least_unseen(evaluation: Evaluation, target: Target, leaks: Leaks) -> np.nd
 
 
 def _of_sizes(cards: Cards) -> Iterator[str]:
-    arms_by_size: dict[int, list[str]] = {}
     for arm, card in cards.items():
-        if card and arm.origin.has_layers:
-            arms_by_size.setdefault(card.preprocessing.image_size, []).append(arm.name)
-    if len(arms_by_size) > 1:
-        sizes = "; ".join(f"{size} px for {listing(arms)}" for size, arms in arms_by_size.items())
-        yield f"the models differ in image_size: {sizes}"
+        if card and (own := missed_size(card)):
+            yield (
+                f"{arm.model} runs at {card.preprocessing.image_size} px, and was made for {own} px. Leave image_size "
+                "unset to judge it fairly"
+            )

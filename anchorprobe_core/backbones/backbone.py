@@ -20,18 +20,21 @@ State = Mapping[str, Tensor]
 
 
 class Pools(NamedTuple):
-    """A layer's output, pooled both ways [B, D]."""
+    """A layer's output, pooled both ways [B, D], and as it is."""
 
     cls: Tensor | None
     mean: Tensor
+    patches: Tensor | None = None
+    """A map [B, H, W, D] or a sequence [B, L, D]. None if the layer gives vectors."""
 
     @classmethod
     def of(cls, output: Tensor, prefix: int = 0, channels_last: bool = False) -> "Pools":
         """Of a map, of vectors, or of tokens [B, L, D] whose first `prefix` are no patches."""
         if output.ndim == 4:
-            return cls(None, output.mean((1, 2) if channels_last else (2, 3)))
+            patches = output if channels_last else output.permute(0, 2, 3, 1)
+            return cls(None, output.mean((1, 2) if channels_last else (2, 3)), patches)
         if output.ndim == 3:
-            return cls(output[:, 0] if prefix else None, output[:, prefix:].mean(1))
+            return cls(output[:, 0] if prefix else None, output[:, prefix:].mean(1), output[:, prefix:])
         return cls(None, output)
 
 
@@ -53,10 +56,11 @@ class Backbone(ABC):
     def features(self, x: Tensor) -> Tensor:
         """Its own pooled features [B, D]."""
 
-    def projected(self, x: Tensor) -> Tensor:
+    def projected(self, features: Tensor) -> Tensor:
         raise UserError(f"pooling is projected, but {self.card.backbone} has no projection toward a text tower")
 
-    def last_layer(self, x: Tensor) -> Pools:
+    def ending(self, x: Tensor) -> tuple[Tensor, Pools]:
+        """Its `features` and its last layer, from one pass."""
         raise UserError(f"the output of {self.card.backbone} is pooled already; {self._layer_advice()}")
 
     @property
@@ -68,21 +72,16 @@ class Backbone(ABC):
         """For ascending `places`, counted from 0."""
         raise NotImplementedError
 
-    def named_layer(self, x: Tensor, name: str, channels_last: bool, wants_cls: bool) -> Pools:
-        """If a class token is wanted, it is the first of those that come before a square of patches."""
-        output = self._output_of(name, x)
-        return Pools.of(output, wants_cls * (output.shape[1] - math.isqrt(output.shape[1]) ** 2), channels_last)
-
     def has_channels_last(self, name: str) -> bool:
         """Whether that layer gives a map [B, H, W, C]. Where H = W = C, another size of input tells."""
         if isinstance(self.submodule(name), nn.Conv2d | nn.BatchNorm2d | nn.GroupNorm):
             return False
         size, x = self.card.preprocessing.image_size, self.dummy_input(1)
-        shape = self.tried(partial(self._output_of, name), 2).shape
+        shape = self.tried(partial(self.output_of, name), 2).shape
         for other in (size // 2, size * 2):
             if _is_cube(shape):
                 with suppress(Exception), torch.no_grad():  # Many models run at one size only.
-                    shape = self._output_of(name, dummy_input(1, x.shape[1], (other, other)).to(x.device)).shape
+                    shape = self.output_of(name, dummy_input(1, x.shape[1], (other, other)).to(x.device)).shape
         if _is_cube(shape) and shape[1] > 1:
             raise UserError(
                 f'the layer "{name}" gives a map {list(shape[1:])}, whose channels cannot be told from its sides; '
@@ -91,7 +90,7 @@ class Backbone(ABC):
         height, width = self.card.preprocessing.shape
         return len(shape) == 4 and abs(shape[1] * width - shape[2] * height) < max(height, width)
 
-    def _output_of(self, name: str, x: Tensor) -> Tensor:
+    def output_of(self, name: str, x: Tensor) -> Tensor:
         found: list[Tensor] = []
 
         def keep(_: nn.Module, __: Any, output: Any) -> None:

@@ -340,6 +340,11 @@ class Manifest:
             return [name for name, own in images.targets.items() if varies(own)]
         return [name for name in self.class_ids if name in images.class_names]
 
+    @cached_property
+    def every_class(self) -> list[str]:
+        """Of all domains and splits that are read."""
+        return self.classes_of(Images.pool([self.whole(name) for name in self.clean_domains() or self.domains()]))
+
     def names_by_id(self) -> dict[int, str]:
         """In the order of the ids."""
         variants_first = sorted(self.class_ids, key=lambda name: name not in self.spellings)

@@ -16,7 +16,7 @@ from feature_cache import request as request_module
 from feature_cache import store as store_module
 from feature_cache.bank import Bank
 from feature_cache.extractor import Extractor
-from feature_cache.pooling import Pooled
+from feature_cache.pooling import Readouts
 from feature_cache.settings import FeatureSettings, ReferenceSettings
 from tests.making import backbone_of, imported_study, manifest_of, picture, write_checkpoint, write_config, write_shapes
 
@@ -189,12 +189,12 @@ def test_no_work_is_done_twice(cli, forward_rows, decoded):
 
 
 def test_out_of_memory_halves_the_batch_and_goes_on(shapes, monkeypatch):
-    clean, forward = features_of(configure(shapes), "output=clean"), Pooled.forward
+    clean, forward = features_of(configure(shapes), "output=clean"), Readouts.forward
 
     def small_device(self, x):
         return forward(self, x) if len(x) <= 5 else torch.empty(2**60, dtype=torch.uint8)
 
-    monkeypatch.setattr(Pooled, "forward", small_device)
+    monkeypatch.setattr(Readouts, "forward", small_device)
     assert_close(features_of(configure(shapes)).values, clean.values)
 
 
@@ -244,10 +244,10 @@ def test_only_tf32_allows_a_gpu_its_rounding_and_it_has_a_store_of_its_own(shape
     def now():
         return torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.allow_tf32
 
-    seen, before, forward = set(), now(), Pooled.forward
+    seen, before, forward = set(), now(), Readouts.forward
     other = features_of(
         config := configure(shapes), "features.precision=" + {"fp32": "tf32", "tf32": "fp32"}[precision]
     )
-    monkeypatch.setattr(Pooled, "forward", lambda self, x: seen.add(now()) or forward(self, x))
+    monkeypatch.setattr(Readouts, "forward", lambda self, x: seen.add(now()) or forward(self, x))
     assert np.array_equal(features_of(config, f"features.precision={precision}").values, other.values)
     assert (seen, now()) == ({flags}, before)

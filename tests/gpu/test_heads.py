@@ -12,6 +12,7 @@ from probe import LinearProbe
 from probe.method import kinds
 from tests.gpu import on_the_cpu
 from tests.making import column, results, write_checkpoint, write_config, write_faint
+from tests.models import write_two_towers
 from tests.pretending.machine import placement
 from tests.probe.test_other_heads import fitted
 from tests.probe.test_probe import blobs
@@ -23,9 +24,9 @@ def shares_on(device, folder):
 
 @pytest.mark.parametrize("kind", kinds())
 def test_a_head_scores_and_predicts_as_on_the_cpu(gpu, cli, kind):
-    write_checkpoint("model")
+    write_two_towers(folder="model") if kinds()[kind].needs_text else write_checkpoint("model")
     root = write_faint("faint", domains=["day", "night"], each=6)
-    evaluations = {"e": {"dataset": "shapes", "sources": ["day"], "probe": {"kind": kind}}}
+    evaluations = {"e": {"dataset": "shapes", "sources": ["day"], "probe": {"kind": kind, "epochs": 3}}}
     study = {
         "models": {"m": {"weights": "model", "classes_from": "shapes"}},
         "evaluations": evaluations,

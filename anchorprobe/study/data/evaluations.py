@@ -46,7 +46,8 @@ class Target:
         return hash_json([self.images.fingerprint, hash_json(self.images.ids.tolist()), self.restricted])
 
     def setting(self, source: Source) -> str:
-        return "ID" if self.dataset == source.manifest.name and self.domain in source.domains else "OOD"
+        is_own = self.dataset == source.manifest.name and self.domain in source.domains
+        return "ID" if is_own and not source.is_nominal else "OOD"
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +73,17 @@ class Evaluation:
     def targets(self) -> list[Target]:
         """Of any source. A name may come twice."""
         return list(dict.fromkeys(chain(*self.targets_for.values())))
+
+    @property
+    def heeds_splits(self) -> bool:
+        """Whether the division of its data set into train and test has a say."""
+        is_all_scored = self.sources[0].is_nominal and any(target.is_whole for target in self.targets)
+        return not (self.settings.folds or is_all_scored)
+
+    @property
+    def classes(self) -> list[str]:
+        """Those of its data set, whether a source has them or not."""
+        return self.sources[0].manifest.every_class
 
     @cached_property
     def anomalies_for(self) -> dict[Source, dict[str, Images]]:

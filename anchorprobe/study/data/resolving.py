@@ -33,13 +33,16 @@ def resolve_evaluation(
     manifest, place = data.manifest(settings.dataset), f"evaluations.{name}"
     takes_all = settings.whole_targets or settings.folds is not None
     with located(f"{place}.sources"):
-        pools = _pools(manifest, settings, methods)
-    sources = [Source(manifest, pool, settings.folds) for pool in pools]
+        if settings.sources is None and all(method.needs_text for method in methods):
+            sources = [_nominal_source(manifest, settings)]
+        else:
+            sources = [Source(manifest, pool, settings.folds) for pool in _pools(manifest, settings, methods)]
     with located(place):
         task, choices = task_of(manifest.task, settings, *_training_labels(sources))
     for method in methods:
         with located(f"{place}.probe"):
             method.require_task(task.kind, task.metrics)
+    takes_all |= sources[0].is_nominal and not _has_test_split(manifest)
     with located(f"{place}.targets"):
         domains = manifest.domains_meant(settings.targets or (manifest.domains() if takes_all else ()), "test")
         options = {domain: _options(domain, manifest, domain, takes_all) for domain in domains}
@@ -64,6 +67,10 @@ def resolve_evaluation(
         for source in sources if any(method.is_fitted for method in methods) else ():
             for target in targets[source]:
                 task.require_comparable(source.classes, f'"{source.name}"', target)
+        for method in (method for method in methods if method.needs_text):
+            for target in targets[sources[0]]:
+                task.require_comparable(manifest.every_class, f'"{manifest.name}"', target)
+            method.texts(manifest.every_class)
     with located(f"{place}.subgroups"):
         require_subgroups(settings.subgroups, manifest, [own[-1] for own in options.values()], data)
     held_out = [target.images for own in options.values() for target in own if not target.is_whole]
@@ -71,6 +78,19 @@ def resolve_evaluation(
     return Evaluation(
         name, settings, data, task, choices, sources, targets, anomalies, [*held_out, *anomalies.values()]
     )
+
+
+def _nominal_source(manifest: Manifest, settings: EvaluationSettings) -> Source:
+    """Its test images are those that anomalies are told from."""
+    domains = manifest.clean_domains() or manifest.domains()
+    lacks_tests = any((domain, "test") not in manifest.parts for domain in domains)
+    return Source(manifest, tuple(domains), settings.folds, is_nominal=True, is_whole=lacks_tests)
+
+
+def _has_test_split(manifest: Manifest) -> bool:
+    """One that it came with, or that was asked for."""
+    own = set(manifest.domains("test")) - manifest.made_splits - manifest.synthetic.keys()
+    return bool(own or manifest.settings.test_fraction)
 
 
 def _training_labels(sources: list[Source]) -> tuple[Images, bool]:
@@ -97,7 +117,7 @@ def _targets_of(source: Source, options: Iterable[list[Target]]) -> list[Target]
     found = []
     for own in options:
         clean, _ = source.manifest.synthetic.get(own[0].domain, (own[0].domain, None))
-        if source.folds or own[0].dataset != source.manifest.name or clean not in source.domains:
+        if source.folds or source.is_nominal or own[0].dataset != source.manifest.name or clean not in source.domains:
             found.append(own[-1])
         elif not own[0].is_whole:
             found.append(own[0])

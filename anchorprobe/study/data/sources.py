@@ -15,6 +15,8 @@ from anchorprobe_core.errors import UserError, counted
 from anchorprobe_core.storage.hashes import among, first_rows, hash_array, short_hashes
 from probe.method import Method
 
+NO_SOURCE = "none"
+
 
 @dataclass(frozen=True, eq=False)
 class Source:
@@ -24,16 +26,20 @@ class Source:
     domains: tuple[str, ...]
     folds: int | None
     """With folds, `train` and `test` are both all of its images."""
+    is_nominal: bool = False
+    """It stands in where no head has a source. Every target is then out of distribution."""
+    is_whole: bool = False
+    """Like one with folds, for a head that is never scored."""
     _partitions: dict[tuple[str, int | None, int, int], list[str]] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
-        return " + ".join(self.domains)
+        return NO_SOURCE if self.is_nominal else " + ".join(self.domains)
 
     def parts(self, split: str) -> dict[str, Images]:
         """By domain."""
-        manifest = self.manifest
-        return {name: manifest.whole(name) if self.folds else manifest.part(name, split) for name in self.domains}
+        manifest, takes_all = self.manifest, self.folds or self.is_whole
+        return {name: manifest.whole(name) if takes_all else manifest.part(name, split) for name in self.domains}
 
     @cached_property
     def train(self) -> Images:

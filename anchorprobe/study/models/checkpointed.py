@@ -8,6 +8,7 @@ from typing import Any
 
 from anchorprobe.study.models.joins import Use
 from anchorprobe.study.models.run import Run, Weights
+from anchorprobe.study.taking_part import evaluations_of, features_in
 from anchorprobe_core.backbones.checkpoint import ModelCard, References
 from anchorprobe_core.backbones.seen import Seen
 from anchorprobe_core.data.manifest import Images
@@ -57,7 +58,8 @@ class CheckpointedRun(Run):
         return self.study.once(self._request, evaluation, stand_in, pixel_range)
 
     def _request(self, evaluation: str | None, stand_in: Weights | None, pixel_range: PixelRange | None) -> Request:
-        weights, settings = stand_in or self.weights(), self.arm.features[evaluation]
+        weights = stand_in or self.weights()
+        settings = features_in(self.arm, evaluation, weights.card)
         references = self._references(weights, settings.references) if weights.card.anchored else None
         fed = weights.card.preprocessing
         if pixel_range and evaluation and self.arm.probes[evaluation].is_classifier:
@@ -71,7 +73,7 @@ class CheckpointedRun(Run):
         geometry = request.card.preprocessing.geometry()
         if self.arm.factory in (None, request.factory):
             with suppress(UserError):
-                own = [self.request(name) for name in self.arm.probes]
+                own = [self.request(name) for name in evaluations_of(self.arm, self.card())]
                 alike = (one for one in own if one.card.preprocessing.geometry() == geometry)
                 return any(one.family != request.family for one in alike)
         return self._image_size in (None, geometry["image_size"])
@@ -132,12 +134,13 @@ class CheckpointedRun(Run):
 
     def provenance(self) -> dict[str, Any]:
         weights = self.weights()
+        evaluations = evaluations_of(self.arm, weights.card)
         return {
             "checkpoint": weights.file.parent.relative_to(self.study.experiment.checkpoint_dir).as_posix(),
             "weights": weights.hash,
             **{name: weights.card.origin.get(name) for name in ("trained_on", "recipe", "versions", "commit")},
             "preprocessing": weights.card.preprocessing.model_dump(mode="json"),
-            "features": {name: self.request(name).store.folder.name for name in self.arm.probes},
+            "features": {name: self.request(name).store.folder.name for name in evaluations},
         }
 
 

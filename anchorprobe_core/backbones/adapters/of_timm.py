@@ -97,10 +97,11 @@ class TimmBackbone(Backbone):
     def features(self, x: Tensor) -> Tensor:
         return self.net.forward_head(self.net.forward_features(x), pre_logits=True)
 
-    def last_layer(self, x: Tensor) -> Pools:
-        prefix = getattr(self.net, "num_prefix_tokens", int(self._has_class_token))
-        pools = Pools.of(self.net.forward_features(x), prefix, getattr(self.net, "output_fmt", "") == "NHWC")
-        return pools if self._has_class_token else pools._replace(cls=None)
+    def ending(self, x: Tensor) -> tuple[Tensor, Pools]:
+        prefix, last = getattr(self.net, "num_prefix_tokens", int(self._has_class_token)), self.net.forward_features(x)
+        pools = Pools.of(last, prefix, getattr(self.net, "output_fmt", "") == "NHWC")
+        features = self.net.forward_head(last.clone(), pre_logits=True)  # A head may work in place.
+        return features, pools if self._has_class_token else pools._replace(cls=None)
 
     @cached_property
     def depth(self) -> int:
@@ -118,7 +119,7 @@ class TimmBackbone(Backbone):
         outputs = self.net.forward_intermediates(x, list(places), **options)
         if not self._gives_prefix:
             return [Pools.of(output) for output in outputs]
-        return [Pools(prefix[:, 0], Pools.of(patches).mean) for patches, prefix in outputs]
+        return [Pools.of(patches)._replace(cls=prefix[:, 0]) for patches, prefix in outputs]
 
     @cached_property
     def _gives_prefix(self) -> bool:

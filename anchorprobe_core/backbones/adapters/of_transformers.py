@@ -110,7 +110,9 @@ class _Net(Headed):
         return self.body(pixel_values=x.contiguous(), return_dict=True, **self.options, **options)
 
     def features(self, x: Tensor) -> Tensor:
-        output = self.run(x)
+        return self.pooled(self.run(x))
+
+    def pooled(self, output: Any) -> Tensor:
         if (pooled := output.get("pooler_output")) is not None:
             return pooled.flatten(1)
         pools = self.pools(output.last_hidden_state)
@@ -147,13 +149,14 @@ class TransformersBackbone(HeadedBackbone):
                 self.body.get_submodule(name).weight.data.copy_(under(_STEM, state or {})[str(place)])
         self.add_classifier(state)
 
-    def projected(self, x: Tensor) -> Tensor:
-        return self.net.projection(self.features(x)) if self.net.projection else super().projected(x)
+    def projected(self, features: Tensor) -> Tensor:
+        return self.net.projection(features) if self.net.projection else super().projected(features)
 
-    def last_layer(self, x: Tensor) -> Pools:
-        if self.is_vit:  # CLIP's last hidden state has not been through its final norm.
-            return self.layers(x, [self.depth - 1])[0]
-        return self.net.pools(self.net.run(x).last_hidden_state)
+    def ending(self, x: Tensor) -> tuple[Tensor, Pools]:
+        """CLIP's last hidden state has not been through its final norm, so a ViT's is taken as a layer."""
+        output = self.net.run(x, output_hidden_states=self.is_vit)
+        last = self._layers_in(output, [self.depth - 1])[0] if self.is_vit else self.net.pools(output.last_hidden_state)
+        return self.net.pooled(output), last
 
     @cached_property
     def trial(self) -> Any:
@@ -176,12 +179,14 @@ class TransformersBackbone(HeadedBackbone):
 
     @cached_property
     def pools_class_token(self) -> bool:  # type: ignore[override]
-        token = self.tried(self.last_layer, 1).cls if self.is_vit else None
-        return token is not None and torch.allclose(token, self.tried(self.features, 1), atol=1e-4)
+        features, last = self.tried(self.ending, 1)
+        return self.is_vit and last.cls is not None and torch.allclose(last.cls, features, atol=1e-4)
 
     def layers(self, x: Tensor, places: Sequence[int]) -> list[Pools]:
+        return self._layers_in(self.net.run(x, output_hidden_states=True), places)
+
+    def _layers_in(self, output: Any, places: Sequence[int]) -> list[Pools]:
         """A ViT's go through its final norm, as in DINO's linear probe."""
-        output = self.net.run(x, output_hidden_states=True)
         states = [output.hidden_states[place - self.depth] for place in places]
         norms = [getattr(self.body, name) for name in _FINAL_NORMS if self.is_vit and hasattr(self.body, name)]
         for norm in filter(None, norms[:1]):

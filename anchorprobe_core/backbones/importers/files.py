@@ -37,6 +37,8 @@ def from_file(file: Path, settings: WeightsSettings, factory: Factory | None = N
         raise UserError(f"{file} does not say what it is; set backbone to its timm name, or name a factory")
     else:
         card = from_timm.card_of(settings.backbone, timm_config(settings.backbone), {}, settings)
+        if "." not in settings.backbone:  # Without a tag, they may have been trained at any size.
+            card = card.with_origin({"own_size": None})
         card, state = from_timm.found_in(read, card, settings)
         card = card if read.timm_model else from_timm.with_makers_activation(card, {}, settings)
         card = card.noting(*settings.defaults_taken(f"timm's defaults for {settings.backbone}, and not from the file"))
@@ -55,7 +57,7 @@ def _from_our_file(file: Path, settings: WeightsSettings, factory: Factory | Non
         card = card.noting(str(error), under="warnings")
     card = card.model_copy(update={"origin": {key: value for key, value in card.origin.items() if key != "guess"}})
     if "recipe" in card.origin:  # Those choices were made for its training, not for this use of it.
-        card = card.with_origin({"choices": []})
+        card = card.with_origin({"choices": [], "own_size": card.origin.get("own_size", card.preprocessing.image_size)})
     if card.library == "transformers" and settings.backbone_args:
         raise UserError("backbone_args cannot change a checkpoint of a transformers model; give them to its init")
     card = from_factory.with_code_of(factory, card, settings)

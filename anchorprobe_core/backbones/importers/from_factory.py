@@ -29,6 +29,7 @@ def found_in(file: StateFile | None, factory: Factory, settings: WeightsSettings
         taken = taken_for(module, part_holding(file, needed_keys(tensors_of(module)), settings.part))
         card, state = card.noting(*taken.choices).noting(*taken.warnings, under="warnings"), taken.state
     else:
+        card = card.with_origin({"own_size": getattr(module, "pretrained_cfg", {}).get("input_size", [None, None])[-2]})
         if fingerprint.weights_hash_of(module) != known.weights:
             raise fingerprint.changed(factory)
         state = tensors_of(module)

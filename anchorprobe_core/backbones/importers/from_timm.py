@@ -62,6 +62,7 @@ def card_of(
         backbone_args=config.get("model_args", {}),
         classes=names if isinstance(names, list) else None,
         preprocessing=of_timm.preprocessing_of(pretrained, settings),
+        origin={"own_size": pretrained.get("input_size", [None, None])[-2]},
     )
 
 
@@ -99,9 +100,10 @@ def fitted(card: ModelCard, state: dict[str, Tensor], settings: WeightsSettings)
     if any(stem is not None and stem.shape[1] == 6 for stem in stems):
         backbone.anchor(warm_start=True)
         backbone.card = backbone.card.noting(*() if card.anchored else ["its 6-channel stem is read as [r, x - r]"])
-    state, is_resampled = with_fitting_positions(state, backbone.net, resampler := resampler_of(card, settings))
-    if is_resampled:
+    state, made_for = with_fitting_positions(state, backbone.net, resampler := resampler_of(card, settings))
+    if made_for:
         backbone.card = backbone.card.noting(f"its position embedding is resampled as {resampler} does it")
+        backbone.card = backbone.card.with_origin({"own_size": card.origin.get("own_size") or made_for})
     with located(f"with backbone_args {settings.backbone_args}") if settings.backbone_args else nullcontext():
         load_strictly(backbone.net, state)
     backbone.net.eval()

@@ -52,7 +52,7 @@ def download(name: str, given: InputSettings) -> Found:
     sizes = weights.transforms()
     cropped = card.preprocessing.model_copy(update={"crop_pct": sizes.crop_size[0] / sizes.resize_size[0]})
     card = card.noting(*given.defaults_taken("torchvision's IMAGENET1K_V1 weights"))
-    return card.model_copy(update={"preprocessing": cropped}), state
+    return card.model_copy(update={"preprocessing": cropped}).with_origin({"own_size": sizes.crop_size[0]}), state
 
 
 def as_the_paper_evaluates(trained: Part) -> Part:

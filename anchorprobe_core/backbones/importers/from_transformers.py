@@ -17,6 +17,7 @@ from anchorprobe_core.backbones.importers.normalisation import guessing
 from anchorprobe_core.backbones.importers.processors import processing_in
 from anchorprobe_core.backbones.importers.state_files import Found
 from anchorprobe_core.backbones.settings import WeightsSettings
+from anchorprobe_core.backbones.text import hash_of_folder
 from anchorprobe_core.errors import UserError, first_line, listing, unknown
 
 _TOWERS = ("vision_model", "vision_tower", "vision_encoder", "visual", "encoder")
@@ -56,6 +57,7 @@ def found_in(folder: Path, settings: WeightsSettings) -> Found:
             "projection": _shape_of(projection),
         },
         preprocessing=processing.preprocessing,
+        origin={"own_size": processing.own_size},
     ).noting(*processing.choices)
     card = card.noting(*processing.warnings, under="warnings")
     if processing.is_guessed:
@@ -68,6 +70,9 @@ def found_in(folder: Path, settings: WeightsSettings) -> Found:
         state |= {HEAD + key: value for key, value in head.items()}
     elif hasattr(whole, "classifier"):
         card = card.noting("its classifier is left out, since it is not one trained linear layer on these features")
+    if _meets_a_text_tower(whole, missing, backbone):
+        files = hash_of_folder(folder) if settings.path else None  # On the hub, the commit says what it is.
+        card = card.with_origin({"text_tower": {"name": settings.name, "files": files}})
     if processing.is_bgr:
         state |= _for_rgb(backbone)
     return card, state
@@ -122,6 +127,15 @@ def _classifier(whole: Any, missing: set[str], backbone: TransformersBackbone) -
         return {}
     logits = backbone.tried(lambda x: whole(pixel_values=x, **backbone.net.options).logits)
     return head if agree(features @ head["weight"].T + head["bias"], logits) else {}
+
+
+def _meets_a_text_tower(whole: Any, missing: set[str], backbone: TransformersBackbone) -> bool:
+    """Whether the model has a trained one, and compares its texts with the features that we take."""
+    if missing or not all(hasattr(whole, name) for name in ("get_text_features", "get_image_features", "logit_scale")):
+        return False
+    theirs = backbone.tried(lambda x: whole.get_image_features(pixel_values=x, **backbone.net.options).pooler_output)
+    ours = backbone.tried(backbone.features)
+    return agree(backbone.projected(ours) if backbone.net.projection else ours, theirs)
 
 
 def _choices(whole: Any, path: str, backbone: TransformersBackbone) -> Iterator[str]:

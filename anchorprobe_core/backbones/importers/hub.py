@@ -20,6 +20,10 @@ _SUGGESTIONS = [
     *(f"facebook/dinov2-{size}" for size in ("small", "base", "large")),
     *(f"google/vit-{size}-patch16-224" for size in ("base", "large")),
 ]
+_TOKENIZER_FILES = (
+    *("tokenizer_config.json", "tokenizer.json", "special_tokens_map.json", "added_tokens.json", "merges.txt"),
+    *("vocab.json", "vocab.txt", "spiece.model", "sentencepiece.bpe.model", "tokenizer.model"),
+)
 
 
 def download_of(settings: WeightsSettings) -> Callable[[], Found]:
@@ -57,17 +61,22 @@ def _from_hub(name: str, settings: WeightsSettings) -> Found:
     if "architecture" in config:
         card, state = from_timm.download(f"hf-hub:{pinned}", config.get("pretrained_cfg", config), config, settings)
     else:
-        _fetch_for_transformers(name, pinned)
-        card, state = from_folder(file.parent, settings)
+        card, state = from_folder(folder_of(pinned), settings)
     return _at(pinned, card), state
 
 
-def _fetch_for_transformers(name: str, pinned: str) -> None:
+def folder_of(name: str) -> Path:
+    """Of a model of transformers. Any tokenizer comes too, since the job that needs it may be offline."""
+    config = _fetched(name, "config.json")
+    pinned = f"{name.partition('@')[0]}@{config.parent.name}"
+    for file in _TOKENIZER_FILES if "text_config" in read_json(config) else ():
+        _first_of(pinned, file)
     _first_of(pinned, "preprocessor_config.json", "processor_config.json")
     if (weights := _first_of(pinned, *WEIGHT_FILES)) is None:
         raise UserError(f"{name} has none of {', '.join(WEIGHT_FILES)}")
     for shard in sorted(set(read_json(weights)["weight_map"].values())) if weights.suffix == ".json" else ():
         _fetched(pinned, shard)
+    return config.parent
 
 
 def _first_of(name: str, *files: str) -> Path | None:

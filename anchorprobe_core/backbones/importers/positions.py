@@ -40,21 +40,21 @@ def resampler_of(card: ModelCard, settings: WeightsSettings) -> str:
     return "DINO" if is_dino or "patch14_dinov2" in card.backbone else "timm"
 
 
-def with_fitting_positions(state: dict[str, Tensor], net: Any, resampler: str) -> tuple[dict[str, Tensor], bool]:
-    """And whether they were resampled."""
+def with_fitting_positions(state: dict[str, Tensor], net: Any, resampler: str) -> tuple[dict[str, Tensor], int]:
+    """And the size of image that they were for, if they were resampled, or else 0."""
     if not isinstance(net, timm.models.VisionTransformer) or "pos_embed" not in state or net.pos_embed is None:
-        return state, False
+        return state, 0
     positions, prefix = state["pos_embed"], 0 if net.no_embed_class else net.num_prefix_tokens
     if net.no_embed_class and {"cls_token", "reg_token"} <= state.keys() and _is_square(positions.shape[1] - 1):
         # DINOv2 gives a position to the class token and none to the registers, and timm to neither.
         positions = positions[:, 1:]
         state = state | {"cls_token": state["cls_token"] + state["pos_embed"][:, :1], "pos_embed": positions}
     if positions.shape == net.pos_embed.shape or not _is_square(positions.shape[1] - prefix):
-        return state, False
+        return state, 0
     side = math.isqrt(positions.shape[1] - prefix)
     square = positions[:, prefix:].float().unflatten(1, (side, side)).permute(0, 3, 1, 2)
     patches = _WAYS[resampler](square, net.patch_embed.grid_size).flatten(2).mT.to(positions.dtype)
-    return state | {"pos_embed": torch.cat([positions[:, :prefix], patches], 1)}, True
+    return state | {"pos_embed": torch.cat([positions[:, :prefix], patches], 1)}, side * net.patch_embed.patch_size[0]
 
 
 def _is_square(count: int) -> bool:

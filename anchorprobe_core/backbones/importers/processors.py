@@ -29,6 +29,7 @@ class Processing(NamedTuple):
     warnings: list[str]
     is_bgr: bool = False
     is_guessed: bool = False
+    own_size: int | None = None
 
 
 def processing_in(folder: Path, native_size: Any, given: InputSettings) -> Processing:
@@ -36,7 +37,7 @@ def processing_in(folder: Path, native_size: Any, given: InputSettings) -> Proce
         size = native_size if isinstance(native_size, int) else 224
         guessed = given.defaults_taken("its config and ImageNet's usual values, since it has no processor")
         preprocessing = Preprocessing.model_validate({"image_size": size} | given.preprocessing())
-        return Processing(preprocessing, guessed, [], is_guessed=True)
+        return Processing(preprocessing, guessed, [], is_guessed=True, own_size=size if size == native_size else None)
     try:
         with quietly():
             processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
@@ -44,7 +45,8 @@ def processing_in(folder: Path, native_size: Any, given: InputSettings) -> Proce
     except Exception as error:  # Its errors share no base class.
         raise UserError(f"its image processor gives no plain picture: {first_line(error)}") from error
     preprocessing = found.preprocessing.changed(given.preprocessing())
-    return found._replace(preprocessing=preprocessing, choices=given.defaults_taken("its image processor"))
+    choices = given.defaults_taken("its image processor")
+    return found._replace(preprocessing=preprocessing, choices=choices, own_size=found.preprocessing.image_size)
 
 
 def _measured(processor: Any) -> Processing:

@@ -73,7 +73,7 @@ def convert(config: dict[str, Any], processor: dict[str, Any], given: dict[str, 
         preprocessing=_preprocessing(processor, "" if follow == "timm" else "hf_"),
         origin={"layout": "transformers"},
     )
-    return card, state
+    return card.with_origin({"own_size": card.preprocessing.image_size}), state
 
 
 def _preprocessing(processor: dict[str, Any], way: str) -> Preprocessing:

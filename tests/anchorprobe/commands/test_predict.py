@@ -14,6 +14,7 @@ from PIL import Image
 
 import anchorprobe
 from anchorprobe.commands.export import export
+from anchorprobe.commands.export_choice import chosen_probe
 from anchorprobe.report.formats import as_csv
 from tests.making import findings_on, study_of, write_checkpoint
 
@@ -23,7 +24,7 @@ def exported(shapes, tmp_path_factory):
     with contextlib.chdir(folder := tmp_path_factory.mktemp("predict")):
         write_checkpoint("model")
         findings_on(shapes, features={"batch_size": 4})
-        export(study_of("study.yaml").run("m", 0), None, None, folder / "exported", False)
+        export(chosen_probe(study_of("study.yaml"), None, None, None, None), folder / "exported", False)
     return folder / "exported"
 
 

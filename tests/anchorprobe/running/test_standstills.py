@@ -64,7 +64,7 @@ def test_a_frozen_rank_is_named(shapes, frozen, cause):
     ("stage", "hangs_in", "causes"),
     [
         ("pretrain", "pretrain.batches.Batches.rows", ["in pretrain.learner.step", "in pretrain.batches.__call__"]),
-        ("extract", "feature_cache.pooling.Pooled.forward", ["waiting for the others", "in feature_cache.extractor"]),
+        ("extract", "feature_cache.pooling.Readouts.forward", ["waiting for the others", "in feature_cache.extractor"]),
     ],
 )
 def test_a_hung_rank_is_found_where_it_is(shapes, cli, monkeypatch, stage, hangs_in, causes):

@@ -1,0 +1,31 @@
+"""Extraction outside a plan, in this process, for a command that needs a few features now."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from anchorprobe.running.hardware import refuse_long_work_without_gpu, seconds_of_a_pass
+from anchorprobe.running.team import together
+from anchorprobe.steps.extraction import extract_family
+from anchorprobe.steps.keeping import keep_banks, keep_defaults
+from anchorprobe.study.models.run import Run
+from anchorprobe_core.data.manifest import Images
+from feature_cache.missing import Work, missing_work
+from feature_cache.request import Features
+
+
+def extract_missing(run: Run, features: Features, parts: Sequence[Images]) -> None:
+    keep_banks(run, features)
+    for family in ({request: parts} for request in features.requests if parts):
+        if works := missing_work(family):
+            from anchorprobe_core.runtime.devices import warn_of_unused_gpu
+
+            with together():
+                refuse_long_work_without_gpu(partial(_cpu_seconds, works))
+                warn_of_unused_gpu()
+                keep_defaults(run.study)
+                extract_family(run, family)
+
+
+def _cpu_seconds(works: list[Work]) -> float:
+    request = works[0].requests[0]
+    return sum(len(work.images) * work.passes for work in works) * seconds_of_a_pass(request.card, request.factory)

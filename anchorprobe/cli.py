@@ -225,7 +225,7 @@ def export(
     config: Annotated[Path, Argument(help="The experiment file, or the output folder of `compare`.")],
     to: Annotated[Path, Option(help="A new folder.")],
     overrides: Overrides = None,
-    model: Annotated[str | None, Option(help="By default, the best in the report.")] = None,
+    model: Annotated[str | None, Option(help="By default, the best.")] = None,
     seed: Annotated[int | None, Option(help="The first by default.")] = None,
     evaluation: Annotated[str | None, Option(help="Needed if several ask different questions.")] = None,
     source: Annotated[str | None, Option(help="Needed if there are several; `all` fits on them together.")] = None,

@@ -7,12 +7,11 @@ datasets:
   pacs: {kind: lists, root: data/pacs}
 
 models:
-  resnet18: {weights: timm/resnet18.a1_in1k, image_size: 112, crop_pct: 1.0}
-  dinov2: {weights: facebook/dinov2-small, image_size: 112, crop_pct: 1.0}
+  resnet18: {weights: timm/resnet18.a1_in1k}
+  dinov2: {weights: facebook/dinov2-small}
 
 evaluations:
   pacs:
     dataset: pacs
     sources: [photo, sketch]
     targets: [photo, art_painting, cartoon, sketch]
-    probe: {C: 0.01, normalize: none}

@@ -19,6 +19,7 @@ from probe.modules import attended
 from probe.selection import Score, best_of, held_out_folds
 
 _EPOCHS, _FEWEST_STEPS, _WARMUP = 10, 200, 0.1
+_FEWEST_QUERIES = 8
 _BATCH, _LARGE_BATCH, _MANY_IMAGES = 32, 128, 10_000
 _ENOUGH_HELD_OUT = 100
 """Further folds are held out until the choice rests on so many images."""
@@ -26,6 +27,8 @@ _SAMPLE = 256
 """The images that tell the scale of the tokens."""
 _SHARPNESS = 64
 """A query's product with a token is divided by the width and multiplied by this, so one rate suits every width."""
+_PLASTICITY = 16
+"""The same for the value projection. At full speed it fits a small source's quirks, which its hold-out cannot show."""
 
 
 def attentive_head(examples: Examples, settings: Attentive) -> AttentiveHead:
@@ -72,7 +75,8 @@ class _Learner(nn.Module):
         width, each = len(scale), math.ceil(len(scale) / queries)
         self.scale = nn.Buffer(scale)
         self.queries = nn.Parameter(torch.zeros(queries, width))
-        self.values = nn.Parameter(torch.eye(width, queries * each).view(width, queries, each).transpose(0, 1).clone())
+        self.identity = nn.Buffer(torch.eye(width, queries * each).view(width, queries, each).transpose(0, 1).clone())
+        self.change = nn.Parameter(torch.zeros_like(self.identity))
         self.norm = nn.BatchNorm1d(queries * each, affine=False)
         self.coef = nn.Parameter(torch.zeros(outputs, queries * each))
         self.intercept = nn.Parameter(torch.zeros(outputs))
@@ -80,9 +84,12 @@ class _Learner(nn.Module):
     def scaled_queries(self) -> Tensor:
         return self.queries * (_SHARPNESS / len(self.scale) / self.scale)
 
+    def scaled_values(self) -> Tensor:
+        return (self.identity + self.change * (_PLASTICITY / len(self.scale))) / self.scale[:, None]
+
     def forward(self, averages: Tensor) -> Tensor:
         """From what its queries have pooled [B, M, D]."""
-        values = torch.einsum("bmd,mdw->bmw", averages / self.scale, self.values)
+        values = torch.einsum("bmd,mdw->bmw", averages, self.scaled_values())
         return F.linear(self.norm(values.flatten(1)), self.coef, self.intercept)
 
     @torch.no_grad()
@@ -91,7 +98,7 @@ class _Learner(nn.Module):
         assert self.norm.running_mean is not None and self.norm.running_var is not None
         coef = self.coef / (self.norm.running_var + self.norm.eps).sqrt()
         intercept = (self.intercept - coef @ self.norm.running_mean) * unit + centre
-        tensors = self.scaled_queries(), self.values / self.scale[:, None], coef * unit[:, None], intercept
+        tensors = self.scaled_queries(), self.scaled_values(), coef * unit[:, None], intercept
         return [tensor.cpu().numpy() for tensor in tensors]
 
 
@@ -118,7 +125,11 @@ class _Trainer:
         if size < 2:
             raise UserError("an attentive probe needs at least two training images")
         steps = max(math.ceil((settings.epochs or _EPOCHS) * len(rows) / size), 0 if settings.epochs else _FEWEST_STEPS)
-        shape = self._scale, settings.queries or max(1, len(self._scale) // 64), len(self._examples.classes)
+        shape = (
+            self._scale,
+            settings.queries or max(_FEWEST_QUERIES, len(self._scale) // 64),
+            len(self._examples.classes),
+        )
         learners = [_Learner(*shape).to(self._device.place) for _ in rates]
         groups = [{"params": one.parameters(), "lr": rate} for one, rate in zip(learners, rates, strict=True)]
         optimiser = torch.optim.AdamW(groups, weight_decay=settings.weight_decay, foreach=True)

@@ -132,6 +132,14 @@ def test_heads_and_predictions_of_every_task_open(cli):
         np.testing.assert_allclose(*(getattr(one, name)["score"] for one in (stored, anchorprobe.results("tasks"))))
 
 
+def test_zero_shot_and_attentive_heads_and_their_tokens_open(cli, forward_rows):
+    shutil.copytree(ROOT / "tests/fixtures/v3-heads", ".", dirs_exist_ok=True)
+    expected = json.loads(Path("nll.json").read_text())
+    found = findings_of("heads.yaml")["cells"]
+    assert {row["head"]: row["nll"] for row in found} == pytest.approx(expected, abs=1e-4)
+    assert forward_rows == []
+
+
 def test_a_finished_study_of_uneven_classes_keeps_accuracy_and_says_so(cli):
     min(Path("data/train").glob("*/*")).unlink()
     shown = cli("run", "study.yaml").out

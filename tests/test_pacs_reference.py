@@ -13,6 +13,8 @@ from tests.making import ROOT, results
 @pytest.mark.skipif("ANCHORPROBE_PACS" not in os.environ, reason="needs the PACS sample and the hub")
 def test_pacs_matches_plain_timm_and_scikit_learn():
     overrides = [f"datasets.pacs.root={os.environ['ANCHORPROBE_PACS']}", "models.dinov2.follow=timm"]
+    overrides += [f"models.{name}.{key}" for name in ("resnet18", "dinov2") for key in ("image_size=112", "crop_pct=1")]
+    overrides.append("evaluations.pacs.probe={C: 0.01, normalize: none}")
     output = anchorprobe.run(ROOT / "configs/pacs.yaml", overrides)
     resnet = [95.24, 55.24, 31.90, 30.48, 38.10, 28.10, 45.71, 74.29]
     dinov2 = [98.57, 72.38, 63.33, 45.24, 74.29, 73.81, 70.95, 80.95]

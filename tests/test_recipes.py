@@ -15,6 +15,7 @@ from anchorprobe_core.backbones import build
 from pretrain.settings import MaskingSettings
 from tests import layouts
 from tests.making import RECIPES, picture, results, write_checkpoint, write_shapes
+from tests.models import write_two_towers
 
 ON_CIFAR = [name for name, path in RECIPES.items() if "kind: cifar_c" in path.read_text()]
 ANOMALIES = ("ninco", "isun", "textures", "places365", "lsun-crop", "lsun-resize")
@@ -41,7 +42,8 @@ def write_cifar(rng, folder, column, train):
     for split, count in (("train", train), ("test", 6)):
         rows = [layouts.Sample(split, n % 3, "", n, np.asarray(picture(rng, n, side=4))) for n in range(count)]
         images = [{"bytes": row.png, "path": None} for row in rows]
-        pd.DataFrame({"img": images, column: [row.label for row in rows]}).to_parquet(f"{folder}/{split}.parquet")
+        labels = [CLASSES[row.label] if folder == "uoft-cs/cifar100" else row.label for row in rows]
+        pd.DataFrame({"img": images, column: labels}).to_parquet(f"{folder}/{split}.parquet")
 
 
 @pytest.fixture(scope="session")
@@ -73,6 +75,7 @@ def stand_ins(tmp_path_factory):
             np.save(f"data/{name}/fog.npy", rng.integers(0, 255, (15, 4, 4, 3), np.uint8))
             np.save(f"data/{name}/labels.npy", np.tile([0, 1, 2], 5))
         write_checkpoint("facebook/dinov2-small", anchored=False)
+        write_two_towers("siglip", "google/siglip-base-patch16-224")
     return folder
 
 
@@ -82,7 +85,7 @@ def recipes_in(config):
 
 def made_small(name, stand_ins):
     """Writes the recipe beside the stand-ins, and gives its overrides."""
-    for folder in ("data", "uoft-cs", "facebook"):
+    for folder in ("data", "uoft-cs", "facebook", "google"):
         Path(folder).symlink_to(stand_ins / folder)
     shutil.copytree(stand_ins / "runs", "runs")
     text = RECIPES[name].read_text().replace("/usr/share/datasets/fashion-mnist", str(stand_ins / "fashion"))

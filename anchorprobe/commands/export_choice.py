@@ -7,6 +7,7 @@ from pathlib import Path
 from anchorprobe.config.experiment import load_experiment
 from anchorprobe.config.heads import repeated_evaluations
 from anchorprobe.config.shots import series_of
+from anchorprobe.findings.document import gather
 from anchorprobe.report.tables import select, with_and
 from anchorprobe.running.comparing import CONFIG_FILE
 from anchorprobe.steps.importing import import_missing
@@ -16,7 +17,7 @@ from anchorprobe.study.data.evaluations import Evaluation
 from anchorprobe.study.data.sources import Source
 from anchorprobe.study.models.run import Run
 from anchorprobe.study.probes import Probe
-from anchorprobe.study.report_files import stored_report
+from anchorprobe.study.report_inputs import report_inputs
 from anchorprobe.study.study import Study
 from anchorprobe.study.taking_part import evaluations_of, why_left_out
 from anchorprobe_core.errors import UserError, listing, located, run_first, unknown
@@ -54,11 +55,9 @@ def _winner(study: Study, evaluation: str | None) -> tuple[str, str | None]:
     if len(arms) == 1:
         return next(iter(arms)), evaluation
     study.seed_counts = seeds_called_for(study)
-    if not study.data.evaluations or make_plan(study, study.runs()):
-        raise UserError(
-            f"the report is not up to date; choose one with --model ({listing(arms)}), or {run_first('run')}"
-        )
-    report = stored_report(study.experiment.output)
+    if not study.data.evaluations or make_plan(study, study.runs(), ["probe", "measure"]):
+        raise UserError(f"not all models are scored; choose one with --model ({listing(arms)}), or {run_first('run')}")
+    report = gather(report_inputs(study, study.runs()))  # The one on disk may be of another config.
     evaluation = evaluation or _main_evaluation(study, report["evaluations"])
     ranked = [row for row in select(report["ranking"], evaluation=evaluation) if row["score"] is not None]
     if not ranked:

@@ -238,7 +238,8 @@ def caveats(results: Row) -> list[str]:
     unsure = [row for one in leading(results) for row in select(one.compared, verdict="undecided")]
     if few := [row["seeds"] for row in unsure if 1 < row["seeds"] < _ENOUGH_SEEDS]:
         found.append(f"With only {min(few)} seeds the intervals are wide. `seeds: auto` adds more while they can help.")
-    return found + mark_notes([row for one in leading(results) for row in one.rows])
+    # The answer has said which models ran far from their size.
+    return found + mark_notes([row | {"off_size": False} for one in leading(results) for row in one.rows])
 
 
 def _of_best(results: Row, standing: Standing) -> Iterator[str]:

@@ -15,6 +15,7 @@ from anchorprobe.report.tables import (
     marks,
     score,
     select,
+    size_notes,
     to_decide,
     with_and,
 )
@@ -175,4 +176,4 @@ def _caption(results: Row, standing: Standing, shown: int) -> list[str]:
     sentences.append(f"Chance is {unit.metric.chance_is}.")
     if places := distinct(results["costs"], "on"):
         sentences.append(f"Speed is on {' or '.join(places)}, without decoding. A multiply-add is two FLOPs.")
-    return sentences
+    return sentences + size_notes(parts[0])

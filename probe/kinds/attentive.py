@@ -46,8 +46,8 @@ class Attentive(Method):
     pooling = "tokens"
 
     queries: Annotated[int, Field(ge=1, le=256)] | None = None
-    """How many; one for every 64 channels if unset."""
-    learning_rates: Annotated[list[PositiveFloat], Field(min_length=1, max_length=16)] = [3e-4, 1e-3, 3e-3, 1e-2]  # noqa: RUF012
+    """How many; if unset, one for every 64 channels, and at least 8."""
+    learning_rates: Annotated[list[PositiveFloat], Field(min_length=1, max_length=16)] = [1e-3, 3e-3, 1e-2, 3e-2]  # noqa: RUF012
     """AdamW's peak rates to try. The best on a hold-out of the source's training images is then trained on them all."""
     weight_decay: NonNegativeFloat = 0.05
     """AdamW's."""

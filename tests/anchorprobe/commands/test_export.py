@@ -1,3 +1,6 @@
+import copy
+import csv
+import io
 from pathlib import Path
 
 import numpy as np
@@ -6,12 +9,13 @@ import timm
 import torch
 from PIL import Image
 from safetensors.numpy import load_file
+from sklearn.linear_model import LogisticRegression
 
 import anchorprobe
 from anchoring.method.wrapper import anchor
 from anchorprobe_core.backbones.build import load_model
 from anchorprobe_core.backbones.folding import fold_reference
-from tests.making import SWIN, VIT, column, results, write_checkpoint, write_config
+from tests.making import SWIN, VIT, cached_features, column, results, write_checkpoint, write_config, write_faint
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 
@@ -36,6 +40,9 @@ def test_an_exported_folder_predicts_what_the_study_did(shapes, cli, protocol):
     np.testing.assert_allclose([one.confidence for one in predictions], saved["confidence"][0], atol=1e-4)
     spread = None if protocol in (None, "mean") else pytest.approx(saved["spread"][0, 0], rel=1e-4)
     assert model.predict(files[0])[0].spread == spread
+    module, x = copy.deepcopy(model.module), torch.stack([model.transform(Image.open(file)) for file in files])
+    np.testing.assert_allclose(module(x).softmax(1).amax(1).detach(), saved["confidence"][0], atol=1e-4)
+    np.testing.assert_allclose(module.features(x).detach(), model.features(files), atol=1e-4)
 
 
 @pytest.mark.parametrize(("protocol", "shipped"), [("random", 3), ("diverse", 3), ("mean", 0), ("transductive", 51)])
@@ -95,3 +102,52 @@ def test_any_other_fold_is_refused_with_the_reason(shapes, cli, options, reason)
     probed(cli, shapes, **options)
     assert reason in cli(*EXPORT, "--fold", status=2).err
     assert not Path("exported").exists()
+
+
+def test_compare_export_and_predict_are_three_commands(cli):
+    write_checkpoint("model", anchored=False)
+    folder = write_faint("faint", ["day"], each=8) / "day/train"
+    shown = cli("compare", folder, "model", "pixels", "--probe=knn,linear", "--shots=2,all", "--output=out").out
+    assert "anchorprobe export out --to" in shown
+    said = cli("export", "out", "--to=exported").out
+    best = anchorprobe.results("out").ranking.query("evaluation == 'train-knn(shots=all)'")["model"].iloc[0]
+    assert f"chosen: {best}, which leads in train-knn(shots=all)" in said
+    assert "fitting a head on 24 images" in said
+    rows = list(csv.DictReader(io.StringIO(cli("predict", "exported", folder).out)))
+    model = anchorprobe.load("exported")
+    shares = model.module(torch.stack([model.transform(row["path"]) for row in rows])).softmax(1)
+    assert [model.classes[place] for place in shares.argmax(1)] == column(rows, "label")
+    np.testing.assert_allclose(shares.amax(1), list(map(float, column(rows, "confidence"))), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("evaluation", "options", "parts"),
+    [
+        ({"sources": ["day"]}, [], ["day/train"]),
+        ({"sources": ["day"], "folds": 2}, [], ["day/train", "day/test"]),
+        ({"leave_one_out": True}, [], ["day/train", "night/train"]),
+        ({"folds": 2}, ["--source=all"], ["day/train", "day/test", "night/train", "night/test"]),
+    ],
+)
+def test_export_fits_the_head_that_it_needs_without_a_run(shapes, cli, evaluation, options, parts):
+    write_checkpoint("model")
+    evaluations = {"e": {"dataset": "shapes", "probe": {"C": 0.5, "normalize": "none"}, **evaluation}}
+    cli("export", write_config(shapes, models={"m": {"weights": "model"}}, evaluations=evaluations), "--to=x", *options)
+    given = [cached_features(*part.split("/")) for part in parts]
+    X, y = (np.concatenate([getattr(one, name) for one in given]) for name in ("values", "labels"))
+    expected = LogisticRegression(C=0.5, tol=1e-8).fit(X, y).predict_proba(cached_features("night", "test").values)
+    found = anchorprobe.load("x").predict(sorted(shapes.glob("night/test/*/*")))
+    np.testing.assert_allclose([list(one.probabilities.values()) for one in found], expected, atol=2e-3)
+
+
+def test_export_asks_where_the_choice_is_open(shapes, cli):
+    write_checkpoint("model")
+    evaluations = {name: {"dataset": "shapes", "targets": [name]} for name in ("day", "night")}
+    config = write_config(
+        shapes, models={"m": {"weights": "model"}, "n": {"weights": "pixels"}}, evaluations=evaluations
+    )
+    options = ["--model=m", "--evaluation=day", "--source=day"]
+    for count, option in enumerate(options):
+        message = cli("export", config, "--to=x", *options[:count], status=2).err
+        assert f"choose one with {option.partition('=')[0]}" in message
+    assert not Path("x").exists()

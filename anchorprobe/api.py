@@ -94,7 +94,7 @@ def compare(
     datasets = list(data) if isinstance(data, list | tuple) else [data]
     with silenced(quiet), brief(not verbose):
         question = Question(datasets, models, image_size, leave_one_out, shots, output, thumbnails, metric, probe)
-        return Results(answer(question))
+        return Results(answer(question).experiment.output)
 
 
 def features(

@@ -4,7 +4,6 @@ import atexit
 import gc
 import io
 import os
-import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -123,6 +122,7 @@ def compare(
 ) -> None:
     """Compare models on your data, with no config."""
     from anchorprobe.commands.compare import data_keys, shots_in
+    from anchorprobe.commands.export_choice import export_command
     from anchorprobe.running.comparing import answer
     from anchorprobe.study.proposal import Question
     from anchorprobe_core.runtime.ranks import is_main
@@ -132,9 +132,9 @@ def compare(
         given, models, image_size, leave_one_out, shots_in(shots), output, not no_thumbnails, metric, probe
     )
     with brief(not verbose):
-        output = answer(question, _jobs(jobs), debug)
-    if is_main():
-        say(f"to use the best model: anchorprobe export {shlex.quote(str(output))} --to <folder>")
+        study = answer(question, _jobs(jobs), debug)
+    if is_main() and (command := export_command(study)):
+        say(f"to use the best model: {command}")
 
 
 def _stage_command(name: str, summary: str) -> None:

@@ -73,10 +73,8 @@ class Predictor:
             raise UserError(f"{factory.name} gives other features than the factory that {folder} was exported with")
         self._head, self._rows = load_head(folder / HEAD_FILE, device), document["shared_rows"]
         self._references = References.read(folder / REFERENCES_FILE) if self._card.anchored else None
-        bank, self._range = (
-            self._bank(settings, device),
-            document["pixel_range"] and PixelRange(*document["pixel_range"]),
-        )
+        self._range = document["pixel_range"] and PixelRange(*document["pixel_range"])
+        bank = self._bank(settings, device)
         self._passes = settings.references.passes if bank else 1
         self._extractor = Extractor(backbone, settings, bank, device)
         self.classes: list[str] = self._head.names

@@ -160,7 +160,9 @@ class _Trainer:
         parts = [self._outputs(learners, rows[batch]) for batch in gen_batches(len(rows), _BATCH)]
         found = []
         for outputs in map(torch.cat, zip(*parts, strict=True)):
-            is_right = outputs.argmax(1).cpu().numpy() == self._targets[rows] if self._task == "classes" else 0 * rows
+            is_right = np.zeros(len(rows), bool)
+            if self._task == "classes":
+                is_right = outputs.argmax(1).cpu().numpy() == self._targets[rows]
             loss = float(self._losses(outputs, rows).sum().nan_to_num(math.inf))
             found.append(Score.of(loss, is_right, self._examples.groups[rows]))
         return found

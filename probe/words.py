@@ -18,8 +18,8 @@ _ADVICE = "give the words for them in probe.names"
 
 def words_for(classes: list[str], given: Mapping[str, str]) -> list[str]:
     """Those `given` are taken as they are. Classes that would read alike take a longer form, if they have one."""
-    for name in given.keys() - classes:
-        raise UserError(f"probe.names: {unknown('class', name, classes)}")
+    if strangers := sorted(given.keys() - classes):
+        raise UserError(f"probe.names: {unknown('class', strangers[0], classes)}")
     forms = [[given[name]] if name in given else _forms(name) for name in classes]
     if wordless := [name for name, own in zip(classes, forms, strict=True) if not own]:
         raise UserError(f"zero-shot needs classes with names, and these have none: {listing(wordless, 4)}; {_ADVICE}")

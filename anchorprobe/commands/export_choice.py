@@ -1,13 +1,12 @@
 """Which model and head `export` takes where it is not told. What it chooses, it says."""
 
+import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from anchorprobe.config.experiment import load_experiment
-from anchorprobe.config.heads import repeated_evaluations
 from anchorprobe.config.shots import series_of
-from anchorprobe.findings.document import gather
 from anchorprobe.report.tables import select, with_and
 from anchorprobe.running.comparing import CONFIG_FILE
 from anchorprobe.steps.importing import import_missing
@@ -17,6 +16,7 @@ from anchorprobe.study.data.evaluations import Evaluation
 from anchorprobe.study.data.sources import Source
 from anchorprobe.study.models.run import Run
 from anchorprobe.study.probes import Probe
+from anchorprobe.study.repeats import repeated_evaluations
 from anchorprobe.study.report_inputs import report_inputs
 from anchorprobe.study.study import Study
 from anchorprobe.study.taking_part import evaluations_of, why_left_out
@@ -51,6 +51,8 @@ def chosen_probe(
 
 def _winner(study: Study, evaluation: str | None) -> tuple[str, str | None]:
     """With the evaluation in which it leads."""
+    from anchorprobe.findings.document import gather
+
     arms = study.experiment.arms
     if len(arms) == 1:
         return next(iter(arms)), evaluation
@@ -60,9 +62,13 @@ def _winner(study: Study, evaluation: str | None) -> tuple[str, str | None]:
     report = gather(report_inputs(study, study.runs()))  # The one on disk may be of another config.
     evaluation = evaluation or _main_evaluation(study, report["evaluations"])
     ranked = [row for row in select(report["ranking"], evaluation=evaluation) if row["score"] is not None]
-    if not ranked:
-        raise UserError(f'no model has a score in "{evaluation}"; choose one with --model: {listing(arms)}')
-    best, *others = ranked
+    usable = [row for row in ranked if arms[row["model"]].origin.has_model]
+    if not usable:
+        raise UserError(f'no model that has weights has a score in "{evaluation}"')
+    best, *others = usable
+    if best is not ranked[0]:
+        say(f"chosen: {best['model']}, the best with weights in {evaluation}; {ranked[0]['model']} is only features")
+        return best["model"], evaluation
     rivals = [row["model"] for row in others if row["best_rank"] == 1]
     doubt = f", though {with_and(rivals[:3])} may be as good" if rivals else ""
     say(f"chosen: {best['model']}, which leads in {evaluation}{doubt}")
@@ -74,7 +80,7 @@ def _main_evaluation(study: Study, names: Collection[str]) -> str:
     every = {name: study.experiment.settings.evaluations[name] for name in names}
     if not every:
         raise UserError("it takes part in no evaluation, so it has no head")
-    repeats = repeated_evaluations(every)
+    repeats = repeated_evaluations(study.data.evaluations[name] for name in every)
     firsts = [name for name in every if name not in repeats]
     if len({series_of(name, every) for name in firsts}) > 1:
         raise UserError(f"choose one with --evaluation: {listing(every)}")
@@ -101,3 +107,17 @@ def _source(run: Run, evaluation: Evaluation, wanted: str | None) -> Source:
     else:
         raise UserError(unknown("source", wanted, [*sources, ALL_SOURCES]))
     return replace(source, folds=None, is_whole=True, _partitions={}) if source.folds else source
+
+
+def export_command(study: Study) -> str | None:
+    """For the winner of a finished `compare`, with the options that it would otherwise ask for."""
+    first, *others = study.data.evaluations.values()
+    if not any(arm.origin.has_model for arm in study.experiment.arms.values()):
+        return None
+    words = ["anchorprobe", "export", str(study.experiment.output)]
+    if any(other.settings.dataset != first.settings.dataset for other in others):
+        alike = (one for one in (first, *others) if one.settings.dataset == first.settings.dataset)
+        words += ["--evaluation", next((one for one in alike if not one.settings.probe.get("shots")), first).name]
+    if len(first.sources) > 1 and not first.settings.leave_one_out:
+        words += ["--source", ALL_SOURCES]
+    return f"{shlex.join(words)} --to <folder>"

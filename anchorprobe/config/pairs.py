@@ -27,12 +27,14 @@ class Pairing:
     margin: float
     """As a fraction."""
     looks: int
+    is_named: bool
+    """Whether the answer is about `named` alone, even where no such pair takes part."""
     absent: dict[str, list[str]] = field(default_factory=dict)
     """By evaluation, the arms that cannot have its head."""
 
-    def within(self, evaluation: str | None) -> "Pairing":
+    def within(self, evaluation: str) -> "Pairing":
         """Of the arms that take part. The first of them stands in for a baseline that does not."""
-        if not (absent := set(self.absent.get(evaluation or "", ()))):
+        if not (absent := set(self.absent.get(evaluation, ()))):
             return self
         seeded = {name: own for name, own in self.seeded.items() if name not in absent}
         return replace(
@@ -52,7 +54,9 @@ class Pairing:
     @cached_property
     def asked(self) -> list[Pair]:
         """The answer's comparisons, unless it `ranks`. A floor is among them only if nothing else is."""
-        return self.named or [pair for pair in self.listed if pair[0] not in self.floors] or self.listed
+        if self.is_named:
+            return self.named
+        return [pair for pair in self.listed if pair[0] not in self.floors] or self.listed
 
     def family_in_ranking(self, pair: Pair) -> int:
         """The pairs without a floor are one family, and those with one another."""
@@ -78,7 +82,7 @@ def pairing_of(settings: ExperimentSettings, arms: Mapping[str, Arm]) -> Pairing
             raise UserError(f"verdict.pairs: {one} and {other} are compared twice")
     floors = [name for name, arm in arms.items() if arm.origin.is_floor]
     ranks = not (named or given.baseline is not None or any(seeded.values()))
-    return Pairing(seeded, floors, baseline, named, ranks, given.margin / 100, len(settings.looks))
+    return Pairing(seeded, floors, baseline, named, ranks, given.margin / 100, len(settings.looks), bool(named))
 
 
 def _arm(place: str, name: str, arms: Mapping[str, Arm]) -> str:

@@ -35,7 +35,7 @@ def gather(inputs: ReportInputs) -> Row:
         "warnings": inputs.context["warnings"] + warnings,
         "verdict": {
             "ranks": pairing.ranks,
-            "is_named": bool(pairing.named),
+            "is_named": pairing.is_named,
             "margin": pairing.margin,
         },
         "ranking": ranking,

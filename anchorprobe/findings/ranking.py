@@ -36,7 +36,7 @@ def rankings(
         parts = {None: together, **parts}
     ranking, pairs = [], []
     for evaluation, own in parts.items():
-        pairing = of_all.within(evaluation)
+        pairing = of_all.within(evaluation or averaged[0])
         contest = Contest(scored, pairing, *weighted_places(own))
         own_costs = [row for row in costs if row["evaluation"] in ([evaluation] if evaluation else averaged)]
         rows = [_scored(model, rest, contest) | _cost(model, own_costs) for model, rest in own.groupby("model")]

@@ -16,6 +16,7 @@ from anchorprobe.report.standings import (
 from anchorprobe.report.tables import (
     Row,
     distinct,
+    gap,
     interval,
     mark_notes,
     select,
@@ -23,9 +24,11 @@ from anchorprobe.report.tables import (
     with_and,
 )
 from anchorprobe.report.units import Unit
+from anchorprobe.study.about import averaged
 from anchorprobe_core.errors import listing
 
 _PLACES = {"OOD": "Out of distribution", "ID": "In distribution"}
+_ZERO_SHOT = {"OOD": "Zero-shot and out of distribution", "ID": "Zero-shot"}
 _NAMED = 3
 """More models than this are counted."""
 _ENOUGH_SEEDS = 5
@@ -48,7 +51,7 @@ def answer(results: Row, standing: Standing) -> str:
         sentences.append("With one seed, this holds for these runs only")
     if results["failures"]:
         sentences.append("Models that failed are left out")
-    if standing.evaluation and (absent := results["evaluations"][standing.evaluation]["absent"]):
+    if absent := results["evaluations"][evaluations_in(results, standing)[0]]["absent"]:
         sentences.append(f"{_are([{'model': name} for name in absent])} left out, for want of such a head")
     sentences += [*across_heads(results, standing), *_of_sizes(results, standing.rows)]
     return f"{_place(results, standing)}, {'. '.join(sentences)}."
@@ -58,7 +61,7 @@ def _place(results: Row, standing: Standing) -> str:
     if standing.evaluation is None or standing.setting is None:
         return f"Over the {len(evaluations_in(results, standing))} evaluations"
     has_source = results["evaluations"][standing.evaluation]["has_source"]
-    place = _PLACES[standing.setting] if has_source else "Zero-shot"
+    place = _PLACES[standing.setting] if has_source else _ZERO_SHOT[standing.setting]
     return f"On {standing.evaluation}, {place.lower()}" if len(results["evaluations"]) > 1 else place
 
 
@@ -68,8 +71,8 @@ def _of_sizes(results: Row, rows: list[Row]) -> Iterator[str]:
         about = results["models"][row["model"]]
         by_sizes.setdefault((about["image_size"], about["own_size"]), []).append(row)
     for (size, own), models in by_sizes.items():
-        who, whose = _are(models).rpartition(" ")[0], "their" if models[1:] else "its"
-        yield f"{who} ran at {size} px, far from {whose} own {own} px, and may do much better there"
+        whose = "their" if models[1:] else "its"
+        yield f"{_opening(models)} ran at {size} px, far from {whose} own {own} px, and may do much better there"
 
 
 def _without_verdict(rows: list[Row], is_compared: bool) -> str:
@@ -153,7 +156,7 @@ def _of_one(row: Row, margin: float) -> Iterator[str]:
     own, other = unit.number(row["score_unseen"]), unit.number(row["baseline_score_unseen"])
     both = f"{unit.named(own)} against {unit.with_sign(other)}"
     if row["verdict"] in ("better", "worse"):
-        yield f"{model} is {row['verdict']} than {baseline} by {_gap(row)} ({both})"
+        yield f"{model} is {row['verdict']} than {baseline} by {gap(row)} ({both})"
     elif row["verdict"] == "same":
         yield f"{model} and {baseline} are the same within {unit.margin(margin)} ({both})"
     elif row["verdict"]:
@@ -168,13 +171,8 @@ def _by_how_much(compared: list[Row], verdict: str, also: str = "") -> Iterator[
         unit = Unit.of(rows[0])
         gaps = sorted(abs(row["difference"]) for row in rows)
         digits = max(0, unit.digits - 1) if gaps[0] >= 5 * unit.point else unit.digits
-        ends = " to ".join(dict.fromkeys(f"{unit.factor * gap:,.{digits}f}" for gap in (gaps[0], gaps[-1])))
-        yield f"{_are(rows)} {also}{verdict}, by {ends + unit.points if rows[1:] else _gap(rows[0])}"
-
-
-def _gap(row: Row) -> str:
-    """Without its sign."""
-    return interval(row)[1:] + Unit.of(row).points
+        ends = " to ".join(dict.fromkeys(f"{unit.factor * end:,.{digits}f}" for end in (gaps[0], gaps[-1])))
+        yield f"{_are(rows)} {also}{verdict}, by {ends + unit.points if rows[1:] else gap(rows[0])}"
 
 
 def _remedy(undecided: list[Row]) -> Iterator[str]:
@@ -190,10 +188,13 @@ def _who(rows: list[Row]) -> str:
     return with_and(distinct(rows, "model")) if len(rows) <= _NAMED else f"{_NUMBERS.get(len(rows), len(rows))} models"
 
 
+def _opening(rows: list[Row]) -> str:
+    """Of a sentence."""
+    return _who(rows).capitalize() if len(rows) > _NAMED else _who(rows)
+
+
 def _are(rows: list[Row]) -> str:
-    """The opening of a sentence."""
-    who = _who(rows).capitalize() if len(rows) > _NAMED else _who(rows)
-    return f"{who} {'are' if len(rows) > 1 else 'is'}"
+    return f"{_opening(rows)} {'are' if len(rows) > 1 else 'is'}"
 
 
 def cost_of_best(results: Row, standing: Standing) -> str:
@@ -224,7 +225,7 @@ def caveats(results: Row) -> list[str]:
         beaten = [one for one in parts if select(one.compared, model=winner, verdict="worse")]
         close = [one for one in parts if one not in beaten and one.compared and one.rows[0]["worst_rank"] != 1]
         found += [
-            f"On {one.evaluation}, {one.rows[0]['model']} is better than {winner}, by {_gap(row)}."
+            f"On {one.evaluation}, {one.rows[0]['model']} is better than {winner}, by {gap(row)}."
             for one in beaten
             for row in select(one.compared, model=winner)
         ]
@@ -234,6 +235,8 @@ def caveats(results: Row) -> list[str]:
     elif results["verdict"]["ranks"] and len({Unit.of(one.rows[0])[:2] for one in own_questions}) > 1:
         each = listing((f"{Unit.of(one.rows[0]).called} for {one.evaluation}" for one in own_questions), 6)
         found.append(f"There is no ranking over all evaluations, since their scores cannot be averaged: {each}.")
+    elif results["verdict"]["ranks"] and len(averaged(results["evaluations"])) < len(own_questions):
+        found.append("There is no ranking over all evaluations, since they differ in their heads or their models.")
     found += [text for one in [first, *others] if one.evaluation for text in _of_best(results, one)]
     unsure = [row for one in leading(results) for row in select(one.compared, verdict="undecided")]
     if few := [row["seeds"] for row in unsure if 1 < row["seeds"] < _ENOUGH_SEEDS]:

@@ -69,7 +69,7 @@ def _columns(part: Row, places: dict[tuple[str, str], list[Row]]) -> tuple[list[
     sources = list(dict.fromkeys(source for source, _ in places))
     severities = {row["target"]: row["severity"] for row in part["cells"]}
     if not part["has_source"]:
-        remark = "Each column is a domain."
+        remark = "Each column is a domain that is scored with prompts alone."
     elif main_means(part)[0]["setting"] == "ID":
         remark = "Each column is in distribution."
     elif len(sources) == 1:

@@ -123,10 +123,15 @@ def interval(row: Row) -> str:
     if row["verdict"] is None:
         return "n/a"
     unit = Unit.of(row)
-    gap, width = unit.factor * row["difference"], unit.factor * row["corrected_half_width"]
+    size, width = unit.factor * row["difference"], unit.factor * row["corrected_half_width"]
     options = range(unit.digits, unit.digits + 4)
-    digits = next((n for n in options if abs(gap) <= width or round(abs(gap), n) > round(width, n)), options.stop)
-    return f"{gap:+,.{digits}f} ± {width:,.{digits}f}"
+    digits = next((n for n in options if abs(size) <= width or round(abs(size), n) > round(width, n)), options.stop)
+    return f"{size:+,.{digits}f} ± {width:,.{digits}f}"
+
+
+def gap(row: Row) -> str:
+    """Its `interval` without the sign, and with the unit."""
+    return interval(row)[1:] + Unit.of(row).points
 
 
 def score(row: Row) -> str:

@@ -3,7 +3,6 @@
 import io
 import json
 from dataclasses import replace
-from pathlib import Path
 
 from ruamel.yaml import YAML
 
@@ -22,8 +21,7 @@ _HEAD = "# What `anchorprobe compare` ran. Copy it, add models or evaluations, a
 _LIVE = '# A live module is not saved: put a factory such as "mynet.py:build" in its place.\n'
 
 
-def answer(question: Question, jobs: Jobs = 1, debug: bool = False) -> Path:
-    """Returns the output folder."""
+def answer(question: Question, jobs: Jobs = 1, debug: bool = False) -> Study:
     config, choices = proposal(question)
     study = Study(replace(load_experiment(config, called="compare"), choices=tuple(choices)))
     study.data.open()
@@ -33,7 +31,7 @@ def answer(question: Question, jobs: Jobs = 1, debug: bool = False) -> Path:
         replace_config(file, _as_yaml(study.experiment))
     say(f"the config is {file}")
     perform(study, study.runs(), jobs=jobs, debug=debug)
-    return study.experiment.output
+    return study
 
 
 def _as_yaml(experiment: Experiment) -> bytes:

@@ -56,6 +56,7 @@ def _parameters(extractor: Extractor) -> int:
 
 def _flops(extractor: Extractor) -> int:
     """For one pass of one image. torch does not count inside its fused kernels, so they are turned off."""
+    extractor.backbone.tried(extractor.model, 1)  # An adapter may make passes of its own, to learn about the model.
     was_fused = mha.get_fastpath_enabled()
     mha.set_fastpath_enabled(False)
     try:

@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from anchorprobe.config.arms import Arm
-from anchorprobe.config.heads import repeated_evaluations
 from anchorprobe.config.pairs import Pairing
 from anchorprobe.config.shots import series_of
 from anchorprobe.study.data.evaluations import Evaluation
 from anchorprobe.study.leaks import Cards
+from anchorprobe.study.repeats import kind_of, repeated_evaluations
 from anchorprobe.study.sizes import missed_size
 from anchorprobe.study.study import Study
 from anchorprobe.study.taking_part import absent_from
@@ -32,15 +32,17 @@ def about_evaluations(study: Study, cards: Cards) -> dict[str, dict[str, Any]]:
     """Of those in which any of the arms takes part. One that `repeats` another has only another kind of head."""
     absent = {name: absent_from(name, cards) for name in study.data.evaluations}
     held = {name: own for name, own in study.data.evaluations.items() if len(absent[name]) < len(cards)}
-    repeats = repeated_evaluations({name: own.settings for name, own in held.items()})
+    repeats = repeated_evaluations(held.values())
     return {
         name: _about(study, own) | {"absent": absent[name], "repeats": repeats.get(name)} for name, own in held.items()
     }
 
 
 def averaged(evaluations: dict[str, dict[str, Any]]) -> list[str]:
-    """Those that a mean over all may take: every model is in them, and they are no other's with another head."""
-    return [name for name, about in evaluations.items() if not (about["absent"] or about["repeats"])]
+    """Those that a mean over all may take: they have the first one's kind of head, and its models."""
+    first = next(iter(evaluations.values()))
+    alike = (name for name, about in evaluations.items() if all(about[key] == first[key] for key in ("head", "absent")))
+    return [name for name in alike if not evaluations[name]["repeats"]]
 
 
 def _about(study: Study, evaluation: Evaluation) -> dict[str, Any]:
@@ -56,6 +58,7 @@ def _about(study: Study, evaluation: Evaluation) -> dict[str, Any]:
         **evaluation.task.names,
         "positive": getattr(evaluation.task, "positive", None),
         "subgroups": settings.subgroups,
+        "head": kind_of(evaluation),
         "has_source": not sources[0].is_nominal,
         "left_out": left_out if settings.leave_one_out and not sources[0].is_nominal else {},
         "series": series_of(evaluation.name, every),
@@ -71,6 +74,8 @@ def _remarks(study: Study, evaluation: Evaluation, datasets: list[str], is_fitte
     wholes = [(study.data.manifest(target.dataset), target.domain) for target in evaluation.targets if target.is_whole]
     if any(len(data.splits_of(domain)) > 1 and domain not in data.made_splits for data, domain in wholes):
         yield "all splits are scored together, not the test split alone"
+    elif wholes and evaluation.sources[0].is_nominal:
+        yield "every image is scored, since none is needed for training"
     if restricted := dict.fromkeys(target.name for target in evaluation.targets if target.restricted):
         yield f"on {listing(restricted, 4)} the head chooses among that domain's classes only"
     for name in datasets:

@@ -15,6 +15,7 @@ from anchorprobe.study.data.evaluations import Evaluation, Target
 from anchorprobe.study.data.sources import Source
 from anchorprobe.study.models.run import Run
 from anchorprobe.study.study import Study
+from anchorprobe.study.taking_part import why_left_out
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.backbones.seen import Feed, Seen
 from anchorprobe_core.data.groups.linking import Grouping
@@ -126,7 +127,7 @@ class Leaks:
 
     def of_evaluation(self, evaluation: Evaluation) -> Iterator[str]:
         arms_by_seen = defaultdict(list)
-        for arm in self.cards:
+        for arm in (arm for arm, card in self.cards.items() if not why_left_out(arm, evaluation.name, card)):
             arms_by_seen[self.seen(arm, evaluation)].append(arm.name)
             if arm.probes[evaluation.name].is_classifier:
                 yield from self._of_classifier(arm, evaluation)

@@ -73,10 +73,10 @@ def proposal(question: Question) -> tuple[Keys, list[str]]:
             **({} if question.thumbnails else {"report": {"thumbnails": False}}),
         }
 
-    fits = any(kinds()[kind].is_fitted for kind in heads)
+    fitted = [kinds()[kind].is_fitted for kind in heads]
     as_given = {data.name: _Proposed(data.keys, {}, []) for data in datasets}
     study = Study(load_experiment(config(as_given), called="compare"))
-    parts = {data.name: _proposed(data, study, question.leave_one_out, fits) for data in datasets}
+    parts = {data.name: _proposed(data, study, question.leave_one_out, fitted) for data in datasets}
     if question.leave_one_out and not any("leave_one_out" in part.evaluation for part in parts.values()):
         names = listing(f'"{name}"' for name in parts)
         raise UserError(
@@ -86,7 +86,8 @@ def proposal(question: Question) -> tuple[Keys, list[str]]:
     return config(parts), choices + [choice for part in parts.values() for choice in part.choices]
 
 
-def _proposed(data: GivenData, study: Study, leave_one_out: bool, fits: bool) -> _Proposed:
+def _proposed(data: GivenData, study: Study, leave_one_out: bool, fitted: list[bool]) -> _Proposed:
+    """`fitted` says of each kind of head whether it is."""
     try:
         manifest = study.data.manifest(data.name)
     except UserError as error:
@@ -99,10 +100,13 @@ def _proposed(data: GivenData, study: Study, leave_one_out: bool, fits: bool) ->
         )
     sources = {"leave_one_out": True} if leave_one_out and len(domains) > 1 else {}
     if reason := _reason_for_folds(manifest, data.keys):
-        choices += [f'evaluation "{data.name}": folds: {FOLDS}, since {reason}'] if fits else []
+        choices += [f'evaluation "{data.name}": folds: {FOLDS}, since {reason}'] if any(fitted) else []
         return _Proposed(data.keys, sources | {"folds": FOLDS}, choices)
     wholes = {"whole_targets": True} if len(domains) > 1 else {}
-    return _Proposed(data.keys | _split(manifest, data.keys), sources | wholes, choices)
+    split = _split(manifest, data.keys)
+    if manifest.made_splits and any(fitted) and not all(fitted):  # Or a zero-shot head would be scored on all images.
+        split["test_fraction"] = manifest.settings.held_out_share
+    return _Proposed(data.keys | split, sources | wholes, choices)
 
 
 def _seeds(models: dict[str, Keys]) -> list[int]:

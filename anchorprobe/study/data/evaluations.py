@@ -46,8 +46,7 @@ class Target:
         return hash_json([self.images.fingerprint, hash_json(self.images.ids.tolist()), self.restricted])
 
     def setting(self, source: Source) -> str:
-        is_own = self.dataset == source.manifest.name and self.domain in source.domains
-        return "ID" if is_own and not source.is_nominal else "OOD"
+        return "ID" if self.dataset == source.manifest.name and self.domain in source.home else "OOD"
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from anchorprobe_core.errors import UserError, counted
 from anchorprobe_core.storage.hashes import among, first_rows, hash_array, short_hashes
 from probe.method import Method
 
-NO_SOURCE = "none"
+_NOMINAL = "prompts"
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,14 +27,19 @@ class Source:
     folds: int | None
     """With folds, `train` and `test` are both all of its images."""
     is_nominal: bool = False
-    """It stands in where no head has a source. Every target is then out of distribution."""
+    """It stands in where no head has a source."""
     is_whole: bool = False
     """Like one with folds, for a head that is never scored."""
     _partitions: dict[tuple[str, int | None, int, int], list[str]] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
-        return NO_SOURCE if self.is_nominal else " + ".join(self.domains)
+        return _NOMINAL if self.is_nominal else " + ".join(self.domains)
+
+    @property
+    def home(self) -> tuple[str, ...]:
+        """The domains that are in distribution. Of several, each is outside for some source of any other head."""
+        return () if self.is_nominal and len(self.domains) > 1 else self.domains
 
     def parts(self, split: str) -> dict[str, Images]:
         """By domain."""

@@ -1,6 +1,7 @@
 import copy
 import csv
 import io
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -138,6 +139,13 @@ def test_export_fits_the_head_that_it_needs_without_a_run(shapes, cli, evaluatio
     expected = LogisticRegression(C=0.5, tol=1e-8).fit(X, y).predict_proba(cached_features("night", "test").values)
     found = anchorprobe.load("x").predict(sorted(shapes.glob("night/test/*/*")))
     np.testing.assert_allclose([list(one.probabilities.values()) for one in found], expected, atol=2e-3)
+
+
+def test_the_command_that_compare_prints_works_as_it_is(shapes, cli):
+    other = write_faint("faint", ["day"], each=4)
+    shown = cli("compare", shapes, "pixels", "--data", other, "--image-size=4", "--output=my runs", brief=True).out
+    cli(*shlex.split(shown.splitlines()[-1].partition(": anchorprobe")[2]))
+    assert anchorprobe.load("<folder>").classes == ["blob", "ring", "train"]
 
 
 def test_export_asks_where_the_choice_is_open(shapes, cli):

@@ -8,8 +8,9 @@ import pytest
 import anchorprobe
 from anchorprobe.report.answers import answers
 from anchorprobe.report.standings import leading
+from anchorprobe.study.about import about_evaluations, averaged
 from anchorprobe_core.errors import UserError
-from tests.making import findings_of, write_checkpoint, write_config, write_faint
+from tests.making import FIXED, findings_of, study_of, write_checkpoint, write_config, write_faint
 from tests.models import write_two_towers
 
 
@@ -64,6 +65,7 @@ def test_compare_tries_every_head_on_the_same_images_and_shows_who_lacks_one(sha
     (line,) = (line for line in shown.splitlines() if line.startswith("pixels") and "–" in line)
     assert line.count("–") == 2
     assert "model, pixels are left out of" in Path("out/tables/overview.md").read_text()
+    assert "anchorprobe export out --to" in shown
     assert "With each head" in Path("out/report.html").read_text()
 
 
@@ -74,3 +76,36 @@ def test_compare_tries_every_head_on_the_same_images_and_shows_who_lacks_one(sha
 def test_a_head_that_compare_cannot_try_is_refused(shapes, options, message):
     with pytest.raises(UserError, match=message):
         anchorprobe.compare(shapes, ["pixels"], **options)
+
+
+ZERO_SHOT, FOGGY = {"probe": {"kind": "zero_shot"}}, {"domains": ["day"], "corruptions": {"names": ["fog"]}}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "data", "repeats"),
+    [
+        ({}, ZERO_SHOT, {}, "a"),
+        ({}, ZERO_SHOT, FOGGY, "a"),
+        ({"sources": ["day"]}, ZERO_SHOT, {}, None),
+        ({"features": {"pooling": "cls"}}, {"probe": {"kind": "attentive"}, "features": {"grid": 2}}, {}, "a"),
+        ({}, {"probe": {"kind": "knn"}, "features": {"layer": 0}}, {}, None),
+        ({"probe": {"shots": 4}}, {"probe": {"kind": "knn"}}, {}, None),
+    ],
+)
+def test_heads_are_set_side_by_side_only_on_the_same_question_and_never_averaged(shapes, first, second, data, repeats):
+    evaluations = {"a": {"dataset": "shapes", **first}, "b": {"dataset": "shapes", **second}}
+    study = study_of(write_config(shapes, models=FIXED, evaluations=evaluations, datasets={"shapes": data}))
+    about = about_evaluations(study, dict.fromkeys(study.experiment.arms.values()))
+    assert (about["b"]["repeats"], averaged(about)) == (repeats, ["a"])
+
+
+def test_a_floor_without_tokens_leaves_the_ranking_over_all_and_a_pass_is_counted_once(shapes, cli, blank_figures):
+    write_two_towers()
+    heads = {"a": {"sources": ["day"]}, "b": {"sources": ["night"]}}
+    heads = {name: own | {"probe": {"kind": "attentive", "epochs": 1}} for name, own in heads.items()}
+    evaluations = {name: {"dataset": "shapes", **own} for name, own in (heads | {"c": {"sources": ["day"]}}).items()}
+    models = {"m": {"weights": "clip"}, "floor": {"weights": "pixels", "image_size": 4}}
+    cli("run", write_config(shapes, models=models, evaluations=evaluations, report={"costs": True}))
+    ranking = anchorprobe.results("out").ranking.query("model == 'm'")
+    assert ranking["evaluation"].isna().tolist() == [True, False, False, False]
+    assert ranking["flops"].nunique() == 1

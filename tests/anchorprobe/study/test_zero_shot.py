@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.numpy import load_file
 
 import anchorprobe
 from anchorprobe.study.models.text_towers import recorded_tower
@@ -33,8 +34,6 @@ def configured(root, models, **probe):
 
 
 def outputs_of(row):
-    from safetensors.numpy import load_file
-
     return load_file(Path("out", row["predictions"]))["outputs"][0]
 
 
@@ -50,8 +49,8 @@ def test_its_probabilities_are_those_of_transformers_and_of_its_export(shapes, c
     model, tokenizer = write_two_towers(kind)
     day, night = findings_of(configured(shapes, {"m": {"weights": kind}}, names={"ring": "sea lion"}))["cells"]
     assert [(row["source"], row["target"], row["n"]) for row in (day, night)] == [
-        ("none", "day", 18),
-        ("none", "night", 18),
+        ("prompts", "day", 18),
+        ("prompts", "night", 18),
     ]
     files, texts = sorted(shapes.glob("night/test/*/*")), [f"a photo of a {w}." for w in ("blob", "sea lion", "train")]
     expected = plainly(model, tokenizer, files, texts).logits_per_image.log_softmax(1)
@@ -122,6 +121,8 @@ def test_a_model_without_a_text_tower_is_left_out_and_counts_in_no_family(shapes
     assert mentions(found["warnings"], "early is left out", "features.layer")
     (row,) = (row for row in found["comparisons"] if row["scope"] == "mean OOD")
     assert (row["model"], row["baseline"], row["comparisons"]) == ("siglip", "clip", 1)
+    named = findings_of(config, "verdict.pairs=[[clip, plain]]")["comparisons"]
+    assert named and not any(column(named, "in_answer"))
     assert "no model can have the head" in cli("run", configured(shapes, {"m": models["plain"]}), status=2).err
     assert "takes part in no evaluation" in cli("export", config, "--to=exported", status=2).err
 

@@ -60,9 +60,9 @@ def planted(folder: Path) -> None:
 
 
 class PlainHead(nn.Module):
-    """Efficient probing as it is described, with none of the product's code or scalings."""
+    """Efficient probing, with none of the product's code."""
 
-    def __init__(self, width: int, classes: int, queries: int = 32) -> None:
+    def __init__(self, width: int, classes: int, queries: int) -> None:
         super().__init__()
         self.queries, self.value = nn.Parameter(0.02 * torch.randn(queries, width)), nn.Linear(width, width, bias=False)
         self.classifier = nn.Sequential(nn.BatchNorm1d(width, affine=False), nn.Linear(width, classes))
@@ -74,18 +74,26 @@ class PlainHead(nn.Module):
         return self.classifier(torch.einsum("bqd,qwd->bqw", pooled, slices).flatten(1))
 
 
-def trained_plainly(tokens: Tensor, labels: Tensor, rate: float, steps: int = 200) -> Callable[[Tensor], Tensor]:
+def trained_plainly(tokens: Tensor, labels: Tensor, rate: float, is_ours: bool) -> Callable[[Tensor], Tensor]:
+    """By the recipe in the manual if it `is_ours`; else with 32 queries, torch's initialisation and one rate."""
     torch.manual_seed(0)
-    head = PlainHead(tokens.shape[2], int(labels.max()) + 1)
-    optimiser = torch.optim.AdamW(head.parameters(), rate, weight_decay=0.05)
+    width, steps = tokens.shape[2], 200
+    head = PlainHead(width, int(labels.max()) + 1, max(8, width // 64) if is_ours else 32)
+    groups = [{"params": [head.queries]}, {"params": [head.value.weight]}, {"params": head.classifier.parameters()}]
+    scale = tokens.std((0, 1)) if is_ours else 1
+    if is_ours:
+        nn.init.eye_(head.value.weight), nn.init.zeros_(head.queries), nn.init.zeros_(head.classifier[1].weight)
+        groups[0]["lr"], groups[1]["lr"] = rate * 64 / width**0.5, rate * 16 / width
+    optimiser = torch.optim.AdamW(groups, rate, weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+    tokens = tokens / scale
     for _ in range(steps):
         rows = torch.randperm(len(labels))[:32]
         optimiser.zero_grad()
         nn.functional.cross_entropy(head(tokens[rows]), labels[rows]).backward()
         optimiser.step()
         schedule.step()
-    return torch.no_grad()(head.eval())
+    return torch.no_grad()(lambda given: head.eval()(given / scale))
 
 
 def plain(config: str, evaluation: str) -> None:
@@ -98,15 +106,17 @@ def plain(config: str, evaluation: str) -> None:
         found = anchorprobe.features(config, model=model, domain=domain, split=split, **where)
         return torch.from_numpy(found.values), torch.from_numpy(found.labels)
 
-    for (model, source), own in cells.groupby(["model", "source"]):
-        X, y = read(model, source, "train")
+    recipes = {"plain, our recipe": (True, (1e-3, 3e-3, 1e-2, 3e-2)), "plain, the usual": (False, (3e-4, 1e-3, 3e-3))}
+    for ((model, source), own), name in product(cells.groupby(["model", "source"]), recipes):
+        (X, y), (is_ours, rates) = read(model, source, "train"), recipes[name]
         fit, held = train_test_split(np.arange(len(y)), test_size=0.2, stratify=y, random_state=0)
-        tried = {rate: trained_plainly(X[fit], y[fit], rate)(X[held]) for rate in (3e-4, 1e-3, 3e-3)}
-        head = trained_plainly(X, y, min(tried, key=lambda rate: nn.functional.cross_entropy(tried[rate], y[held])))
+        tried = {rate: trained_plainly(X[fit], y[fit], rate, is_ours)(X[held]) for rate in rates}
+        best = min(tried, key=lambda rate: nn.functional.cross_entropy(tried[rate], y[held]))
+        head = trained_plainly(X, y, best, is_ours)
         for row, target in own["target"].items():
             X, y = read(model, target, "test")
-            cells.loc[row, "plain"] = float((head(X).argmax(1) == y).float().mean())
-    print(cells.groupby(["model", "setting"])[["accuracy", "plain"]].mean())
+            cells.loc[row, name] = float((head(X).argmax(1) == y).float().mean())
+    print(cells.groupby(["model", "setting"])[["accuracy", *recipes]].mean())
 
 
 def scale(folder: Path, count: int) -> None:

@@ -70,14 +70,14 @@ def text_tower_of_0_1(card: ModelCard) -> dict[str, Any] | None:
     """It only noted that it left one behind."""
     notes = " ".join(card.origin.get("choices", ()))
     name = card.origin.get("weights") or card.origin.get("recipe", {}).get("init")
-    has_one = "importer" not in card.origin and re.search("of this (CLIP|Siglip)Model, it takes", notes)
+    has_one = re.search("of this (CLIP|Siglip)Model, it takes", notes)
     return {"name": name, "files": None} if has_one and name else None
 
 
 def own_size_in_0_1(card: ModelCard) -> int | None:
     """It kept no record. A name or a config tells, and other weights by name were made for 224 px or more."""
     name = card.origin.get("weights")
-    if name is None or "importer" in card.origin or card.library not in ("timm", "transformers"):
+    if name is None or card.library not in ("timm", "transformers"):
         return None
     if re.search("taken from [^:]*: image_size", " ".join(card.origin.get("choices", ()))):
         return card.preprocessing.image_size

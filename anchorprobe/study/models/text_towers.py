@@ -47,7 +47,7 @@ class TextTower(NamedTuple):
 
 
 def recorded_tower(card: ModelCard) -> TextTower | None:
-    if record := card.origin.get("text_tower") or text_tower_of_0_1(card):
+    if record := card.origin.get("text_tower", text_tower_of_0_1(card)):
         return TextTower(card.origin.get("commit", record["name"]), record["files"])
     return None
 

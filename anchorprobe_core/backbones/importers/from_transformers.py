@@ -57,7 +57,7 @@ def found_in(folder: Path, settings: WeightsSettings) -> Found:
             "projection": _shape_of(projection),
         },
         preprocessing=processing.preprocessing,
-        origin={"own_size": processing.own_size},
+        origin={"own_size": processing.own_size, "text_tower": None},
     ).noting(*processing.choices)
     card = card.noting(*processing.warnings, under="warnings")
     if processing.is_guessed:

@@ -103,7 +103,9 @@ def _as_asked(card: ModelCard, settings: WeightsSettings) -> ModelCard:
         "backbone_args": card.backbone_args | ({} if card.library == "transformers" else settings.backbone_args),
         "stem": settings.stems() or card.stem,
         "preprocessing": card.preprocessing.changed(settings.preprocessing()),
-        "origin": card.origin if "recipe" in card.origin else {"weights": settings.name} | card.origin,
+        "origin": card.origin
+        if "recipe" in card.origin
+        else {"weights": settings.name, "own_size": None} | card.origin,
     }
     card = card.model_copy(update=changes)
     if card.num_classes == 1000 and (card.classes is None or card.classes[0] == "tench, Tinca tinca"):

@@ -1,11 +1,12 @@
 """Weights by their name: on the hub, in timm or in torchvision."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import timm
-from huggingface_hub import hf_hub_download, is_offline_mode, try_to_load_from_cache
+from huggingface_hub import hf_hub_download, is_offline_mode, snapshot_download, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, LocalEntryNotFoundError
 
 from anchorprobe_core.backbones.adapters.of_timm import timm_config
@@ -20,10 +21,7 @@ _SUGGESTIONS = [
     *(f"facebook/dinov2-{size}" for size in ("small", "base", "large")),
     *(f"google/vit-{size}-patch16-224" for size in ("base", "large")),
 ]
-_TOKENIZER_FILES = (
-    *("tokenizer_config.json", "tokenizer.json", "special_tokens_map.json", "added_tokens.json", "merges.txt"),
-    *("vocab.json", "vocab.txt", "spiece.model", "sentencepiece.bpe.model", "tokenizer.model"),
-)
+_TOKENIZER_FILES = ["*token*.json", "vocab*", "merges.txt", "*.model"]
 
 
 def download_of(settings: WeightsSettings) -> Callable[[], Found]:
@@ -61,22 +59,37 @@ def _from_hub(name: str, settings: WeightsSettings) -> Found:
     if "architecture" in config:
         card, state = from_timm.download(f"hf-hub:{pinned}", config.get("pretrained_cfg", config), config, settings)
     else:
-        card, state = from_folder(folder_of(pinned), settings)
+        _fetch_for_transformers(name, pinned)
+        card, state = from_folder(file.parent, settings)
+        if card.origin.get("text_tower"):
+            with suppress(UserError):  # A zero-shot head asks again, but its job may be offline.
+                _fetch_tokenizer(pinned)
     return _at(pinned, card), state
 
 
 def folder_of(name: str) -> Path:
-    """Of a model of transformers. Any tokenizer comes too, since the job that needs it may be offline."""
+    """Of a two-tower model, with its tokenizer."""
     config = _fetched(name, "config.json")
     pinned = f"{name.partition('@')[0]}@{config.parent.name}"
-    for file in _TOKENIZER_FILES if "text_config" in read_json(config) else ():
-        _first_of(pinned, file)
+    _fetch_for_transformers(name, pinned)
+    _fetch_tokenizer(pinned)
+    return config.parent
+
+
+def _fetch_tokenizer(pinned: str) -> None:
+    repository, _, commit = pinned.partition("@")
+    try:
+        snapshot_download(repository, revision=commit, allow_patterns=_TOKENIZER_FILES)
+    except Exception as error:  # The hub client lets its transport's errors through.
+        raise UserError(f"cannot fetch the tokenizer of {repository}: {first_line(error)}") from error
+
+
+def _fetch_for_transformers(name: str, pinned: str) -> None:
     _first_of(pinned, "preprocessor_config.json", "processor_config.json")
     if (weights := _first_of(pinned, *WEIGHT_FILES)) is None:
         raise UserError(f"{name} has none of {', '.join(WEIGHT_FILES)}")
     for shard in sorted(set(read_json(weights)["weight_map"].values())) if weights.suffix == ".json" else ():
         _fetched(pinned, shard)
-    return config.parent
 
 
 def _first_of(name: str, *files: str) -> Path | None:

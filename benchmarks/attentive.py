@@ -96,8 +96,17 @@ def trained_plainly(tokens: Tensor, labels: Tensor, rate: float, is_ours: bool) 
     return torch.no_grad()(lambda given: head.eval()(given / scale))
 
 
+def tuned_plainly(X: Tensor, y: Tensor, rates: tuple[float, ...], is_ours: bool) -> Callable[[Tensor], Tensor]:
+    """At the rate with the lowest loss on one fifth."""
+    fit, held = train_test_split(np.arange(len(y)), test_size=0.2, stratify=y, random_state=0)
+    tried = {rate: trained_plainly(X[fit], y[fit], rate, is_ours)(X[held]) for rate in rates}
+    return trained_plainly(
+        X, y, min(rates, key=lambda rate: nn.functional.cross_entropy(tried[rate], y[held])), is_ours
+    )
+
+
 def plain(config: str, evaluation: str) -> None:
-    """On the cached tokens of a finished study. The rate is the one with the lowest loss on a fifth of the source."""
+    """On the cached tokens of a finished study."""
     experiment = load_experiment(config)
     cells = anchorprobe.results(experiment.output).cells.query("evaluation == @evaluation").copy()
     where = {"dataset": experiment.settings.evaluations[evaluation].dataset, "evaluation": evaluation, "quiet": True}
@@ -106,17 +115,16 @@ def plain(config: str, evaluation: str) -> None:
         found = anchorprobe.features(config, model=model, domain=domain, split=split, **where)
         return torch.from_numpy(found.values), torch.from_numpy(found.labels)
 
-    recipes = {"plain, our recipe": (True, (1e-3, 3e-3, 1e-2, 3e-2)), "plain, the usual": (False, (3e-4, 1e-3, 3e-3))}
-    for ((model, source), own), name in product(cells.groupby(["model", "source"]), recipes):
-        (X, y), (is_ours, rates) = read(model, source, "train"), recipes[name]
-        fit, held = train_test_split(np.arange(len(y)), test_size=0.2, stratify=y, random_state=0)
-        tried = {rate: trained_plainly(X[fit], y[fit], rate, is_ours)(X[held]) for rate in rates}
-        best = min(tried, key=lambda rate: nn.functional.cross_entropy(tried[rate], y[held]))
-        head = trained_plainly(X, y, best, is_ours)
+    for (model, source), own in cells.groupby(["model", "source"]):
+        X, y = read(model, source, "train")
+        heads = {"our recipe and rate": trained_plainly(X, y, own["learning_rate"].iloc[0], is_ours=True)}
+        heads["our recipe"] = tuned_plainly(X, y, (1e-3, 3e-3, 1e-2, 3e-2), is_ours=True)
+        heads["the usual recipe"] = tuned_plainly(X, y, (3e-4, 1e-3, 3e-3), is_ours=False)
         for row, target in own["target"].items():
             X, y = read(model, target, "test")
-            cells.loc[row, name] = float((head(X).argmax(1) == y).float().mean())
-    print(cells.groupby(["model", "setting"])[["accuracy", *recipes]].mean())
+            for name, head in heads.items():
+                cells.loc[row, name] = float((head(X).argmax(1) == y).float().mean())
+    print(cells.groupby(["model", "setting"])[["accuracy", *heads]].mean())
 
 
 def scale(folder: Path, count: int) -> None:

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import timm
 from huggingface_hub import hf_hub_download, is_offline_mode, snapshot_download, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, LocalEntryNotFoundError
+from tqdm import tqdm
 
 from anchorprobe_core.backbones.adapters.of_timm import timm_config
 from anchorprobe_core.backbones.checkpoint import ModelCard
@@ -76,10 +78,15 @@ def folder_of(name: str) -> Path:
     return config.parent
 
 
+class _NoBar(tqdm):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"disable": True})
+
+
 def _fetch_tokenizer(pinned: str) -> None:
     repository, _, commit = pinned.partition("@")
     try:
-        snapshot_download(repository, revision=commit, allow_patterns=_TOKENIZER_FILES)
+        snapshot_download(repository, revision=commit, allow_patterns=_TOKENIZER_FILES, tqdm_class=_NoBar)
     except Exception as error:  # The hub client lets its transport's errors through.
         raise UserError(f"cannot fetch the tokenizer of {repository}: {first_line(error)}") from error
 

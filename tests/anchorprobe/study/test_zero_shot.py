@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from huggingface_hub import constants
 from PIL import Image
 from safetensors.numpy import load_file
 
@@ -17,6 +18,7 @@ from tests.making import (
     CLASSES,
     column,
     findings_of,
+    imported_study,
     mentions,
     randomised,
     write_checkpoint,
@@ -151,6 +153,20 @@ def test_a_folder_without_its_tokenizer_is_refused(shapes, cli):
     for file in Path("clip").glob("tokenizer*"):
         file.unlink()
     assert "tokenizer" in cli("check", configured(shapes, {"m": {"weights": "clip"}}), status=2).err
+
+
+def test_a_hub_models_text_tower_is_that_of_the_commit_that_was_imported(shapes, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(Path("hub").resolve()))
+    home, (first, later) = Path("hub/models--me--clip"), ("5eed" * 10, "beef" * 10)
+    model, tokenizer = write_two_towers(folder=home / "snapshots" / first)
+    (home / "refs").mkdir()
+    (home / "refs/main").write_text(first)
+    imported_study(config := configured(shapes, {"m": {"weights": "me/clip"}}))
+    write_two_towers("siglip", home / "snapshots" / later)
+    (home / "refs/main").write_text(later)
+    plain = plainly(model, tokenizer, sorted(shapes.glob("day/test/*/*")), [f"a photo of a {w}." for w in CLASSES])
+    found = outputs_of(findings_of(config)["cells"][0])
+    np.testing.assert_allclose(found, plain.logits_per_image.log_softmax(1), atol=1e-4)
 
 
 def test_an_import_of_0_1_has_its_text_tower():

@@ -108,7 +108,7 @@ def test_costs_have_two_digits():
 
 def test_an_evaluation_with_another_winner_is_named(planted):
     models = fixed(planted, a=0.9, b=0.7) | {"c": {"weights": "pixels", "image_size": 1}}
-    evaluations = {"one": {"dataset": "shapes"}, "two": {"dataset": "shapes", "probe": {"kind": "knn"}}}
+    evaluations = {"one": {"dataset": "shapes"}, "two": {"dataset": "shapes", "probe": {"C": 1}}}
     found = findings_of(write_config(planted, models=models, evaluations=evaluations))
     assert answers(found)[0].startswith("Over the 2 evaluations, ") and answers(found)[2].startswith("On two, in dist")
     for row in found["ranking"][:3]:

@@ -64,7 +64,7 @@ def test_id_is_across_and_ood_is_up(study):
 )
 def test_the_axis_suits_the_values(key, values, places, scale):
     rest = Classes().names | {"score": 0.5, "low": 0.4, "high": 0.6, "line": "m", "panel": ""}
-    rest |= dict.fromkeys(["target_seen", "images_seen", "classes_unmatched"], False)
+    rest |= dict.fromkeys(["target_seen", "images_seen", "classes_unmatched", "off_size"], False)
     (panel,) = curves.curves(key, [rest | {"x": value} for value in values], [], []).axes
     assert (lines_of(panel)[0][0], panel.get_xscale()) == (places, scale)
 

@@ -231,14 +231,14 @@ def test_the_interval_under_folds_is_widened_on_the_sources_own_images_alone():
         assert row["half_width"] == pytest.approx(np.hypot(of_images, 1.96**2 / 30), rel=1e-4)
 
 
-def test_folds_serve_precomputed_features_and_anomalies_but_not_an_export(cli):
+def test_folds_serve_precomputed_features_and_anomalies_and_an_export(cli):
     root = write_unsplit()
     datasets = UNSPLIT | {"odd": {"kind": "folders", "root": write_unsplit("odd", ["x"], [5]) + "/x/c0"}}
     for file in Path("odd").rglob("*.png"):
         Image.eval(Image.open(file), lambda value: 255 - value).save(file)
     first = findings_on(root, {"folds": 3, "anomalies": ["odd"]}, datasets=datasets)
     assert all(0 <= row["auroc"] <= 1 for row in first["anomalies"])
-    assert "a head for each fold" in cli("export", "study.yaml", "--model", "m", "--to", "x", status=2).err
+    assert "fitting a head on 30 images of day" in cli("export", "study.yaml", "--to", "x").out
     known = all_features("day") | all_features("night")
     np.savez("theirs.npz", ids=list(known), values=[x for x, _ in known.values()])
     second = findings_on(root, {"folds": 3}, datasets=UNSPLIT, models={"t": {"precomputed": "theirs.npz"}})

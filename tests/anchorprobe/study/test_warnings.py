@@ -33,14 +33,14 @@ def test_no_image_of_a_data_set_that_is_scored_whole_enters_pretraining(shapes):
     assert study.run("masked", 0).training.classes == ["ring", "train"]
 
 
-def test_unequal_image_sizes_and_tiny_test_sets_are_warned_of(shapes, cli):
+def test_a_foreign_image_size_and_tiny_test_sets_are_warned_of(shapes, cli):
     write_checkpoint("fixed", anchored=False)
-    config = write_config(shapes, models={"trained": {"pretrain": {"image_size": 8}}, "fixed": {"weights": "fixed"}})
+    config = write_config(shapes, models={"fixed": {"weights": "fixed", "image_size": 8}})
     for command in ("check", "run"):
         printed = cli(command, config).out
-        assert "the models differ in image_size: 8 px for trained; 16 px for fixed" in printed
+        assert "fixed runs at 8 px, and was made for 16 px" in printed
         assert "fewer than 100 test images: day (18), night (18)" in printed
     larger = write_shapes(Path("larger"), train=3, test=34)
-    printed = cli("check", config, "models.fixed.image_size=8", f"datasets.shapes.root={larger}").out
-    assert "image_size" not in printed
+    printed = cli("check", config, "models.fixed.image_size=null", f"datasets.shapes.root={larger}").out
+    assert "was made for" not in printed
     assert "fewer than 100" not in printed

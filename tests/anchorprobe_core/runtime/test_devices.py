@@ -80,7 +80,7 @@ def test_only_the_passes_that_are_left_count_also_from_python(shapes, cli, monke
     driver_says(monkeypatch, "Tesla V100, 470.57")
     write_checkpoint("model")
     config = write_config(shapes, models={"m": {"weights": "model"}}, features={"references": {"count": 2}})
-    for module in ("anchorprobe.api", "anchorprobe.running.hardware"):
+    for module in ("anchorprobe.running.on_demand", "anchorprobe.running.hardware"):
         monkeypatch.setattr(f"{module}.seconds_of_a_pass", lambda *_: 75.0)
     assert "about 4 hours" in cli("extract", config, status=2).err  # 108 images, twice each.
     with pytest.raises(UserError, match="about 2 hours"):

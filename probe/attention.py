@@ -18,11 +18,11 @@ from probe.method import Examples
 from probe.modules import attended
 from probe.selection import Score, best_of, held_out_folds
 
-_EPOCHS, _FEWEST_STEPS, _WARMUP = 10, 200, 0.1
+_FEWEST_EPOCHS, _MOST_EPOCHS, _USUAL_STEPS, _WARMUP = 10, 50, 200, 0.1
 _FEWEST_QUERIES = 8
 _BATCH, _LARGE_BATCH, _MANY_IMAGES = 32, 128, 10_000
-_ENOUGH_HELD_OUT = 100
-"""Further folds are held out until the choice rests on so many images."""
+_ENOUGH_HELD_OUT, _MOST_FOLDS = 100, 3
+"""Further folds are held out until the choice rests on so many images, or so many folds."""
 _SAMPLE = 256
 """The images that tell the scale of the tokens."""
 _SHARPNESS = 64
@@ -58,7 +58,7 @@ def _chosen_rate(trainer: "_Trainer", examples: Examples, settings: Attentive) -
     """With too few images to hold any out, the middle one."""
     rates, scores, held = sorted(settings.learning_rates), list[list[Score]](), 0
     strata = examples.labels if examples.task.kind == "classes" else np.zeros(len(examples.labels), int)
-    for fold in held_out_folds(strata, settings.seed, examples.pictures, examples.groups):
+    for fold in held_out_folds(strata, settings.seed, examples.pictures, examples.groups)[:_MOST_FOLDS]:
         if held < _ENOUGH_HELD_OUT and (~fold).sum() > 1:
             scores.append(trainer.scores(trainer.trained(np.flatnonzero(~fold), rates), np.flatnonzero(fold)))
             held += fold.sum()
@@ -124,13 +124,9 @@ class _Trainer:
         settings, size = self._settings, min(len(rows), _LARGE_BATCH if len(rows) >= _MANY_IMAGES else _BATCH)
         if size < 2:
             raise UserError("an attentive probe needs at least two training images")
-        steps = max(math.ceil((settings.epochs or _EPOCHS) * len(rows) / size), 0 if settings.epochs else _FEWEST_STEPS)
-        shape = (
-            self._scale,
-            settings.queries or max(_FEWEST_QUERIES, len(self._scale) // 64),
-            len(self._examples.classes),
-        )
-        learners = [_Learner(*shape).to(self._device.place) for _ in rates]
+        steps = _steps(len(rows) / size, settings.epochs)
+        queries = settings.queries or max(_FEWEST_QUERIES, len(self._scale) // 64)
+        learners = [_Learner(self._scale, queries, len(self._examples.classes)).to(self._device.place) for _ in rates]
         groups = [{"params": one.parameters(), "lr": rate} for one, rate in zip(learners, rates, strict=True)]
         optimiser = torch.optim.AdamW(groups, weight_decay=settings.weight_decay, foreach=True)
         schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: _share_of_rate(step, steps))
@@ -166,6 +162,12 @@ class _Trainer:
             loss = float(self._losses(outputs, rows).sum().nan_to_num(math.inf))
             found.append(Score.of(loss, is_right, self._examples.groups[rows]))
         return found
+
+
+def _steps(of_an_epoch: float, epochs: int | None) -> int:
+    if epochs:
+        return math.ceil(epochs * of_an_epoch)
+    return math.ceil(np.clip(_USUAL_STEPS, _FEWEST_EPOCHS * of_an_epoch, _MOST_EPOCHS * of_an_epoch))
 
 
 def _share_of_rate(step: int, steps: int) -> float:

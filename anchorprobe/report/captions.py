@@ -51,7 +51,7 @@ def _who(pairs: list[tuple[str, str]], cells: list[Row]) -> str:
     evaluations, models = (list(dict.fromkeys(names)) for names in zip(*pairs, strict=True))
     if len(pairs) == len(models) * len(distinct(cells, "evaluation")):
         return listing(models, 6)
-    if len(pairs) == len(evaluations) * len(distinct(cells, "model")):
+    if all((cell["evaluation"], cell["model"]) in pairs for cell in cells if cell["evaluation"] in evaluations):
         return listing(evaluations, 6)
     return listing((f"{model} in {evaluation}" for evaluation, model in pairs), 6)
 

@@ -53,7 +53,7 @@ class Results:
     @cached_property
     def ranking(self) -> pd.DataFrame:
         """As `ranking.csv`: the models from best to worst, first over all evaluations and then in each."""
-        return _frame(self._document["ranking"], ranking.COLUMNS)[ranking.COLUMNS]
+        return _frame(self._document["ranking"], ranking.COLUMNS).reindex(columns=ranking.COLUMNS)
 
     @cached_property
     def pairs(self) -> pd.DataFrame:

@@ -8,6 +8,7 @@ import numpy as np
 from anchorprobe.study.data.evaluations import Evaluation, Target
 from anchorprobe.study.leaks import Cards, Leaks
 from anchorprobe.study.probes import classifier_classes
+from anchorprobe.study.repeats import repeated_evaluations
 from anchorprobe.study.sizes import missed_size
 from anchorprobe.study.study import Study
 from anchorprobe.study.taking_part import absent_from
@@ -30,8 +31,9 @@ def data_warnings(study: Study, leaks: Leaks) -> list[str]:
     for arm, card in leaks.cards.items():
         found += leaks.of_arm(arm)
         found += [text for run in study.runs_of(arm) for text in run.warnings(card)]
-    for name, evaluation in study.data.evaluations.items():
-        found += [f'evaluation "{name}": {text}' for text in _of_evaluation(evaluation, leaks)]
+    own = {name: list(_of_evaluation(evaluation, leaks)) for name, evaluation in study.data.evaluations.items()}
+    said = {name: own[first] for name, first in repeated_evaluations(study.data.evaluations.values()).items()}
+    found += [f'evaluation "{name}": {text}' for name in own for text in own[name] if text not in said.get(name, ())]
     return list(dict.fromkeys([*found, *_of_sizes(leaks.cards), *_of_controls(study)]))
 
 

@@ -52,7 +52,7 @@ class Attentive(Method):
     weight_decay: NonNegativeFloat = 0.05
     """AdamW's."""
     epochs: PositiveInt | None = None
-    """If unset, 10, or more where that is under 200 steps."""
+    """If unset, as many as make 200 steps, but from 10 to 50."""
 
     @property
     def heeds_groups(self) -> bool:

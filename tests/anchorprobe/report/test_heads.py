@@ -50,7 +50,7 @@ def test_it_says_when_the_winner_depends_on_the_head_and_averages_no_heads():
 
 
 def test_compare_tries_every_head_on_the_same_images_and_shows_who_lacks_one(shapes, cli, blank_figures, monkeypatch):
-    monkeypatch.setattr("probe.attention._FEWEST_STEPS", 1)
+    monkeypatch.setattr("probe.attention._USUAL_STEPS", 1)
     write_two_towers(), write_checkpoint("model", anchored=False)
     options = ["--probe", "linear,knn,zero-shot,attentive", "--leave-one-out", "--output=out"]
     shown = cli("compare", shapes, "model", "clip", "pixels", *options, brief=True).out
@@ -65,6 +65,7 @@ def test_compare_tries_every_head_on_the_same_images_and_shows_who_lacks_one(sha
     (line,) = (line for line in shown.splitlines() if line.startswith("pixels") and "–" in line)
     assert line.count("–") == 2
     assert "model, pixels are left out of" in Path("out/tables/overview.md").read_text()
+    assert shown.count("intervals are unreliable") <= 2
     assert "anchorprobe export out --to" in shown
     assert "With each head" in Path("out/report.html").read_text()
 

@@ -85,10 +85,8 @@ def _main_evaluation(study: Study, names: Collection[str]) -> str:
     if len({series_of(name, every) for name in firsts}) > 1:
         raise UserError(f"choose one with --evaluation: {listing(every)}")
     main = max(firsts, key=lambda name: every[name].probe.get("shots") or float("inf"))
-    if len(every) > 1:
-        say(
-            f"chosen: the head of {main}; --evaluation takes another: {listing(name for name in every if name != main)}"
-        )
+    if others := [name for name in every if name != main]:
+        say(f"chosen: the head of {main}; --evaluation takes another: {listing(others)}")
     return main
 
 

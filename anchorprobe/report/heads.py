@@ -24,9 +24,8 @@ def across_heads(results: Row, standing: Standing) -> Iterator[str]:
             text, is_shown = _turn(results, first, best, head + (f" on {about['datasets'][0]}" if is_overall else ""))
             turned += [text] if is_shown or ranks else []
         elif len(select(results["ranking"], evaluation=best["evaluation"])) > 1:
-            confirmed[best["model"]][
-                head + (f" (without {listing(about['absent'], 3)})" if about["absent"] else "")
-            ] = None
+            without = f" (without {listing(about['absent'], 3)})" if about["absent"] else ""
+            confirmed[best["model"]][head + without] = None
     yield from turned
     if ranks and len(confirmed) == 1 and not (is_overall and turned):
         yield from (f"{model} also leads with {with_and(list(heads))}" for model, heads in confirmed.items())

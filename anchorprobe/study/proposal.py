@@ -139,9 +139,8 @@ def _heads(question: Question) -> dict[str, Keys]:
     for name in (str(name).replace("-", "_").lower() for name in names or [""]):
         if name not in usable:
             raise UserError(f"probe: {unknown('kind', name, usable)}")
-        keys = ({} if name == "linear" else {"kind": name}) | (
-            _shots(question.shots) if kinds()[name].is_fitted else {}
-        )
+        shots = _shots(question.shots) if kinds()[name].is_fitted else {}
+        keys = shots if name == "linear" else {"kind": name, **shots}
         heads[name] = {"probe": keys} if keys else {}
     if question.shots is not None and not any(kinds()[name].is_fitted for name in heads):
         raise UserError(f"{listing(heads)} fits nothing, so it takes no shots")

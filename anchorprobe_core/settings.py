@@ -58,6 +58,11 @@ def earlier_defaults(defaults: Mapping[str, Any]) -> Iterator[dict[str, Kept]]:
         _earlier.reset(token)
 
 
+def as_list(given: Any) -> Any:
+    """For a setting that takes one value or a list of them."""
+    return given if isinstance(given, list) else [given]
+
+
 def refuse_unknown_keys(given: Iterable[Any], known: Collection[str]) -> None:
     for name in given:
         if name not in known:

@@ -79,9 +79,8 @@ class OpenStore:
                 for name in set(columns) & set(file.keys()):
                     values = read_rows(file, name, rows)
                     if name not in result:
-                        result[name] = np.empty(
-                            (len(hashes), *values.shape[1:]), values.dtype if as_stored else np.float32
-                        )
+                        dtype = values.dtype if as_stored else np.float32
+                        result[name] = np.empty((len(hashes), *values.shape[1:]), dtype)
                     result[name][places] = values
         if not found.all():
             raise UserError(

@@ -13,23 +13,18 @@ from pydantic import (
 )
 
 from anchorprobe_core.backbones.settings import InputSettings, WeightsSettings, is_live
-from anchorprobe_core.settings import Fraction, Seed, Settings, UserPath
+from anchorprobe_core.settings import Fraction, Seed, Settings, UserPath, as_list
 from probe.method import MetricName
-
-
-def _listed(given: Any) -> Any:
-    return given if isinstance(given, list) else [given]
-
 
 Overrides = Annotated[dict[str, Any], BeforeValidator(lambda given: {} if given is None else given)]
 """Part of a group of settings, checked once it is merged with the rest."""
-Pool = Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
+Pool = Annotated[list[str], BeforeValidator(as_list), Field(min_length=1)]
 Seeds = Annotated[list[Seed], Field(min_length=1)]
 LOOKS = (5, 8, 12)
 """The numbers of seeds at which `seeds: auto` judges."""
 ANY_DATA = ""
 FilesByData = Annotated[
-    dict[str, Annotated[list[UserPath], BeforeValidator(_listed), Field(min_length=1)]],
+    dict[str, Annotated[list[UserPath], BeforeValidator(as_list), Field(min_length=1)]],
     BeforeValidator(lambda given: given if isinstance(given, dict) else {ANY_DATA: given}),
     Field(min_length=1),
 ]
@@ -121,7 +116,7 @@ class EvaluationSettings(Settings):
     one class is 60% of the training images or more, or the task is another."""
     positive: str | None = None
     """Of two classes, the one that average precision is about. If unset, by their names, or else the rarer."""
-    subgroups: Annotated[list[str], BeforeValidator(_listed)] = Field(default=[])
+    subgroups: Annotated[list[str], BeforeValidator(as_list)] = Field(default=[])
     """Columns of the data, such as `[sex, site]`. Each combination of their values is scored, and so is the worst one.
     `label` stands for the class."""
     probabilities: bool = False

@@ -60,6 +60,7 @@ def names_of(probe: Probe) -> Row:
 def cells_of(probe: Probe, leaks: Leaks) -> Iterator[Cell]:
     arm, evaluation, output = probe.run.arm, probe.evaluation, probe.run.study.experiment.output
     card = leaks.cards[arm]
+    size = {"image_size": card and card.preprocessing.image_size, "off_size": bool(missed_size(card))}
     share = len(probe.refitted_on) / len(probe.source.train) if probe.refits_files else 1.0
     for target in probe.targets:
         file, images = probe.predictions_file(target), evaluation.grouped(target.images)
@@ -79,8 +80,7 @@ def cells_of(probe: Probe, leaks: Leaks) -> Iterator[Cell]:
             "folds": probe.folds,
             "n_groups": len(images.distinct_groups),
             "refits": probe.refits if refits else 0,
-            "image_size": card and card.preprocessing.image_size,
-            "off_size": bool(missed_size(card)),
+            **size,
             **evaluation.task.names,
         }
         overlap = np.ones(1)

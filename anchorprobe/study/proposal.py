@@ -158,8 +158,7 @@ def _shots(shots: Shots) -> Keys:
 def _reason_for_folds(manifest: Manifest, keys: Keys) -> str | None:
     if not manifest.domains("train") and not manifest.made_splits:
         return "the data has no train split"
-    came_with_test = set(manifest.domains("test")) - manifest.made_splits - manifest.synthetic.keys()
-    if came_with_test or keys.keys() & {"test_fraction", "split_by"}:
+    if manifest.came_with_test_split or keys.keys() & {"test_fraction", "split_by"}:
         return None
     if any(len(manifest.whole(domain)) > SMALL for domain in manifest.clean_domains()):
         return None

@@ -73,6 +73,11 @@ def is_live(name: str) -> bool:
     return name.startswith("<live ")
 
 
+def files_of_folder(folder: Path) -> list[Path]:
+    """Those of a folder of weights that tell it from another."""
+    return [file for file in sorted(folder.iterdir()) if file.suffix in (".safetensors", ".json", ".bin")]
+
+
 class WeightsSettings(InputSettings):
     """Pretrained weights, and how they are to be fed."""
 

@@ -1,6 +1,5 @@
 """The text tower of a two-tower model. It is read where the model came from, and only to describe classes."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,21 +9,18 @@ import torch
 import transformers
 
 from anchorprobe_core.backbones.adapters.of_transformers import pretrained, quietly
+from anchorprobe_core.backbones.settings import files_of_folder
 from anchorprobe_core.errors import UserError, first_line
 from anchorprobe_core.runtime.devices import Device
 from anchorprobe_core.runtime.loading import cut
 from anchorprobe_core.runtime.precision import tf32
-from anchorprobe_core.storage.hashes import hash_json
+from anchorprobe_core.storage.hashes import hash_file, hash_json
 
 _BATCH = 32
 
 
 def hash_of_folder(folder: Path) -> str:
-    digests = []
-    for path in (path for path in sorted(folder.iterdir()) if path.suffix in (".safetensors", ".json", ".bin")):
-        with path.open("rb") as file:
-            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return hash_json(digests)
+    return hash_json([hash_file(str(file)) for file in files_of_folder(folder)])
 
 
 def tokenised(folder: Path, texts: Sequence[Sequence[str]]) -> Any:

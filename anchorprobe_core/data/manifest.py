@@ -293,6 +293,10 @@ class Manifest:
     def clean_domains(self) -> list[str]:
         return [domain for domain in self.domains() if domain not in self.severities]
 
+    @property
+    def came_with_test_split(self) -> bool:
+        return bool(set(self.domains("test")) - self.made_splits - self.synthetic.keys())
+
     def domain(self, name: str) -> str:
         """The domain that a config means by `name`."""
         return _domain_meant(name, self.domains(), self.name)

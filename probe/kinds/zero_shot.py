@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from anchorprobe_core.errors import listing
+from anchorprobe_core.settings import as_list
 from probe.heads import LinearHead, unit_rows
 from probe.method import Examples, Method
 from probe.words import words_for
@@ -18,11 +19,7 @@ def _with_a_gap(prompt: str) -> str:
     return prompt
 
 
-def _listed(given: object) -> object:
-    return [given] if isinstance(given, str) else given
-
-
-Prompts = Annotated[list[Annotated[str, AfterValidator(_with_a_gap)]], BeforeValidator(_listed)]
+Prompts = Annotated[list[Annotated[str, AfterValidator(_with_a_gap)]], BeforeValidator(as_list)]
 
 
 class ZeroShot(Method):

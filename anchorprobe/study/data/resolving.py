@@ -42,7 +42,7 @@ def resolve_evaluation(
     for method in methods:
         with located(f"{place}.probe"):
             method.require_task(task.kind, task.metrics)
-    takes_all |= sources[0].is_nominal and not _has_test_split(manifest)
+    takes_all |= sources[0].is_nominal and not (manifest.came_with_test_split or manifest.settings.test_fraction)
     with located(f"{place}.targets"):
         domains = manifest.domains_meant(settings.targets or (manifest.domains() if takes_all else ()), "test")
         options = {domain: _options(domain, manifest, domain, takes_all) for domain in domains}
@@ -85,12 +85,6 @@ def _nominal_source(manifest: Manifest, settings: EvaluationSettings) -> Source:
     domains = manifest.clean_domains() or manifest.domains()
     lacks_tests = any((domain, "test") not in manifest.parts for domain in domains)
     return Source(manifest, tuple(domains), settings.folds, is_nominal=True, is_whole=lacks_tests)
-
-
-def _has_test_split(manifest: Manifest) -> bool:
-    """One that it came with, or that was asked for."""
-    own = set(manifest.domains("test")) - manifest.made_splits - manifest.synthetic.keys()
-    return bool(own or manifest.settings.test_fraction)
 
 
 def _training_labels(sources: list[Source]) -> tuple[Images, bool]:

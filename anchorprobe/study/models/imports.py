@@ -14,7 +14,7 @@ from anchorprobe.study.report_files import stored_report
 from anchorprobe_core.backbones.checkpoint import MODEL_FILE, is_ours, is_whole, read_card
 from anchorprobe_core.backbones.factories.factory import Factory
 from anchorprobe_core.backbones.seen import Seen
-from anchorprobe_core.backbones.settings import WeightsSettings
+from anchorprobe_core.backbones.settings import WeightsSettings, files_of_folder
 from anchorprobe_core.storage.damage import is_sound
 from anchorprobe_core.storage.hashes import hash_json, remembered_hashes
 
@@ -117,6 +117,4 @@ class Import:
 
 def _files_of_weights(path: Path) -> list[Path]:
     """All that an importer may read for the user's file or folder."""
-    if path.is_dir():
-        return [file for file in sorted(path.iterdir()) if file.suffix in (".safetensors", ".json", ".bin")]
-    return [path, *files_beside(path)]
+    return files_of_folder(path) if path.is_dir() else [path, *files_beside(path)]

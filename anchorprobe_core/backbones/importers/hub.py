@@ -54,9 +54,14 @@ def _at(pinned: str, card: ModelCard) -> ModelCard:
     return card.with_origin({"commit": pinned}).noting(f"it is {pinned} of the hub")
 
 
-def _from_hub(name: str, settings: WeightsSettings) -> Found:
+def _pinned(name: str) -> tuple[Path, str]:
+    """Its config, and its name at that commit, so that all files are of one commit and in one folder."""
     file = _fetched(name, "config.json")
-    pinned = f"{name.partition('@')[0]}@{file.parent.name}"  # So that all files are of one commit, in one folder.
+    return file, f"{name.partition('@')[0]}@{file.parent.name}"
+
+
+def _from_hub(name: str, settings: WeightsSettings) -> Found:
+    file, pinned = _pinned(name)
     config = read_json(file)
     if "architecture" in config:
         card, state = from_timm.download(f"hf-hub:{pinned}", config.get("pretrained_cfg", config), config, settings)
@@ -71,8 +76,7 @@ def _from_hub(name: str, settings: WeightsSettings) -> Found:
 
 def folder_of(name: str) -> Path:
     """Of a two-tower model, with its tokenizer."""
-    config = _fetched(name, "config.json")
-    pinned = f"{name.partition('@')[0]}@{config.parent.name}"
+    config, pinned = _pinned(name)
     _fetch_for_transformers(name, pinned)
     _fetch_tokenizer(pinned)
     return config.parent

@@ -98,14 +98,13 @@ def _find(settings: WeightsSettings, factory: Factory | None, download: bool) ->
 def _as_asked(card: ModelCard, settings: WeightsSettings) -> ModelCard:
     if settings.backbone and settings.backbone.partition(".")[0] != card.backbone.partition(".")[0]:
         raise UserError(f'these weights are a {card.backbone}, but backbone is "{settings.backbone}"')
+    unless_known = {} if "recipe" in card.origin else {"weights": settings.name, "own_size": None}
     changes = {
         # Those of a transformers model have gone into its config.
         "backbone_args": card.backbone_args | ({} if card.library == "transformers" else settings.backbone_args),
         "stem": settings.stems() or card.stem,
         "preprocessing": card.preprocessing.changed(settings.preprocessing()),
-        "origin": card.origin
-        if "recipe" in card.origin
-        else {"weights": settings.name, "own_size": None} | card.origin,
+        "origin": unless_known | card.origin,
     }
     card = card.model_copy(update=changes)
     if card.num_classes == 1000 and (card.classes is None or card.classes[0] == "tench, Tinca tinca"):

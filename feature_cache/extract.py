@@ -1,17 +1,23 @@
 """Filling the stores: shards are dealt out to the processes, and each is written as soon as it is whole."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 from itertools import islice
+from operator import call
 
 import numpy as np
 import torch
 from accelerate import Accelerator
 
 from anchorprobe_core.backbones.build import load_model
+from anchorprobe_core.backbones.effort import effort_of
 from anchorprobe_core.data.manifest import Images
-from anchorprobe_core.data.pixels.sharing import shared_pixels
-from anchorprobe_core.data.pixels.store import PixelCache
+from anchorprobe_core.data.pixels.sharing import SharedAsRead, shard_rows, shared_pixels
+from anchorprobe_core.data.pixels.store import PixelCache, StoredPixels
 from anchorprobe_core.errors import UserError
+from anchorprobe_core.runtime.allocator import keeping_freed_memory
 from anchorprobe_core.runtime.devices import Device, device_at
 from anchorprobe_core.runtime.loading import cut, load_batches
 from anchorprobe_core.runtime.pace import compiling, on_the_clock
@@ -24,6 +30,8 @@ from feature_cache.request import Request
 
 _SHARD_OF_TOKENS = 1 << 26
 """The most values in one, since a shard is held in memory until it is whole."""
+_WORTH_FREEZING = 5e11
+"""Operations. They take a core about five seconds, and freezing takes one."""
 
 
 def extract(family: Wanted, label: str, pixel_cache: PixelCache) -> None:
@@ -41,9 +49,19 @@ def extract(family: Wanted, label: str, pixel_cache: PixelCache) -> None:
         extractor = make_extractor(lead, device_at(accelerator.device), family) if works else None
         if accelerator.is_main_process:  # And no one writes until everyone has seen the same stores.
             wait_for_the_others()
-        for work in works:
-            assert extractor is not None
-            fill(work, extractor, accelerator, label, pixel_cache)
+        if extractor is None:
+            return
+        with keeping_freed_memory():
+            if _is_long(family, extractor):
+                extractor.freeze()
+            for work in works:
+                fill(work, extractor, accelerator, label, pixel_cache)
+
+
+def _is_long(family: Wanted, extractor: Extractor) -> bool:
+    """It goes by all that is wanted, and not by what is left or by a clock, so resumed work takes the same path."""
+    passes = max(request.passes * sum(map(len, set(parts))) for request, parts in family.items())
+    return passes * effort_of(extractor.backbone, extractor.backbone.features).operations > _WORTH_FREEZING
 
 
 def _clear_damage(request: Request, label: str) -> None:
@@ -74,21 +92,29 @@ def fill(work: Work, extractor: Extractor, accelerator: Accelerator, label: str,
     settings, images, processes = extractor.settings, work.images, accelerator.num_processes
     size = min(_shard_size(work, extractor), -(-len(images) // processes))
     shards = cut(range(len(images)), size)[accelerator.process_index :: processes]
-    keys = [rows for shard in shards for rows in cut(shard, settings.batch_size)]
+    make, batch = _feed(work, extractor, shards, pixel_cache.feeding(gpu=extractor.device.is_gpu))
+    keys = [rows for shard in shards for rows in cut(shard, batch)]
     counts = {request.passes for request in work.requests}
     wanted = {request: (extractor.way_of(request.settings), request.passes) for request in work.requests}
-    make = shared_pixels(pixel_cache, images, work.requests[0].card.preprocessing, settings.workers)
     # On a CPU, a worker would only add a copy to what is read from the store.
     needs_no_workers = not extractor.device.is_gpu and not make.missing.any()
     workers = 0 if needs_no_workers else settings.workers
     provenance = {"device": extractor.device.place.type, "batch_size": settings.batch_size, "torch": torch.__version__}
+
+    def write(shard: range, arrays: dict[Request, dict[str, np.ndarray]]) -> None:
+        for request, columns in arrays.items():
+            if shard is shards[0]:
+                request.store.create(request.key, label)
+            request.store.add(images.hashes[shard.start : shard.stop], columns, provenance)
+
     with (
         on_the_clock(),
         load_batches(make, keys, extractor.device, workers, "features.workers") as batches,
         progress(f"extract {label}", sum(map(len, shards))) as advance,
+        _beside_the_passes(extractor.device) as submit,
     ):
         for shard in shards:
-            parts, cuts = [], cut(shard, settings.batch_size)
+            parts, cuts = [], cut(shard, batch)
             for rows, pixels in zip(cuts, islice(batches, len(cuts)), strict=True):
                 hashes = images.hashes[rows.start : rows.stop]
                 with compiling(settings.compile and rows == keys[0]):
@@ -97,10 +123,39 @@ def fill(work: Work, extractor: Extractor, accelerator: Accelerator, label: str,
                 advance(len(rows))
             done = images.take(slice(shard.start, shard.stop))
             arrays = {r: _stored(r, joined([part[r] for part in parts]), done) for r in work.requests}
-            for request, columns in arrays.items():
-                if shard is shards[0]:
-                    request.store.create(request.key, label)
-                request.store.add(done.hashes, columns, provenance)
+            submit(partial(write, shard, arrays))
+
+
+def _feed(
+    work: Work, extractor: Extractor, shards: list[range], cache: PixelCache
+) -> tuple[StoredPixels | SharedAsRead, int]:
+    """What makes the loader's batches, and their size. A GPU has its passes while the cores decode; a CPU, after."""
+    settings, preprocessing = extractor.settings, work.requests[0].card.preprocessing
+    is_overlapped = extractor.device.is_gpu and cache.budget > 0
+    batch = shard_rows(preprocessing) if is_overlapped else settings.batch_size
+    batch = extractor.rows * max(1, batch // extractor.rows)
+    if not is_overlapped:
+        return shared_pixels(cache, work.images, preprocessing, settings.workers), batch
+    keys = [rows for shard in shards for rows in cut(shard, batch)]
+    return SharedAsRead(cache, work.images, preprocessing, keys), batch
+
+
+@contextmanager
+def _beside_the_passes(device: Device) -> Iterator[Callable[[Callable[[], None]], None]]:
+    """Yields what starts a job, once the one before it is done. A GPU would stand idle for it; a CPU does it at once."""
+    if not device.is_gpu:
+        yield call
+        return
+    with ThreadPoolExecutor(1) as writer:
+        last = writer.submit(lambda: None)
+
+        def submit(job: Callable[[], None]) -> None:
+            nonlocal last
+            last.result()
+            last = writer.submit(job)
+
+        yield submit
+        last.result()
 
 
 def _stored(request: Request, columns: Columns, images: Images) -> dict[str, np.ndarray]:
@@ -114,6 +169,7 @@ def _stored(request: Request, columns: Columns, images: Images) -> dict[str, np.
             raise UserError(
                 f"the features of {images.where(int(finite.argmin()))} are not finite with precision "
                 f"{settings.precision} and storage {settings.storage}, so its shard was not cached"
+                + ("; try features.precision: fp32" if settings.precision in ("bf16", "fp16") else "")
             )
         arrays[name] = values.cpu().numpy()
     return arrays

@@ -1,6 +1,7 @@
 """Features marginalised over references, for one batch of decoded images."""
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,11 @@ import torch
 from torch import Tensor
 
 from anchoring.method.wrapper import anchor
-from anchorprobe_core.backbones.backbone import Backbone, agree
+from anchorprobe_core.backbones.backbone import ROUNDING, Backbone, agree
 from anchorprobe_core.backbones.build import Normalise
 from anchorprobe_core.errors import UserError, first_line
 from anchorprobe_core.runtime.devices import TO_CHOOSE_THE_CPU, Device, is_out_of_memory
+from anchorprobe_core.runtime.frozen import Frozen, can_freeze, rows_in_cache
 from anchorprobe_core.runtime.pace import note_step
 from anchorprobe_core.runtime.precision import autocast, tf32
 from anchorprobe_core.runtime.terminal import say
@@ -20,6 +22,7 @@ from feature_cache.pooling import Readouts
 from feature_cache.settings import FeatureSettings
 
 Columns = dict[str, Tensor]
+_TRACEABLE = ("timm", "transformers")
 
 
 class Extractor:
@@ -33,7 +36,11 @@ class Extractor:
     ) -> None:
         """Its passes are also read out as `others` ask."""
         self.backbone, self.settings, self.bank, self.device = backbone, settings, bank, device
+        self._rows_of_a_core = min(settings.batch_size, rows_in_cache(backbone.card.preprocessing.shape))
         self.rows = settings.batch_size
+        """How many images it takes at once."""
+        if not device.is_gpu:
+            self.rows = min(self.rows, self._rows_of_a_core * torch.get_num_threads())
         self.normalise = Normalise(backbone.card.preprocessing, device)
         self._ways = {str(way.readout()): way for way in (settings, *others)}
         self.readouts = Readouts(backbone, list(self._ways.values())).eval()
@@ -49,6 +56,27 @@ class Extractor:
             self.shared = self.normalise(torch.from_numpy(bank.pixels[bank.shared]))
         elif bank:
             self.pool = device.put(torch.from_numpy(bank.pixels))
+
+    def freeze(self) -> bool:
+        """Take the CPU's fast path if the model allows it, and it gives the same features. Weights may then not change.
+
+        A trace would fix any choice that a factory's code makes by an image's values, and no trial is sure to show it.
+        """
+        is_plain = self.settings.precision not in ("bf16", "fp16") and not self.settings.compile
+        if self.device.is_gpu or not is_plain or self.backbone.card.library not in _TRACEABLE or not can_freeze():
+            return False
+        x = self.backbone.dummy_input(self._rows_of_a_core).contiguous(memory_format=self.memory_format)
+        other = x[-1:].flip(-1).contiguous(memory_format=self.memory_format)
+        with torch.no_grad(), tf32(False):
+            expected = self.readouts(other)  # First, since a model may fill caches of its own.
+            try:
+                frozen = Frozen(self.readouts, x)
+                is_right = all(map(partial(agree, tolerance=ROUNDING), frozen(other), expected))
+            except Exception:  # The model is only slower without.
+                return False
+        if is_right:
+            self.model, self.rows = frozen, self._rows_of_a_core * torch.get_num_threads()
+        return is_right
 
     def _require_agreement(self, on_cpu: list[Tensor]) -> None:
         try:

@@ -1,13 +1,15 @@
 """From a model's input to its features: a vector for each image, or its tokens."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from anchorprobe_core.backbones.backbone import Backbone, Pools
+from anchorprobe_core.backbones.backbone import ROUNDING, Backbone, Pools, agree
 from anchorprobe_core.errors import UserError
 from feature_cache.settings import FeatureSettings
 
@@ -15,48 +17,74 @@ _OF_OWN_FEATURE = ("model", "projected")
 
 
 class Readouts(nn.Module):
-    """One pass over inputs [B, C, H, W], read out in several ways. They must agree in `layer` and `last_blocks`."""
+    """Inputs [B, C, H, W], read out in several ways from one pass.
+
+    If a trial shows that this changes any of them, as where a later layer works in place, each layer has its own pass.
+    """
 
     def __init__(self, backbone: Backbone, ways: Sequence[FeatureSettings]) -> None:
         super().__init__()
-        self.backbone, self.net, self.ways, self.layer = backbone, backbone.net, list(ways), ways[0].layer
-        self.places = _places(backbone, ways[0])
-        self.prefers_cls = bool(self.places) and backbone.pools_class_token
-        self.channels_last = isinstance(self.layer, str) and backbone.has_channels_last(self.layer)
+        self.backbone, self.net, self.ways = backbone, backbone.net, list(ways)
+        self.places = {way: _places(backbone, way) for way in ways}
+        self.prefers_cls = any(self.places.values()) and backbone.pools_class_token
+        names = dict.fromkeys(way.layer for way in ways if isinstance(way.layer, str))
+        self.channels_last = {name: backbone.has_channels_last(name) for name in names}
+        by_layer = defaultdict(list)
+        for way in ways:
+            by_layer[way.layer, way.last_blocks].append(way)
+        self.passes = list(by_layer.values())
+        if len(self.passes) > 1 and self._is_one_pass_enough():
+            self.passes = [self.ways]
 
     def forward(self, x: Tensor) -> list[Tensor]:
         """Features [B, D], or tokens [B, L, D]."""
-        if isinstance(self.layer, str):
-            output = self.backbone.output_of(self.layer, x)
-            return [self._of_layers([self._named(output, way)], way) for way in self.ways]
-        if self.places:
-            layers = self.backbone.layers(x, self.places)
-            return [self._of_layers(layers, way) for way in self.ways]
-        if all(way.pooling in _OF_OWN_FEATURE for way in self.ways):
-            own = self.backbone.features(x)
-            return [self._of_own(own, way) for way in self.ways]
-        own, last = self.backbone.ending(x)
-        return [
-            self._of_own(own, way) if way.pooling in _OF_OWN_FEATURE else self._of_layers([last], way)
-            for way in self.ways
-        ]
+        found = {way: one for ways in self.passes for way, one in zip(ways, self._pass(ways, x), strict=True)}
+        return [found[way] for way in self.ways]
 
-    def _of_own(self, features: Tensor, way: FeatureSettings) -> Tensor:
-        return self.backbone.projected(features) if way.pooling == "projected" else features
+    def _is_one_pass_enough(self) -> bool:
+        apart = self.backbone.tried(self, 1)
+        try:
+            together = self.backbone.tried(partial(self._pass, self.ways), 1)
+        except UserError:
+            return False
+        return all(map(partial(agree, tolerance=ROUNDING), together, apart))
 
-    def _named(self, output: Tensor, way: FeatureSettings) -> Pools:
+    def _pass(self, ways: list[FeatureSettings], x: Tensor) -> list[Tensor]:
+        names = [way.layer for way in ways if isinstance(way.layer, str)]
+        places = sorted({place for way in ways for place in self.places[way]})
+        at_end = [way for way in ways if not self.places[way] and way.layer is None]
+        with self.backbone.watching(names, len(x)) as named:
+            if places and not (names or at_end):
+                layers = self.backbone.layers(x, places)
+            elif places or any(way.pooling not in _OF_OWN_FEATURE for way in at_end):
+                own, last, layers = self.backbone.whole_pass(x, places)
+            else:
+                own = self.backbone.features(x)
+
+        def read(way: FeatureSettings) -> Tensor:
+            if isinstance(way.layer, str):
+                return self._of_layers([self._named(way.layer, named[way.layer], way)], way)
+            if self.places[way]:
+                return self._of_layers([layers[places.index(place)] for place in self.places[way]], way)
+            if way.pooling in _OF_OWN_FEATURE:
+                return self.backbone.projected(own) if way.pooling == "projected" else own
+            return self._of_layers([last], way)
+
+        return list(map(read, ways))
+
+    def _named(self, name: str, output: Tensor, way: FeatureSettings) -> Pools:
         """Where it matters, the class token and any registers are those that come before a square of patches."""
         is_square = self.backbone.card.preprocessing.image_width is None
         matters = "cls" in way.pooling or (way.has_tokens and is_square)
         prefix = output.shape[1] - math.isqrt(output.shape[1]) ** 2 if matters else 0
-        return Pools.of(output, prefix, self.channels_last)
+        return Pools.of(output, prefix, self.channels_last[name])
 
     def _of_layers(self, layers: list[Pools], way: FeatureSettings) -> Tensor:
         if way.has_tokens:
             return self._tokens(layers[0].patches, way.grid)
         if way.pooling == "model":
             cls = layers[0].cls  # CaiT's class token joins only after its numbered blocks.
-            return cls if self.prefers_cls and cls is not None else layers[0].mean
+            return cls if self.prefers_cls and self.places[way] and cls is not None else layers[0].mean
         pooled = [getattr(pools, part) for pools in layers for part in way.pooling.split("+")]
         if any(vectors is None for vectors in pooled):
             name = self.backbone.card.backbone

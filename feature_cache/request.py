@@ -13,7 +13,7 @@ from anchorprobe_core.backbones.factories.factory import Factory
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.storage.hashes import hash_json
-from feature_cache.settings import FeatureSettings
+from feature_cache.settings import READOUT, FeatureSettings
 from feature_cache.store import OpenStore, Store
 
 EXTRACTOR_VERSION = 1
@@ -112,9 +112,9 @@ class Request:
 
     @cached_property
     def family(self) -> str:
-        """Equal for requests that can share passes: of one layer, with references that are prefixes of one sequence."""
+        """Equal for requests that can share passes: of one model, with references that are prefixes of one sequence."""
         nested = () if self.key.get("protocol") == "diverse" else ("count",)
-        return hash_json(_without(self.key, "storage", "views", "pooling", "grid", *nested))
+        return hash_json(_without(self.key, "storage", "views", *READOUT, *nested))
 
     @cached_property
     def store(self) -> Store:

@@ -77,13 +77,14 @@ class FeatureSettings(Settings):
     """Join the pooled outputs of a ViT's last n blocks. Needs a pooling other than `model`."""
     views: bool = False
     """Also keep each reference's own feature and its masked view. The anchored probe turns this on."""
-    precision: Literal["fp32", "tf32", "bf16", "fp16"] = "fp32"
-    """Precision of the forward pass. `tf32` lets a GPU round the inputs of products to 10 bits; elsewhere it computes
-    as `fp32` does."""
+    precision: Literal["auto", "fp32", "tf32", "bf16", "fp16"] = "auto"
+    """Precision of the forward pass. `auto` is bf16 on a GPU that has it, and else fp32; a study keeps the one that its
+    first features had. `tf32` lets a GPU round the inputs of products to 10 bits; elsewhere it computes as `fp32`
+    does."""
     storage: Literal["float32", "float16"] = "float32"
     """Precision on disk."""
     batch_size: PositiveInt = 64
-    """Rows in one forward pass; halved if memory runs out."""
+    """Rows in one forward pass; halved if memory runs out. A CPU takes fewer if these would not fit in its cache."""
     shard_size: PositiveInt = 2048
     """Images in one file, which is the most that a kill costs each process."""
     compile: bool = False

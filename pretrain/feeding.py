@@ -5,6 +5,7 @@ from typing import NamedTuple
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
 from anchorprobe_core.data.pixels.sharing import Pixels, in_memory, shared_pixels
+from anchorprobe_core.runtime.devices import chosen_device
 from pretrain.batches import MEMORY
 from pretrain.training import Training
 
@@ -26,7 +27,7 @@ def training_pixels(training: Training, preprocessing: Preprocessing, steps: int
 
 def supply_of(training: Training, images: Images, preprocessing: Preprocessing) -> Supply:
     workers = training.recipe.workers
-    stored = shared_pixels(training.pixel_cache, images, preprocessing, workers)
+    stored = shared_pixels(training.pixel_cache.feeding(gpu=chosen_device().is_gpu), images, preprocessing, workers)
     if len(images) * preprocessing.image_bytes > MEMORY:
         return Supply(images, stored, workers)
     return Supply(images, in_memory(stored, preprocessing, workers).__getitem__, 0)

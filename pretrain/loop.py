@@ -13,6 +13,7 @@ from accelerate import Accelerator
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.data.pixels.sharing import Pixels
 from anchorprobe_core.errors import SharedError, Terminated
+from anchorprobe_core.runtime.allocator import keeping_freed_memory
 from anchorprobe_core.runtime.loading import StalledError, load_batches
 from anchorprobe_core.runtime.pace import compiling, on_the_clock
 from anchorprobe_core.runtime.processes import decided_by_main, join, locked_together, wait_for_the_others
@@ -109,6 +110,7 @@ class _Loop:
         keys = range(start * recipe.accumulate, self.end * recipe.accumulate)
         with (
             on_the_clock(),
+            keeping_freed_memory(),
             load_batches(make, keys, self.learner.device, recipe.workers, "pretrain.workers") as batches,
             progress(f"pretrain {label}", self.end, start) as advance,
         ):

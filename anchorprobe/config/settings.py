@@ -199,9 +199,10 @@ class ExperimentSettings(Settings):
     """Folder for checkpoints, heads, results and the report."""
     cache_dir: UserPath | None = None
     """Folder for features and file hashes, which experiments can share; `<output>/cache` if unset."""
-    pixel_cache_gb: NonNegativeFloat = 10.0
-    """The most that resized pixels may take in `cache_dir`, so that models with one geometry decode an image once. At 0
-    none are stored."""
+    pixel_cache_gb: NonNegativeFloat | Literal["auto"] = "auto"
+    """The most that resized pixels may take in `cache_dir`, so that models with one geometry decode an image once. They
+    never take over a quarter of the free disk. `auto` is 10 on a CPU, and no other limit on a GPU. At 0 none are
+    stored."""
     checkpoint_dir: UserPath | None = None
     """Folder for checkpoints, which experiments with one recipe can share; `<output>/checkpoints` if unset."""
     seeds: Annotated[Literal["auto"] | Seeds, WrapValidator(_auto_or_list)] = Field(default=[0])

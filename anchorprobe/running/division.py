@@ -1,6 +1,5 @@
 """Which steps run side by side, and on what share of the machine."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -16,6 +15,8 @@ from anchorprobe_core.runtime.ranks import cores
 Jobs = int | Literal["auto"]
 _JOB_BYTES = 2 << 30
 """What a small step takes, with its process, its data and the libraries."""
+_UNEVEN = 1.2
+"""How far a step may exceed a job's fair part of the load. Alone, it would not use all cores all the time either."""
 
 
 @dataclass(frozen=True)
@@ -79,14 +80,24 @@ def divide(runs: list[Run], plan: Plan, previews: Previews, jobs: Jobs, processe
         return None
     count = min(room, len({run.identity for run in runs}))
     loads = {step: step.load(previews) for step in steps if _is_small(step, previews)}
-    # One that far outweighs the rest would keep their cores idle. On N times the cores it gains about the root of N.
-    most, shares = sum(loads.values()) / math.sqrt(count), {}
-    for step, load in loads.items():
+    heavy, shares = _heavy(loads, count), {}
+    for step in loads:
         if threads := step.threads(previews, usable):
             shares[step] = threads
-        elif count > 1 and load <= most:
+        elif count > 1 and step not in heavy:
             shares[step] = usable // count
     return Division(count, usable, shares, Room(count), is_chosen=True) if shares else None
+
+
+def _heavy(loads: Mapping[Step[Run], int], jobs: int) -> set[Step[Run]]:
+    """Those that would still be running when all that are lighter have ended, and would keep their cores idle."""
+    left, heavy = sum(loads.values()), set()
+    for step in sorted(loads, key=loads.__getitem__, reverse=True):
+        if loads[step] <= _UNEVEN * left / jobs:
+            break
+        heavy.add(step)
+        left -= loads[step]
+    return heavy
 
 
 def _is_small(step: Step[Run], previews: Previews) -> bool:

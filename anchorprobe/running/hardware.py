@@ -39,7 +39,7 @@ def announce(opening: str, plan: Plan, processes: int, jobs: int = 1) -> None:
     passes = [settings for step in plan for settings in step.passes]
     stages: dict[str, list[Stagewise]] = {
         "pretraining": [one for one in passes if isinstance(one, PretrainSettings)],
-        "extraction": [one for one in passes if isinstance(one, FeatureSettings)],
+        "extraction": [plan[0].study.resolved(one) for one in passes if isinstance(one, FeatureSettings)],
     }
     processes = processes if passes else 1
     device = chosen_device(processes=processes)

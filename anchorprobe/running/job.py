@@ -1,9 +1,7 @@
 """What runs in a job's own process: one step after another, with all that it says sent to the command."""
 
-import ctypes
 import multiprocessing
 import os
-import platform
 import signal
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -37,9 +35,6 @@ class Brief:
     quiet: bool
 
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-
-
 def serve(brief: Brief, line: Connection) -> None:
     """Do each order that comes, with its share of the cores, and answer it. The command ends this process."""
     _begin(brief, line)
@@ -61,7 +56,6 @@ def _begin(brief: Brief, line: Connection) -> None:
     os.environ.update(brief.environment)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The command ends its jobs itself.
     expect_repeats()
-    _keep_freed_memory()
     exit_with_parent()
     multiprocessing.set_start_method(None, force=True)  # Loader workers start as they do anywhere else.
     relay_to(line.send)
@@ -83,11 +77,3 @@ def _outcome(study: Study, brief: Brief, order: Order, share: int) -> list[str |
     except Exception as error:
         return [explained(error, failures.output)] * len(step.runs)
     return list(map(failures.by_run.get, step.runs))
-
-
-def _keep_freed_memory() -> None:
-    """glibc gives a batch's activations back to the system, and faulting them in again slows a pass by a fifth."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        if mallopt(_M_MMAP_THRESHOLD, 256 << 20) or mallopt(_M_MMAP_THRESHOLD, 32 << 20):  # Older ones allow no more.
-            mallopt(_M_TRIM_THRESHOLD, 1 << 30)

@@ -6,7 +6,7 @@ from functools import partial
 from anchorprobe.running.hardware import refuse_long_work_without_gpu, seconds_of_a_pass
 from anchorprobe.running.team import together
 from anchorprobe.steps.extraction import extract_family
-from anchorprobe.steps.keeping import keep_banks, keep_defaults
+from anchorprobe.steps.keeping import keep_defaults, keep_inputs
 from anchorprobe.study.models.run import Run
 from anchorprobe_core.data.manifest import Images
 from feature_cache.missing import Work, missing_work
@@ -14,7 +14,7 @@ from feature_cache.request import Features
 
 
 def extract_missing(run: Run, features: Features, parts: Sequence[Images]) -> None:
-    keep_banks(run, features)
+    keep_inputs(run, features)
     for family in ({request: parts} for request in features.requests if parts):
         if works := missing_work(family):
             from anchorprobe_core.runtime.devices import warn_of_unused_gpu

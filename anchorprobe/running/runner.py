@@ -1,6 +1,7 @@
 """Doing the plan. A failed arm is named, and the others go on."""
 
 from collections.abc import Collection
+from functools import partial
 
 from anchorprobe.report.replacing import retire_report
 from anchorprobe.running import closing
@@ -11,8 +12,9 @@ from anchorprobe.running.hardware import announce, cpu_seconds, refuse_long_work
 from anchorprobe.running.order import Order
 from anchorprobe.running.pool import perform_divided, warm_up
 from anchorprobe.running.team import Team, others_waiting, together
+from anchorprobe.steps.extraction import Extraction
 from anchorprobe.steps.importing import Importing
-from anchorprobe.steps.keeping import keep_defaults
+from anchorprobe.steps.keeping import keep_defaults, keep_precision
 from anchorprobe.steps.plan import STAGES, Plan, computes, dry_run, make_plan, redone
 from anchorprobe.steps.pretraining import Pretraining
 from anchorprobe.steps.reporting import Reporting
@@ -126,6 +128,8 @@ def perform_step(step: Step[Run]) -> None:
     team, failures = Team(world_size(), debug=False), Failures(step.study.experiment.output, debug=False)
     with together():
         step.study.data.open()
+        if isinstance(step, Extraction):  # Before anything asks, so that it follows any job that came first.
+            agreed(partial(keep_precision, step.study))
         _add_seeds(step.study, failures)
         needed = [run for run in step.study.runs() if run in step.runs]
         if not needed:

@@ -1,5 +1,6 @@
 """Counting and timing each model's pass. It is done for all models together, while nothing else of the study runs."""
 
+import math
 import timeit
 from dataclasses import replace
 from functools import partial
@@ -14,6 +15,7 @@ from anchorprobe.steps.measuring_passes import features_of, hardware
 from anchorprobe.study.costs import ModelCost
 from anchorprobe.study.timings import stored_timing
 from anchorprobe_core.errors import first_line
+from anchorprobe_core.runtime.allocator import keeping_freed_memory
 from anchorprobe_core.runtime.devices import chosen_device
 from anchorprobe_core.runtime.terminal import say
 from anchorprobe_core.storage.formats import write_document
@@ -22,8 +24,8 @@ from feature_cache.extract import make_extractor
 from feature_cache.extractor import Extractor
 from feature_cache.request import Request
 
-_LONG_ENOUGH = 0.2
-"""Seconds for a batch. It is doubled until it takes that long, or is the extraction's."""
+_LONG_ENOUGH = 0.1
+"""Seconds for a batch. It grows until it takes half of that, or is the extraction's."""
 
 
 def measure_costs(costs: list[ModelCost]) -> None:
@@ -42,7 +44,8 @@ def _measure(cost: ModelCost, here: str) -> None:
     uncompiled = replace(request, settings=request.settings.model_copy(update={"compile": False}))
     extractor = make_extractor(uncompiled, chosen_device())
     counted = {"parameters": _parameters(extractor), "flops": _flops(extractor) * request.passes or None}
-    rows, seconds = _timed(extractor, request)
+    with keeping_freed_memory():
+        rows, seconds = _timed(extractor, request)
     record = {"stage": "cost", "of": cost.run.arm.name, "seconds": seconds, "images": rows, "on": here}
     write_document(cost.file, "timing", record | counted)
 
@@ -74,6 +77,7 @@ def _timed(extractor: Extractor, request: Request) -> tuple[int, float]:
         pixels = torch.from_numpy(rng.integers(256, size=(rows, *request.card.preprocessing.shape, 3), dtype=np.uint8))
         batch = partial(features_of, extractor, request, pixels, np.zeros(rows, HASH))
         batch()
-        if rows >= extractor.rows or timeit.timeit(batch, number=1) > _LONG_ENOUGH:
-            return rows, min(timeit.repeat(batch, number=1, repeat=3))
-        rows = min(2 * rows, extractor.rows)
+        seconds = timeit.timeit(batch, number=1)
+        if rows >= extractor.rows or 2 * seconds > _LONG_ENOUGH:
+            return rows, min(seconds, *timeit.repeat(batch, number=1, repeat=2))
+        rows = min(rows * 2 ** int(math.log2(_LONG_ENOUGH / seconds)), extractor.rows)

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from anchorprobe.steps.keeping import keep_banks
+from anchorprobe.steps.keeping import keep_inputs
 from anchorprobe.steps.previews import Previews
 from anchorprobe.steps.step import FORWARD_PASSES, Cost, Stagewise, Step, agreed
 from anchorprobe.study.models.checkpointed import CheckpointedRun
@@ -53,9 +53,10 @@ class Extraction(Step[CheckpointedRun]):
 
     def load(self, previews: Previews) -> int:
         """For one image, since all have the same images."""
-        arm, card = self.runs[0].arm, previews.cards[self.runs[0].arm]
+        card = previews.cards[self.runs[0].arm]
         passes = max(settings.references.passes for run in self.runs for settings in run.arm.features.values())
-        return previews.sizes(arm).activation_bytes * (passes if card and card.anchored else 1)
+        deepest = max(previews.sizes(run.arm).operations for run in self.runs)
+        return deepest * (passes if card and card.anchored else 1)
 
     def pieces(self) -> list[Self]:
         return [self]
@@ -70,7 +71,7 @@ class Extraction(Step[CheckpointedRun]):
     def run(self) -> int:
         probes = self.probes()
         for probe in probes:
-            agreed(partial(keep_banks, probe.run, probe.features))
+            agreed(partial(keep_inputs, probe.run, probe.features))
         families = self.missing(probes, agreed)
         count = _images(_works(families))
         for family in families:

@@ -2,7 +2,10 @@
 
 from anchorprobe.study.defaults import DEFAULTS_FILE
 from anchorprobe.study.models.run import Run
+from anchorprobe.study.precision import PRECISION_FILE, precisions_asked, stored_precision
 from anchorprobe.study.study import Study
+from anchorprobe_core.errors import UserError
+from anchorprobe_core.runtime.locks import locked
 from anchorprobe_core.runtime.terminal import say, say_remade
 from anchorprobe_core.storage.damage import is_damaged
 from anchorprobe_core.storage.formats import read_document, write_document
@@ -17,8 +20,24 @@ def keep_defaults(study: Study) -> None:
         write_document(file, "defaults", {"defaults": study.beginning.defaults})
 
 
-def keep_banks(run: Run, features: Features) -> None:
-    """The keys of features and heads cover a named bank's pixels, which another machine may decode differently."""
+def keep_precision(study: Study) -> None:
+    """Of jobs that begin at once on different GPUs, the first decides."""
+    experiment, file = study.experiment, study.experiment.output / PRECISION_FILE
+    if "auto" not in precisions_asked(experiment):
+        return
+    if stored_precision(experiment) is None:
+        with locked(file):
+            if stored_precision(experiment) is None:
+                say_remade(file)
+                write_document(file, "precision", {"precision": study.precision})
+    if (stored := stored_precision(experiment)) != study.precision:
+        raise UserError(f"another job has just begun this study's features in {stored}; run this again to follow it")
+
+
+def keep_inputs(run: Run, features: Features) -> None:
+    """What is in the keys of `features`, and might come out otherwise elsewhere: the precision, and a bank's pixels."""
+    if features.requests:
+        keep_precision(run.study)
     for file, bank in run.unsaved_banks(features).items():
         say_remade(file)
         bank.write(file)

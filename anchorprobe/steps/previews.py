@@ -13,8 +13,6 @@ from anchorprobe_core.backbones.checkpoint import ModelCard, read_card
 from feature_cache.settings import FeatureSettings
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
     from anchorprobe_core.backbones.backbone import Backbone
 
 Processes = Callable[[Arm], int]
@@ -26,6 +24,8 @@ class Sizes(NamedTuple):
     """What its layers put out for one image, all together, as far as its features need them."""
     training_bytes: int
     """The same for the whole model, if it is to be trained."""
+    operations: int
+    """Of a pass of one image, roughly in proportion to its time."""
     widths: dict[str, int]
     """How many values an image's features have, by their `readout`."""
 
@@ -38,6 +38,7 @@ class Previews:
         """None where the weights need a download, or a training that is not in the plan, or there is no model."""
         self._stand_ins: dict[Arm, Weights] = {}
         self._sizes: dict[Hashable, Sizes] = {}
+        self._last: tuple[object, Backbone] | None = None
         finished = {run.arm: run for run in runs if run.has_checkpoint}
         to_try = {run.arm: run for run in sorted(untried, key=lambda run: not run.has_checkpoint)}
         for arm, run in {run.arm: run for run in runs}.items():
@@ -48,6 +49,7 @@ class Previews:
                     self.cards[arm] = read_card(finished[arm].checkpoint()) if arm in finished else None
                 if card := self.cards[arm]:
                     _check_classifier(run, card)
+        self._last = None
 
     def _try(self, run: Run, processes: Processes) -> None:
         """Add the run's weights as they will be, and find that each of its requests works with them."""
@@ -75,7 +77,7 @@ class Previews:
 
     def sizes(self, arm: Arm, learner: "Backbone | None" = None) -> Sizes:
         """Found by running the arm's model, or its `learner`, once for arms that differ in weights alone."""
-        from anchorprobe_core.backbones.build import create
+        from anchorprobe_core.backbones.effort import effort_of
         from feature_cache.pooling import Pooled
 
         card = self.cards[arm]
@@ -84,24 +86,27 @@ class Previews:
         distinct = {str(settings.readout()): settings for settings in ways}
         kind = arm if arm.origin.recipes or arm.factory else (str(card.model_dump(exclude={"origin"})), *distinct)
         if kind not in self._sizes:
-            model = learner or create(card, None, arm.factory)
-            passes = {name: _one_pass(model, Pooled(model, settings)) for name, settings in distinct.items()}
+            model = learner or self.model(arm)
+            passes = {name: effort_of(model, Pooled(model, settings)) for name, settings in distinct.items()}
             self._sizes[kind] = Sizes(
                 weight_bytes=sum(parameter.nbytes for parameter in model.net.parameters()),
-                activation_bytes=max(size for _, size in passes.values()),
-                training_bytes=_one_pass(model, model.features)[1] if learner else 0,
-                widths={name: width for name, (width, _) in passes.items()},
+                activation_bytes=max(one.bytes for one in passes.values()),
+                training_bytes=effort_of(model, model.features).bytes if learner else 0,
+                operations=max(one.operations for one in passes.values()),
+                widths={name: one.width for name, one in passes.items()},
             )
         return self._sizes[kind]
 
+    def model(self, arm: Arm) -> "Backbone":
+        """Without its weights. The last is kept, since the arms of a sweep have the same."""
+        from anchorprobe_core.backbones.build import create
 
-def _one_pass(model: "Backbone", forward: "Callable[[Tensor], Tensor]") -> tuple[int, int]:
-    """The values in its output for one image, and the bytes of all that its layers put out."""
-    from anchorprobe_core.backbones.backbone import outputs_measured
-
-    with outputs_measured() as sizes:
-        width = model.tried(forward, 1).numel()
-    return width, model.dummy_input(1).nbytes + sum(sizes)
+        card = self.cards[arm]
+        assert card is not None
+        if self._last is None or self._last[0] != (card, arm.factory):
+            self._last = None  # Or there would be two.
+            self._last = (card, arm.factory), create(card, None, arm.factory, blank=True)
+        return self._last[1]
 
 
 def _check_classifier(run: Run, card: ModelCard) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
-from anchorprobe.steps.keeping import keep_banks
+from anchorprobe.steps.keeping import keep_inputs
 from anchorprobe.steps.previews import Previews
 from anchorprobe.steps.sitting import Sitting
 from anchorprobe.steps.step import Cost, Step
@@ -68,7 +68,7 @@ class Probing(Step[Run]):
     def run(self) -> int:
         pending, by_features = [probe for probe in self.probes() if self.missing([probe])], defaultdict(list)
         for probe in pending:
-            keep_banks(probe.run, probe.features)
+            keep_inputs(probe.run, probe.features)
             by_features[hash_json(probe.features.key)].append(probe)
         with progress(f"probe {self.subject}", len(awaited_files(pending))) as advance:
             return sum(Sitting(sharers, advance).complete() for sharers in by_features.values())

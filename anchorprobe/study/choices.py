@@ -9,6 +9,7 @@ from anchorprobe.config.experiment import dataset_mentions
 from anchorprobe.study.data.evaluations import Evaluation
 from anchorprobe.study.leaks import Leaks
 from anchorprobe.study.models.run import Run
+from anchorprobe.study.precision import precisions_asked
 from anchorprobe.study.probes import FEW_TRAINING_IMAGES, classifier_classes
 from anchorprobe.study.study import Study
 from anchorprobe_core.backbones.checkpoint import ModelCard
@@ -25,7 +26,7 @@ _MADE_SPLITS = {
 
 def choices_made(study: Study, leaks: Leaks) -> list[str]:
     """For the arms of `leaks`. Models of which the same is true share a line."""
-    found = [*study.experiment.kept, *study.experiment.choices]
+    found = [*study.experiment.kept, *study.experiment.choices, *_of_precision(study)]
     found += [f'dataset "{data.name}": {text}' for data in study.data.manifests for text in _of_dataset(study, data)]
     models: dict[str, dict[str, None]] = defaultdict(dict)
     for arm, card in leaks.cards.items():
@@ -47,6 +48,14 @@ def main_choices(study: Study) -> list[str]:
         prompts = dict.fromkeys(text for head in heads for text in head.described(one.classes))
         own += [f'evaluation "{name}": {text}' for text in (*one.choices, *prompts)]
     return [*study.experiment.choices, *own]
+
+
+def _of_precision(study: Study) -> Iterator[str]:
+    if "auto" in precisions_asked(study.experiment) and study.precision != "fp32":
+        yield (
+            f"features are computed in {study.precision}, on any machine, since the study's first GPU is far faster "
+            "so; features.precision: fp32 would do them again without its rounding"
+        )
 
 
 def _named(study: Study, arms: list[str]) -> str:

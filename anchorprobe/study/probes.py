@@ -193,23 +193,27 @@ class Probe:
         key = hash_json([self.source.test.fingerprint, anomalies.fingerprint])
         return self.folder / f"anomalies-{self._with_folds(key, anomalies)[:16]}.safetensors"
 
-    @property
-    def training_parts(self) -> list[Images]:
-        """The images whose features its heads need."""
-        return list(self.source.parts("train").values()) if self.settings.is_fitted else []
-
     @cached_property
-    def outputs(self) -> dict[Path, list[Images]]:
-        """Each file that it writes, with the images whose features go into it."""
-        fitted_on = self.training_parts
-        outputs = dict.fromkeys(self.head_files, fitted_on)
-        for target in self.targets:
-            outputs[self.predictions_file(target)] = [target.images]
-        for target, file in self.refits_files.items():
-            outputs[file] = [*fitted_on, target.images]
+    def outputs(self) -> list[Path]:
+        """The files that it writes."""
+        scored = [*map(self.predictions_file, self.targets), *map(self.anomalies_file, self.anomalies.values())]
+        return [*self.head_files, *self.refits_files.values(), *scored]
+
+    def images_behind(self, files: Container[Path]) -> Iterator[Images]:
+        """Those whose features go into any of its outputs that are among `files`."""
+        for head, file in self.heads.items():
+            yield from self._training_images(*head) if file in files else ()
+        yield from (target.images for target in self.targets if self.predictions_file(target) in files)
+        if refitted := [target.images for target, file in self.refits_files.items() if file in files]:
+            yield from (*self._training_images(*next(iter(self.heads))), *refitted)
         for anomalies in self.anomalies.values():
-            outputs[self.anomalies_file(anomalies)] = [self.source.test, anomalies]
-        return outputs
+            yield from (self.source.test, anomalies) if self.anomalies_file(anomalies) in files else ()
+
+    def _training_images(self, draw: int, fold: int | None) -> list[Images]:
+        """Without shots, they are the manifest's own parts, which many probes share."""
+        if not self.settings.is_fitted:
+            return []
+        return [self.fitted_on(draw, fold)] if self.settings.shots else list(self.source.parts("train").values())
 
     def has(self, file: Path) -> bool:
         """Whether one of its outputs is on disk, and sound."""
@@ -235,8 +239,8 @@ def features_behind(probes: Iterable[Probe], files: Container[Path]) -> list[Wan
     """The features that go into `files`, in families that can share forward passes."""
     wanted: dict[Request, list[Images]] = {}
     for probe in probes:
-        for file, images in probe.outputs.items():
-            for request in probe.features.requests if images and file in files else ():
+        if probe.features.requests and (images := list(probe.images_behind(files))):
+            for request in probe.features.requests:
                 wanted.setdefault(request, []).extend(images)
     return families(wanted)
 

@@ -1,6 +1,7 @@
 """An experiment joined to its data and its runs."""
 
 from collections.abc import Callable, Hashable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,11 +16,14 @@ from anchorprobe.study.models.imported import ImportedRun
 from anchorprobe.study.models.precomputed import PrecomputedRun
 from anchorprobe.study.models.run import Run, Weights
 from anchorprobe.study.models.trained import TrainedRun
+from anchorprobe.study.precision import precision_here, stored_precision
 from anchorprobe_core.data.pixels.store import PixelCache
 from anchorprobe_core.errors import UserError, unknown
 from feature_cache.request import Request
+from feature_cache.settings import FeatureSettings
 
 T = TypeVar("T")
+_PIXEL_GB_ON_A_CPU = 10
 _RUNS: dict[type[Origin], type[Run]] = {Trained: TrainedRun, Imported: ImportedRun, FeaturesOnly: PrecomputedRun}
 
 
@@ -37,6 +41,14 @@ class Study:
         self.seed_counts = dict.fromkeys(experiment.arms, experiment.settings.looks[0])
         """How many seeds each arm is known to need. Under `seeds: auto` they grow with the verdicts."""
         self._made: dict[Hashable, Any] = {}
+
+    @cached_property
+    def precision(self) -> str:
+        """What `features.precision: auto` comes to, for all its arms."""
+        return stored_precision(self.experiment) or precision_here(self.experiment)
+
+    def resolved(self, settings: FeatureSettings) -> FeatureSettings:
+        return settings.model_copy(update={"precision": self.precision}) if settings.precision == "auto" else settings
 
     def once(self, make: Callable[..., T], *arguments: Hashable) -> T:
         """`make(*arguments)`, shared by all runs. The next study looks afresh, since files may change."""
@@ -82,8 +94,9 @@ class Study:
 
     def pixels(self, is_shared: bool) -> PixelCache:
         """They are stored only if other passes of the study may want them too."""
-        budget = int(self.experiment.settings.pixel_cache_gb * 1e9)
-        return PixelCache(self.experiment.cache_dir, budget if is_shared else 0)
+        gigabytes = self.experiment.settings.pixel_cache_gb if is_shared else 0
+        budget = 1e9 * (_PIXEL_GB_ON_A_CPU if gigabytes == "auto" else gigabytes)
+        return PixelCache(self.experiment.cache_dir, budget, is_automatic=gigabytes == "auto")
 
     def pixels_for(self, request: Request) -> PixelCache:
         return self.pixels(any(run.may_share_pixels(request) for run in self.runs()))

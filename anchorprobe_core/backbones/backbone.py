@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,6 +17,8 @@ from anchorprobe_core.errors import UserError, first_line, listing, unknown
 from anchorprobe_core.runtime.devices import Device
 
 State = Mapping[str, Tensor]
+ROUNDING = 2e-5
+"""By how much of their norm a faster way to features may differ on a dummy input: a fifth of what is promised."""
 
 
 class Pools(NamedTuple):
@@ -59,8 +61,8 @@ class Backbone(ABC):
     def projected(self, features: Tensor) -> Tensor:
         raise UserError(f"pooling is projected, but {self.card.backbone} has no projection toward a text tower")
 
-    def ending(self, x: Tensor) -> tuple[Tensor, Pools]:
-        """Its `features` and its last layer, from one pass."""
+    def whole_pass(self, x: Tensor, places: Sequence[int] = ()) -> tuple[Tensor, Pools, list[Pools]]:
+        """Its `features`, its last layer, and its `layers` at any `places`."""
         raise UserError(f"the output of {self.card.backbone} is pooled already; {self._layer_advice()}")
 
     @property
@@ -91,19 +93,29 @@ class Backbone(ABC):
         return len(shape) == 4 and abs(shape[1] * width - shape[2] * height) < max(height, width)
 
     def output_of(self, name: str, x: Tensor) -> Tensor:
-        found: list[Tensor] = []
-
-        def keep(_: nn.Module, __: Any, output: Any) -> None:
-            output = output[0] if isinstance(output, tuple | list) else output
-            if not isinstance(output, Tensor) or not 2 <= output.ndim <= 4 or len(output) != len(x):
-                raise UserError(f'the layer "{name}" gives no vectors, tokens or map with the batch as the first axis')
-            found.append(output.clone())  # The next layer may work in place.
-
-        with self.submodule(name).register_forward_hook(keep):
+        with self.watching([name], len(x)) as outputs:
             self.features(x)
-        if len(found) != 1:
-            raise UserError(f'the layer "{name}" runs {len(found)} times in a pass; name one that runs once')
-        return found[0]
+        return outputs[name]
+
+    @contextmanager
+    def watching(self, names: Iterable[str], rows: int) -> Iterator[dict[str, Tensor]]:
+        """Around one pass of so many `rows`. Yields a dict that gains the outputs of the named layers."""
+        outputs, runs = dict[str, Tensor](), dict.fromkeys(names, 0)
+
+        def keep(name: str, _: nn.Module, __: Any, output: Any) -> None:
+            output = output[0] if isinstance(output, tuple | list) else output
+            if not isinstance(output, Tensor) or not 2 <= output.ndim <= 4 or len(output) != rows:
+                raise UserError(f'the layer "{name}" gives no vectors, tokens or map with the batch as the first axis')
+            outputs[name] = output.clone()  # The next layer may work in place.
+            runs[name] += 1
+
+        with ExitStack() as hooks:
+            for name in runs:
+                hooks.enter_context(self.submodule(name).register_forward_hook(partial(keep, name)))
+            yield outputs
+        for name, count in runs.items():
+            if count != 1:
+                raise UserError(f'the layer "{name}" runs {count} times in a pass; name one that runs once')
 
     def _layer_advice(self) -> str:
         names = [name for name, _ in self.body.named_children()]
@@ -202,20 +214,6 @@ def running(name: str, size: int) -> Iterator[None]:
         raise
     except Exception as error:
         raise UserError(f"{name} does not run at image_size {size}: {first_line(error)}") from error
-
-
-@contextmanager
-def outputs_measured() -> Iterator[list[int]]:
-    """A list that gains the bytes of what each innermost layer, of any model, puts out."""
-    sizes: list[int] = []
-
-    def measure(layer: nn.Module, _: Any, output: Any) -> None:
-        is_innermost = next(layer.children(), None) is None and not isinstance(layer, nn.Identity | nn.Dropout)
-        if is_innermost and isinstance(output, Tensor):
-            sizes.append(output.numel() * output.element_size())
-
-    with nn.modules.module.register_module_forward_hook(measure):
-        yield sizes
 
 
 def agree(found: Tensor, expected: Tensor, tolerance: float = 1e-3) -> bool:

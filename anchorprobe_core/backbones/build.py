@@ -33,13 +33,21 @@ def untrained_card(settings: InputSettings, *, small_stem: bool = False) -> Mode
 
 
 def create(
-    card: ModelCard, state: State | None = None, factory: Factory | None = None, drop_path: float | None = None
+    card: ModelCard,
+    state: State | None = None,
+    factory: Factory | None = None,
+    drop_path: float | None = None,
+    *,
+    blank: bool = False,
 ) -> Backbone:
-    """In evaluation mode, with a checkpoint's `state` or else freshly initialised. `drop_path` is for training."""
+    """In evaluation mode, with a checkpoint's `state` or else freshly initialised. `drop_path` is for training.
+
+    A `blank` one need not draw any weights, which saves half the time.
+    """
     backbone: Backbone
     match card.library:
         case "timm":
-            backbone = TimmBackbone(card, state, drop_path or 0.0)
+            backbone = TimmBackbone(card, state, drop_path or 0.0, blank=blank)
         case "transformers":
             from anchorprobe_core.backbones.adapters.of_transformers import TransformersBackbone
 
@@ -65,7 +73,7 @@ def read_state(file: Path, *, verify: bool = True) -> tuple[ModelCard, dict[str,
 def load_model(file: Path, factory: Factory | None = None, drop_path: float | None = None) -> Backbone:
     card, state = read_state(file)
     with located(file):
-        return create(card, state, factory, drop_path)
+        return create(card, state, factory, drop_path, blank=drop_path is None)
 
 
 class Normalise:

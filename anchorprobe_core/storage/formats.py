@@ -29,6 +29,7 @@ VERSIONS = {
     "results": 2,  # Version 1 has no ranking, and "no detectable difference" for the same or undecided.
     "export": 3,  # Version 1 has no layer and no witness. Version 2 has no precision and no pixel range.
     "defaults": 1,
+    "precision": 1,
     "factory": 1,
 }
 METADATA_KEY = "anchorprobe"

@@ -31,6 +31,7 @@ class Source:
     is_whole: bool = False
     """Like one with folds, for a head that is never scored."""
     _partitions: dict[tuple[str, int | None, int, int], list[str]] = field(default_factory=dict)
+    _draws: dict[tuple[int, int, int, str | None], np.ndarray] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -72,9 +73,13 @@ class Source:
         """The rows of `train` that a head is fitted on, if it may have `rows` or else all."""
         if not settings.shots:
             return slice(None) if rows is None else rows
-        images = self.train if rows is None else self.train.take(rows)
-        chosen = per_class(images, settings.shots, settings.seed, draw, 4, by_group=self.draws_by_group)
-        return chosen if rows is None else rows[chosen]
+        if (
+            key := (settings.shots, settings.seed, draw, None if rows is None else hash_array(rows))
+        ) not in self._draws:
+            images = self.train if rows is None else self.train.take(rows)
+            chosen = per_class(images, settings.shots, settings.seed, draw, 4, by_group=self.draws_by_group)
+            self._draws[key] = chosen if rows is None else rows[chosen]
+        return self._draws[key]
 
     @cached_property
     def draws_by_group(self) -> bool:

@@ -59,7 +59,7 @@ class CheckpointedRun(Run):
 
     def _request(self, evaluation: str | None, stand_in: Weights | None, pixel_range: PixelRange | None) -> Request:
         weights = stand_in or self.weights()
-        settings = features_in(self.arm, evaluation, weights.card)
+        settings = self.study.resolved(features_in(self.arm, evaluation, weights.card))
         references = self._references(weights, settings.references) if weights.card.anchored else None
         fed = weights.card.preprocessing
         if pixel_range and evaluation and self.arm.probes[evaluation].is_classifier:
@@ -140,6 +140,7 @@ class CheckpointedRun(Run):
             "weights": weights.hash,
             **{name: weights.card.origin.get(name) for name in ("trained_on", "recipe", "versions", "commit")},
             "preprocessing": weights.card.preprocessing.model_dump(mode="json"),
+            "precision": {name: self.request(name).settings.precision for name in evaluations},
             "features": {name: self.request(name).store.folder.name for name in evaluations},
         }
 

@@ -97,11 +97,12 @@ class TimmBackbone(Backbone):
     def features(self, x: Tensor) -> Tensor:
         return self.net.forward_head(self.net.forward_features(x), pre_logits=True)
 
-    def ending(self, x: Tensor) -> tuple[Tensor, Pools]:
-        prefix, last = getattr(self.net, "num_prefix_tokens", int(self._has_class_token)), self.net.forward_features(x)
+    def whole_pass(self, x: Tensor, places: Sequence[int] = ()) -> tuple[Tensor, Pools, list[Pools]]:
+        prefix = getattr(self.net, "num_prefix_tokens", int(self._has_class_token))
+        last, layers = self._intermediates(x, places) if places else (self.net.forward_features(x), [])
         pools = Pools.of(last, prefix, getattr(self.net, "output_fmt", "") == "NHWC")
         features = self.net.forward_head(last.clone(), pre_logits=True)  # A head may work in place.
-        return features, pools if self._has_class_token else pools._replace(cls=None)
+        return features, pools if self._has_class_token else pools._replace(cls=None), list(map(self._pools, layers))
 
     @cached_property
     def depth(self) -> int:
@@ -110,16 +111,21 @@ class TimmBackbone(Backbone):
         return len(self.tried(lambda x: self.net.forward_intermediates(x, intermediates_only=True), 1))
 
     def layers(self, x: Tensor, places: Sequence[int]) -> list[Pools]:
+        return list(map(self._pools, self._intermediates(x, places, stop_early=True, intermediates_only=True)))
+
+    def _intermediates(self, x: Tensor, places: Sequence[int], **options: Any) -> Any:
         """A ViT's go through its final norm, as in DINO's linear probe."""
-        options: dict[str, Any] = {"norm": True, "stop_early": True, "intermediates_only": True}
         if self.is_vit:
             options["output_fmt"] = "NLC"
         if self._gives_prefix:
             options["return_prefix_tokens"] = True
-        outputs = self.net.forward_intermediates(x, list(places), **options)
+        return self.net.forward_intermediates(x, list(places), norm=True, **options)
+
+    def _pools(self, intermediate: Any) -> Pools:
         if not self._gives_prefix:
-            return [Pools.of(output) for output in outputs]
-        return [Pools.of(patches)._replace(cls=prefix[:, 0]) for patches, prefix in outputs]
+            return Pools.of(intermediate)
+        patches, prefix = intermediate
+        return Pools.of(patches)._replace(cls=prefix[:, 0])
 
     @cached_property
     def _gives_prefix(self) -> bool:

@@ -152,11 +152,11 @@ class TransformersBackbone(HeadedBackbone):
     def projected(self, features: Tensor) -> Tensor:
         return self.net.projection(features) if self.net.projection else super().projected(features)
 
-    def ending(self, x: Tensor) -> tuple[Tensor, Pools]:
+    def whole_pass(self, x: Tensor, places: Sequence[int] = ()) -> tuple[Tensor, Pools, list[Pools]]:
         """CLIP's last hidden state has not been through its final norm, so a ViT's is taken as a layer."""
-        output = self.net.run(x, output_hidden_states=self.is_vit)
+        output = self.net.run(x, output_hidden_states=self.is_vit or bool(places))
         last = self._layers_in(output, [self.depth - 1])[0] if self.is_vit else self.net.pools(output.last_hidden_state)
-        return self.net.pooled(output), last
+        return self.net.pooled(output), last, self._layers_in(output, places)
 
     @cached_property
     def trial(self) -> Any:
@@ -179,7 +179,7 @@ class TransformersBackbone(HeadedBackbone):
 
     @cached_property
     def pools_class_token(self) -> bool:  # type: ignore[override]
-        features, last = self.tried(self.ending, 1)
+        features, last, _ = self.tried(self.whole_pass, 1)
         return self.is_vit and last.cls is not None and torch.allclose(last.cls, features, atol=1e-4)
 
     def layers(self, x: Tensor, places: Sequence[int]) -> list[Pools]:

@@ -30,15 +30,9 @@ def shared_pixels(cache: PixelCache, images: Images, preprocessing: Preprocessin
 
     Jobs and ranks that come here at the same time cut the images alike, and each takes the shards that no other has.
     """
-    store = cache.store(preprocessing)
-    pixels = StoredPixels(store, images, preprocessing)
-    if not cache.budget or not pixels.missing.any():
+    pixels = StoredPixels(cache.store(preprocessing), images, preprocessing)
+    if not (chunks := _to_store(cache, pixels, _chunks(len(images), preprocessing), preprocessing)):
         return pixels
-    wanted = [rows[pixels.missing[rows]] for rows in _chunks(len(images), preprocessing) if pixels.missing[rows].any()]
-    sizes = np.cumsum([_shard_bytes(rows, preprocessing) for rows in wanted])
-    chunks = wanted[: np.searchsorted(sizes, cache.room(), "right")]
-    if chunks:
-        say_once(f"models share resized pixels in {store.folder.parent}, which may take {cache.budget / 1e9:g} GB")
     add, outcomes = partial(_add, cache, images, preprocessing), []
     with (
         on_the_clock(),
@@ -51,15 +45,64 @@ def shared_pixels(cache: PixelCache, images: Images, preprocessing: Preprocessin
             if outcome == "full":
                 break
     for rows, outcome in zip(chunks, outcomes, strict=False):
-        if outcome == "taken":  # If its taker fails or is slow, the reader decodes those images itself.
-            with suppress(OSError), _lock(cache, images.hashes[rows], preprocessing).acquire(timeout() / 4):
-                pass
-    if len(chunks) < len(wanted) or "full" in outcomes:
-        say_once(
-            f"{store.folder.parent} has no room for all pixels, so each model decodes the rest again; "
-            "it is limited by pixel_cache_gb and by the disk, and may be deleted at any time to start afresh"
-        )
-    return StoredPixels(store, images, preprocessing)
+        if outcome == "taken":
+            _await_taker(cache, images.hashes[rows], preprocessing)
+    if "full" in outcomes:
+        _say_no_room(cache, preprocessing)
+    return StoredPixels(cache.store(preprocessing), images, preprocessing)
+
+
+class SharedAsRead:
+    """For a loader: the pixels of each of `batches`, which are stored as they come, so no pass waits for all of them."""
+
+    def __init__(self, cache: PixelCache, images: Images, preprocessing: Preprocessing, batches: list[range]) -> None:
+        self._cache, self._images, self._preprocessing = cache, images, preprocessing
+        self._stored = StoredPixels(cache.store(preprocessing), images, preprocessing)
+        self.missing = self._stored.missing
+        self._is_new = np.zeros(len(images), bool)
+        for rows in _to_store(cache, self._stored, list(map(np.asarray, batches)), preprocessing):
+            self._is_new[rows] = True
+
+    def __call__(self, batch: range) -> np.ndarray:
+        rows, is_new = np.asarray(batch), self._is_new[batch]
+        if not is_new.any():
+            return self._stored(rows)
+        new = self._images.take(rows[is_new])
+        if _add(self._cache, self._images, self._preprocessing, rows[is_new]) == "taken":
+            _await_taker(self._cache, new.hashes, self._preprocessing)
+        pixels = np.empty((len(rows), *self._preprocessing.shape, 3), np.uint8)
+        pixels[is_new] = self._cache.store(self._preprocessing).of_shard(new, self._preprocessing)
+        pixels[~is_new] = self._stored(rows[~is_new])
+        return pixels
+
+
+def _to_store(
+    cache: PixelCache, pixels: StoredPixels, chunks: list[np.ndarray], preprocessing: Preprocessing
+) -> list[np.ndarray]:
+    """What the store lacks of each chunk, as far as there is room."""
+    wanted = [rows[pixels.missing[rows]] for rows in chunks if cache.budget and pixels.missing[rows].any()]
+    if not wanted:
+        return []
+    sizes = np.cumsum([_shard_bytes(rows, preprocessing) for rows in wanted])
+    if fitting := wanted[: np.searchsorted(sizes, room := cache.room(), "right")]:
+        folder = cache.store(preprocessing).folder.parent
+        say_once(f"models share resized pixels in {folder}, which may take {cache.size_in_words}")
+    if sizes[-1] > room:
+        _say_no_room(cache, preprocessing)
+    return fitting
+
+
+def _say_no_room(cache: PixelCache, preprocessing: Preprocessing) -> None:
+    say_once(
+        f"{cache.store(preprocessing).folder.parent} has no room for all pixels, so each model decodes the rest again; "
+        "it is limited by pixel_cache_gb and by the disk, and may be deleted at any time to start afresh"
+    )
+
+
+def _await_taker(cache: PixelCache, hashes: np.ndarray, preprocessing: Preprocessing) -> None:
+    """If it fails or is slow, the reader decodes those images itself."""
+    with suppress(OSError), _lock(cache, hashes, preprocessing).acquire(timeout() / 8):
+        pass
 
 
 def in_memory(pixels: StoredPixels, preprocessing: Preprocessing, workers: int | None) -> np.ndarray:
@@ -106,10 +149,14 @@ def _lock(cache: PixelCache, hashes: np.ndarray, preprocessing: Preprocessing) -
 
 
 def _chunks(count: int, preprocessing: Preprocessing) -> list[np.ndarray]:
-    """Of about 4 MB or more, so that the files are few, and yet of no more than a few seconds' decoding."""
-    row = preprocessing.image_bytes
-    size = max(1, min(max(256, (4 << 20) // row), 1024, (64 << 20) // row))
+    size = shard_rows(preprocessing)
     return np.split(np.arange(count), range(size, count, size))
+
+
+def shard_rows(preprocessing: Preprocessing) -> int:
+    """About 4 MB or more, so that the files are few, and yet no more than a few seconds' decoding."""
+    row = preprocessing.image_bytes
+    return max(1, min(max(256, (4 << 20) // row), 1024, (64 << 20) // row))
 
 
 def _shard_bytes(rows: np.ndarray, preprocessing: Preprocessing) -> int:

@@ -3,12 +3,13 @@
 The store only saves time. Each row has its own checksum, and whatever is missing or damaged is decoded again.
 """
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import PIL
@@ -49,6 +50,12 @@ class PixelStore:
         arrays = {"hashes": hashes[:, None].view(np.uint8), "checksums": _checksums(hashes, pixels), "pixels": pixels}
         write_file(self.shard_for(hashes), pack_arrays("pixels", arrays, _key(preprocessing)))
 
+    def of_shard(self, images: Images, preprocessing: Preprocessing) -> np.ndarray:
+        """Their pixels: from the shard of just these, or else decoded."""
+        rows = np.arange(len(images))
+        found = _sound_rows(self.shard_for(images.hashes), rows, images.hashes, (*preprocessing.shape, 3))
+        return preprocessing.pixels(images, rows) if found is None else found
+
     def hashes(self) -> dict[Path, np.ndarray]:
         """Of each shard that opens."""
         found = {}
@@ -79,7 +86,17 @@ class PixelCache:
     """The stores under `cache_dir`, which may grow to `budget` bytes in all. With none, they are only read."""
 
     cache_dir: Path
-    budget: int = 0
+    budget: float = 0
+    is_automatic: bool = False
+    """If so, the budget is for a CPU."""
+
+    def feeding(self, *, gpu: bool) -> Self:
+        """Decoding cannot keep up with a GPU, so there it is worth as much of the disk as can be spared."""
+        return replace(self, budget=math.inf) if gpu and self.is_automatic else self
+
+    @property
+    def size_in_words(self) -> str:
+        return "a quarter of the free disk" if math.isinf(self.budget) else f"{self.budget / 1e9:g} GB"
 
     def store(self, preprocessing: Preprocessing) -> PixelStore:
         return PixelStore(self.cache_dir / "pixels" / hash_json(_key(preprocessing)))
@@ -92,7 +109,7 @@ class PixelCache:
         if self._marker.exists():
             return 0
         used = sum(store.size() for store in self.stores())
-        return max(0, min(self.budget, (free_bytes(self.cache_dir) + used) // 4) - used)
+        return max(0, int(min(self.budget, (free_bytes(self.cache_dir) + used) // 4)) - used)
 
     def give_way(self) -> None:
         """After a write has failed, as under a quota, which does not show in the free space. Results need the room."""

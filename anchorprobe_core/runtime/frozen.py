@@ -1,0 +1,74 @@
+"""The CPU's fast path: a pass as a fixed graph, of which each core runs its own small batches."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from anchorprobe_core.runtime.fusing import fuse
+
+Pass = Callable[[Tensor], list[Tensor]]
+_PIXELS_IN_CACHE = 4 * 224 * 224
+
+
+def rows_in_cache(shape: tuple[int, int]) -> int:
+    """How many images of that height and width one core should take at once: a power of two."""
+    return 1 << max(0, (_PIXELS_IN_CACHE // (shape[0] * shape[1])).bit_length() - 1)
+
+
+def can_freeze() -> bool:
+    """On this processor."""
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+
+def prefers_onednn() -> bool:
+    """For linear layers. With AVX2, MKL's are faster."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+class Frozen:
+    """`forward` with the weights that it has now, for inputs like `example`. It may raise anything if that cannot be.
+
+    Each batch has one shape and one thread, so not even the rounding depends on the number of cores.
+    """
+
+    def __init__(self, forward: Pass, example: Tensor) -> None:
+        self._blank, threads = torch.zeros_like(example), torch.get_num_threads()
+        self._cores = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
+        self._graph = self._cores.submit(_graph_of, forward, example).result()
+        self._threads = threads
+
+    def __call__(self, x: Tensor) -> list[Tensor]:
+        try:
+            parts = list(self._cores.map(self._pass, x.split(len(self._blank))))
+        finally:
+            torch.set_num_threads(self._threads)  # A new thread's setting is also that of all later ones.
+        return [torch.cat(column) for column in zip(*parts, strict=True)]
+
+    @torch.no_grad()
+    def _pass(self, x: Tensor) -> list[Tensor]:
+        whole = x
+        if x.shape != self._blank.shape or x.stride() != self._blank.stride():
+            whole = self._blank.clone()
+            whole[: len(x)] = x
+        return [output[: len(x)].clone() for output in self._graph(whole)]  # A view would keep all tokens alive.
+
+
+@torch.no_grad()
+def _graph_of(forward: Pass, example: Tensor) -> Pass:
+    """Tracing raises where the code asks for a tensor's value."""
+    graph = make_fx(lambda x: forward(x))(example)
+    if any(map(_has_shape_by_values, graph.graph.nodes)):
+        raise ValueError("its shapes depend on the image")
+    fuse(graph, linear_layers=prefers_onednn())
+    return graph
+
+
+def _has_shape_by_values(node: Node) -> bool:
+    """torch says so of all indexing, though it holds only for masks."""
+    if node.target == torch.ops.aten.index.Tensor:
+        return any(one.meta["tensor_meta"].dtype == torch.bool for one in node.all_input_nodes[1:])
+    return torch.Tag.dynamic_output_shape in getattr(node.target, "tags", ())

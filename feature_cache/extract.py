@@ -142,7 +142,7 @@ def _feed(
 
 @contextmanager
 def _beside_the_passes(device: Device) -> Iterator[Callable[[Callable[[], None]], None]]:
-    """Yields what starts a job, once the one before it is done. A GPU would stand idle for it; a CPU does it at once."""
+    """Yields what does a job: on a CPU at once, and beside a GPU's passes once the job before it is done."""
     if not device.is_gpu:
         yield call
         return

@@ -35,7 +35,7 @@ class Learner:
         self.backbone = initial_model(training, card)
         self.net = self.backbone.on(self.device)
         if not self.device.is_gpu:
-            _spare_narrow_convolutions(self.net)
+            spare_narrow_convolutions(self.net)
         self.ema = ModelEmaV3(self.net, recipe.ema_decay, use_warmup=True) if recipe.ema_decay else None
         self.optimizer = _optimizer(self.net, recipe)
         self.scaler = torch.amp.GradScaler(self.device.place.type, enabled=self.precision == "fp16")
@@ -136,7 +136,7 @@ def _optimizer(net: nn.Module, recipe: PretrainSettings) -> torch.optim.Optimize
     return optimizer
 
 
-def _spare_narrow_convolutions(net: nn.Module) -> None:
+def spare_narrow_convolutions(net: nn.Module) -> None:
     """Before training on a CPU: give strided 1 x 1 convolutions of under 8 channels their input channels first.
 
     With AVX2, torch 2.14 corrupts memory in their backward pass if it comes channels last, as our images do.

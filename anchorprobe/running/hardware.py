@@ -1,18 +1,12 @@
 """Saying what the work will run on, and refusing long work on a CPU where a GPU was meant."""
 
 import os
-import timeit
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from anchorprobe.config.arms import Arm
+from anchorprobe.running.estimate import in_words
 from anchorprobe.steps.plan import Plan
-from anchorprobe.steps.previews import Previews
 from anchorprobe.steps.step import Stagewise, agreed
-from anchorprobe_core.backbones.checkpoint import ModelCard
-from anchorprobe_core.backbones.factories.factory import Factory
 from anchorprobe_core.errors import UserError, counted
 from anchorprobe_core.runtime.ranks import cores, is_started_alone
 from anchorprobe_core.runtime.terminal import say
@@ -23,7 +17,6 @@ if TYPE_CHECKING:
     from anchorprobe_core.runtime.devices import Device
 
 _LONG_SECONDS = 3600
-_TIMED_ROWS = 8
 _NOT_TAKEN = {
     "ACCELERATE_MIXED_PRECISION": ("no", "pretrain.precision and features.precision"),
     "ACCELERATE_DYNAMO_BACKEND": ("no", "pretrain.compile and features.compile"),
@@ -59,36 +52,12 @@ def refuse_long_work_without_gpu(seconds: Callable[[], float]) -> None:
 
     def judge() -> None:
         if (cause := why_no_gpu()) and (needed := seconds()) > _LONG_SECONDS:
-            hours = round(needed / 3600)
-            duration = counted(hours, "hour") if hours < 48 else counted(round(hours / 24), "day")
             raise UserError(
-                f"the GPU cannot be used, and on the CPU this would take about {duration}. {cause}. "
+                f"the GPU cannot be used, and on the CPU this would take about {in_words(needed)}. {cause}. "
                 f"To run on the CPU anyway, {TO_CHOOSE_THE_CPU}"
             )
 
     agreed(judge)
-
-
-def cpu_seconds(plan: Plan, previews: Previews) -> float:
-    """Roughly, for the passes over images. Heads take little beside them."""
-    passes = Counter[Arm]()
-    for step in (step for step in plan if step.computes):
-        with suppress(UserError):  # The step names its own fault, and the others go on.
-            passes[step.runs[0].arm] += step.passes_left(previews)
-    total = 0.0
-    for arm, count in passes.items():
-        if count and (card := previews.cards[arm]):
-            with suppress(UserError):
-                total += count * seconds_of_a_pass(card, arm.factory)
-    return total
-
-
-def seconds_of_a_pass(card: ModelCard, factory: Factory | None) -> float:
-    """For one image on this CPU: the better of two small batches, after one to warm up."""
-    from anchorprobe_core.backbones.build import create
-
-    model = create(card, None, factory)
-    return min(timeit.repeat(lambda: model.tried(model.features, _TIMED_ROWS), number=1, repeat=3)[1:]) / _TIMED_ROWS
 
 
 def _launch_warnings(processes: int) -> Iterator[str]:

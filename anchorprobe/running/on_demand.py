@@ -1,12 +1,14 @@
 """Extraction outside a plan, in this process, for a command that needs a few features now."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
-from anchorprobe.running.hardware import refuse_long_work_without_gpu, seconds_of_a_pass
+from anchorprobe.running.hardware import refuse_long_work_without_gpu
 from anchorprobe.running.team import together
-from anchorprobe.steps.extraction import extract_family
+from anchorprobe.steps.extraction import extract_family, seconds_of_works
 from anchorprobe.steps.keeping import keep_defaults, keep_inputs
+from anchorprobe.steps.speeds import Speeds
 from anchorprobe.study.models.run import Run
 from anchorprobe_core.data.manifest import Images
 from feature_cache.missing import Work, missing_work
@@ -20,12 +22,12 @@ def extract_missing(run: Run, features: Features, parts: Sequence[Images]) -> No
             from anchorprobe_core.runtime.devices import warn_of_unused_gpu
 
             with together():
-                refuse_long_work_without_gpu(partial(_cpu_seconds, works))
+                refuse_long_work_without_gpu(partial(_seconds, run, works))
                 warn_of_unused_gpu()
                 keep_defaults(run.study)
                 extract_family(run, family)
 
 
-def _cpu_seconds(works: list[Work]) -> float:
-    request = works[0].requests[0]
-    return sum(len(work.images) * work.passes for work in works) * seconds_of_a_pass(request.card, request.factory)
+def _seconds(run: Run, works: list[Work]) -> float:
+    with Speeds() as speeds:
+        return seconds_of_works(run.study, works, math.inf, speeds)

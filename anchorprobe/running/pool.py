@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from multiprocessing.connection import wait
 from typing import Any
@@ -16,6 +16,7 @@ from anchorprobe.running.failures import Failures
 from anchorprobe.running.order import Order
 from anchorprobe.running.team import Team
 from anchorprobe.steps.plan import Plan
+from anchorprobe.steps.reporting import Reporting
 from anchorprobe.steps.step import Step
 from anchorprobe.study.models.run import Run
 from anchorprobe_core.errors import Terminated
@@ -44,7 +45,7 @@ def perform_divided(plan: Plan, division: Division, team: Team, failures: Failur
     try:
         while left:
             if (step := next((one for one in _ready(left) if one not in pooled), None)) is None:
-                pool.drain(left, set(pooled))
+                pool.drain(left, set(pooled), Reporting.warm_up if isinstance(plan[-1], Reporting) else lambda: None)
                 continue
             with limited_to(division.shares[step]) if step in division.shares else nullcontext():
                 do(step, team, failures)
@@ -118,9 +119,11 @@ class _Pool:
         self._stops: list[str] = []
         """What the jobs that were stopped have said."""
 
-    def drain(self, left: Plan, pooled: set[Step[Run]]) -> None:
+    def drain(self, left: Plan, pooled: set[Step[Run]], meanwhile: Callable[[], None]) -> None:
         """Do, and take out of `left`, all of `pooled` that waits for no other step."""
         with deferred_termination():
+            self._start(left, pooled)
+            meanwhile()
             while True:
                 is_stopping = asked_to_stop() or bool(self._stops)
                 if not is_stopping:

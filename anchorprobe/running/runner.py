@@ -7,8 +7,9 @@ from anchorprobe.report.replacing import retire_report
 from anchorprobe.running import closing
 from anchorprobe.running.division import Jobs, divide
 from anchorprobe.running.doing import do
+from anchorprobe.running.estimate import in_words, seconds_of
 from anchorprobe.running.failures import Failures, explained
-from anchorprobe.running.hardware import announce, cpu_seconds, refuse_long_work_without_gpu
+from anchorprobe.running.hardware import announce, refuse_long_work_without_gpu
 from anchorprobe.running.order import Order
 from anchorprobe.running.pool import perform_divided, warm_up
 from anchorprobe.running.team import Team, others_waiting, together
@@ -25,6 +26,9 @@ from anchorprobe.study.study import Study
 from anchorprobe_core.errors import UserError, counted, listing
 from anchorprobe_core.runtime.ranks import is_main, is_rank, world_size
 from anchorprobe_core.runtime.terminal import begin_command, say
+
+_WORTH_SAYING = 20
+"""Seconds."""
 
 
 def perform(
@@ -83,8 +87,12 @@ def _work(study: Study, runs: list[Run], stages: Collection[str], jobs: Jobs, te
             step.run()
     previews, division = dry_run(runs, plan, team.size_for), None
     if computes(plan):
-        refuse_long_work_without_gpu(lambda: cpu_seconds(plan, previews))
         division = divide(runs, plan, previews, jobs, team.size())
+        seconds = agreed(partial(seconds_of, plan, previews, division, team.size()))
+        refuse_long_work_without_gpu(lambda: seconds)
+        if seconds > _WORTH_SAYING:
+            say(f"this should take about {in_words(seconds)}")
+        previews.let_go()
     if is_main():
         commit_to(study, plan)
     if division:
@@ -137,7 +145,7 @@ def perform_step(step: Step[Run]) -> None:
         step = step.of(needed)
         if step.computes:
             announce("running", [step], team.size())
-            refuse_long_work_without_gpu(lambda: cpu_seconds([step], dry_run(list(step.runs), [step], team.size_for)))
+            refuse_long_work_without_gpu(lambda: seconds_of([step], dry_run(list(step.runs), [step], team.size_for)))
         do(step, team, failures)
         with others_waiting():
             if is_main():

@@ -1,7 +1,7 @@
 """Counting and timing each model's pass. It is done for all models together, while nothing else of the study runs."""
 
-import math
 import timeit
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -12,6 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from anchorprobe.steps.measuring_passes import features_of, hardware
+from anchorprobe.steps.trials import timed_batch
 from anchorprobe.study.costs import ModelCost
 from anchorprobe.study.timings import stored_timing
 from anchorprobe_core.errors import first_line
@@ -23,9 +24,6 @@ from anchorprobe_core.storage.hashes import HASH
 from feature_cache.extract import make_extractor
 from feature_cache.extractor import Extractor
 from feature_cache.request import Request
-
-_LONG_ENOUGH = 0.1
-"""Seconds for a batch. It grows until it takes half of that, or is the extraction's."""
 
 
 def measure_costs(costs: list[ModelCost]) -> None:
@@ -44,8 +42,7 @@ def _measure(cost: ModelCost, here: str) -> None:
     uncompiled = replace(request, settings=request.settings.model_copy(update={"compile": False}))
     extractor = make_extractor(uncompiled, chosen_device())
     counted = {"parameters": _parameters(extractor), "flops": _flops(extractor) * request.passes or None}
-    with keeping_freed_memory():
-        rows, seconds = _timed(extractor, request)
+    rows, seconds = _timed(extractor, request)
     record = {"stage": "cost", "of": cost.run.arm.name, "seconds": seconds, "images": rows, "on": here}
     write_document(cost.file, "timing", record | counted)
 
@@ -72,12 +69,12 @@ def _flops(extractor: Extractor) -> int:
 
 def _timed(extractor: Extractor, request: Request) -> tuple[int, float]:
     """The rows of a batch of noise, and its best time of three after the first."""
-    rng, rows = np.random.default_rng(0), 1
-    while True:
-        pixels = torch.from_numpy(rng.integers(256, size=(rows, *request.card.preprocessing.shape, 3), dtype=np.uint8))
-        batch = partial(features_of, extractor, request, pixels, np.zeros(rows, HASH))
-        batch()
-        seconds = timeit.timeit(batch, number=1)
-        if rows >= extractor.rows or 2 * seconds > _LONG_ENOUGH:
-            return rows, min(seconds, *timeit.repeat(batch, number=1, repeat=2))
-        rows = min(rows * 2 ** int(math.log2(_LONG_ENOUGH / seconds)), extractor.rows)
+    rng, shape = np.random.default_rng(0), (*request.card.preprocessing.shape, 3)
+
+    def batch_of(rows: int) -> Callable[[], object]:
+        pixels = torch.from_numpy(rng.integers(256, size=(rows, *shape), dtype=np.uint8))
+        return partial(features_of, extractor, request, pixels, np.zeros(rows, HASH))
+
+    with keeping_freed_memory():
+        rows, seconds = timed_batch(batch_of, extractor.rows)
+        return rows, min(seconds, *timeit.repeat(batch_of(rows), number=1, repeat=2))

@@ -9,10 +9,12 @@ import numpy as np
 
 from anchorprobe.steps.keeping import keep_inputs
 from anchorprobe.steps.previews import Previews
+from anchorprobe.steps.speeds import Speeds
 from anchorprobe.steps.step import FORWARD_PASSES, Cost, Stagewise, Step, agreed
 from anchorprobe.study.models.checkpointed import CheckpointedRun
 from anchorprobe.study.models.run import Run
 from anchorprobe.study.probes import Probe, awaited_files, features_behind
+from anchorprobe.study.study import Study
 from feature_cache.missing import Wanted, Work, is_extracted, missing_work
 from feature_cache.request import Request
 
@@ -39,6 +41,12 @@ class Extraction(Step[CheckpointedRun]):
         rows = [(len(work.images), request) for work in works for request in work.requests]
         sizes = [(request.settings.has_tokens, count * _row_bytes(request, widths[request])) for count, request in rows]
         return Cost(counts, sum(size for _, size in sizes), sum(size for has_tokens, size in sizes if has_tokens))
+
+    def seconds(self, previews: Previews, speeds: Speeds) -> float:
+        if not previews.knows(self.runs[0].arm):
+            return 0
+        each = max(previews.sizes(run.arm).operations for run in self.runs)
+        return seconds_of_works(self.study, _works(self.missing(self.probes(previews))), each, speeds)
 
     @property
     def passes(self) -> list[Stagewise]:
@@ -84,6 +92,17 @@ def extract_family(run: Run, family: Wanted) -> None:
     from feature_cache.extract import extract
 
     extract(family, str(run), run.study.pixels_for(next(iter(family))))
+
+
+def seconds_of_works(study: Study, works: list[Work], operations: float, speeds: Speeds) -> float:
+    """For a model whose pass has about so many `operations`."""
+    total = 0.0
+    for work in works:
+        request, count = work.requests[0], len(work.images) * work.passes
+        passes = speeds.of_passes(count, operations, request.card, request.factory, request.settings)
+        decoding = speeds.of_decoding(work.images, request.card.preprocessing, study.pixels_for(request))
+        total += speeds.together(passes, decoding)
+    return total
 
 
 def bytes_of_a_pass(run: Run, previews: Previews) -> int:

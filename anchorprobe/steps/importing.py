@@ -33,7 +33,15 @@ class Importing(Step[Run]):
         return [] if self.weights.exists else [self.weights]
 
     def cost(self, previews: Previews) -> Cost:
-        return Cost({}, previews.weight_bytes(self.runs[0].arm))
+        """Our copy, and the download. Where only one of their sizes is known, it stands for both."""
+        from anchorprobe_core.backbones.importers.ahead import Download, download_for
+
+        copy = previews.weight_bytes(self.runs[0].arm)
+        if self.weights.preview():
+            return Cost({}, copy)
+        found = download_for(self.weights.settings) or Download(copy)
+        download = 0 if found.is_here else found.size
+        return Cost({}, (copy or found.size) + download, download=download)
 
     def redone(self) -> Iterator[str]:
         if self.missing() and (faults := self.weights.faults):

@@ -2,6 +2,7 @@
 
 from anchorprobe.steps.extraction import bytes_of_a_pass
 from anchorprobe.steps.previews import Previews
+from anchorprobe.steps.speeds import Speeds
 from anchorprobe.steps.step import FORWARD_PASSES, Cost, Step
 from anchorprobe.study.measurements import (
     InferenceTime,
@@ -32,6 +33,13 @@ class Measuring(Step[CheckpointedRun]):
         if not previews.knows(self.runs[0].arm):
             return Cost({})
         return Cost({FORWARD_PASSES: sum(one.passes_left for one in self.missing(previews))})
+
+    def seconds(self, previews: Previews, speeds: Speeds) -> float:
+        total = 0.0
+        for one in self.missing(previews) if previews.knows(self.runs[0].arm) else ():
+            request, each = one.probe.request, previews.sizes(one.probe.run.arm).operations
+            total += speeds.of_passes(one.passes_left, each, request.card, request.factory, request.settings)
+        return total
 
     @property
     def is_timed(self) -> bool:

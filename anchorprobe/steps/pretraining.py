@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Self
 
 from anchorprobe.steps.previews import Previews
+from anchorprobe.steps.speeds import Speeds
 from anchorprobe.steps.step import SMALL_BYTES, Cost, Stagewise, Step
 from anchorprobe.study.models.trained import TrainedRun
 from anchorprobe_core.backbones.checkpoint import MODEL_FILE
@@ -55,10 +56,14 @@ class Pretraining(Step[TrainedRun]):
     def passes(self) -> list[Stagewise]:
         return [run.recipe for run in self.runs]
 
-    def passes_left(self, previews: Previews) -> int:
-        """A backward pass counts as two."""
-        counts = self.cost(previews).counts
-        return 3 * self.runs[0].recipe.batch_size * (counts["steps"] + counts.get("steps to repeat", 0))
+    def seconds(self, previews: Previews, speeds: Speeds) -> float:
+        run, counts = self.runs[0], self.cost(previews).counts
+        if (card := previews.cards[run.arm]) is None:
+            return 0
+        images = run.recipe.batch_size * (counts["steps"] + counts.get("steps to repeat", 0))
+        each = 3 * previews.sizes(run.arm).operations  # A backward pass counts as two.
+        passes = speeds.of_passes(images, each, card, run.arm.factory, run.recipe)
+        return speeds.together(passes, speeds.of_augmenting(images, run.training, card.preprocessing))
 
     def memory(self, previews: Previews) -> int:
         from anchorprobe_core.runtime.devices import chosen_device

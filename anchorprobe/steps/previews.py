@@ -7,9 +7,10 @@ from anchorprobe.config.arms import Arm
 from anchorprobe.study.leaks import Leaks
 from anchorprobe.study.models.run import Run, Weights
 from anchorprobe.study.models.text_towers import text_tower_of
-from anchorprobe.study.probes import classifier_classes
+from anchorprobe.study.probes import awaited_files, classifier_classes, probes_of
 from anchorprobe.study.taking_part import evaluations_of, features_in
 from anchorprobe_core.backbones.checkpoint import ModelCard, read_card
+from anchorprobe_core.errors import UserError
 from feature_cache.settings import FeatureSettings
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ class Previews:
                     self.cards[arm] = read_card(finished[arm].checkpoint()) if arm in finished else None
                 if card := self.cards[arm]:
                     _check_classifier(run, card)
-        self._last = None
+        self.let_go()
 
     def _try(self, run: Run, processes: Processes) -> None:
         """Add the run's weights as they will be, and find that each of its requests works with them."""
@@ -60,6 +61,18 @@ class Previews:
                     text_tower_of(run, trial.weights.card).require_readable(texts)
             self._stand_ins[run.arm], self.cards[run.arm] = trial.weights, trial.weights.card
             self.sizes(run.arm, trial.learner)
+
+    def guess(self, runs: list[Run]) -> None:
+        """Where weights need a download but their name tells the architecture, count the work by that."""
+        for run in {run.arm: run for run in runs if not self.knows(run.arm)}.values():
+            try:
+                if weights := run.guess():
+                    self._stand_ins[run.arm], self.cards[run.arm] = weights, weights.card
+                    self.sizes(run.arm)
+                    awaited_files(probes_of(run, weights))
+            except UserError:  # The real weights may have what is lacking, such as a classifier.
+                self.cards[run.arm] = None
+                self._stand_ins.pop(run.arm, None)
 
     def knows(self, arm: Arm) -> bool:
         """Whether its work can be counted."""
@@ -104,9 +117,12 @@ class Previews:
         card = self.cards[arm]
         assert card is not None
         if self._last is None or self._last[0] != (card, arm.factory):
-            self._last = None  # Or there would be two.
+            self.let_go()  # Or there would be two.
             self._last = (card, arm.factory), create(card, None, arm.factory, blank=True)
         return self._last[1]
+
+    def let_go(self) -> None:
+        self._last = None
 
 
 def _check_classifier(run: Run, card: ModelCard) -> None:

@@ -8,10 +8,11 @@ from pathlib import Path
 from anchorprobe.steps.keeping import keep_inputs
 from anchorprobe.steps.previews import Previews
 from anchorprobe.steps.sitting import Sitting
+from anchorprobe.steps.speeds import Speeds
 from anchorprobe.steps.step import Cost, Step
 from anchorprobe.study.models.run import Run
 from anchorprobe.study.probes import Probe, awaited_files
-from anchorprobe.study.taking_part import why_left_out
+from anchorprobe.study.taking_part import features_in, why_left_out
 from anchorprobe_core.errors import listing
 from anchorprobe_core.runtime.terminal import progress
 from anchorprobe_core.storage.hashes import hash_json
@@ -24,6 +25,10 @@ _STREAMED_ROWS = 128
 """Of tokens, only a batch is in memory."""
 _USUAL_WIDTH = 1024
 """For precomputed features, which are not opened for this."""
+_SOLVES, _SECONDS_OF_A_SOLVE = 10, 0.05
+"""A tuned head takes about so many, and each so long however small it is."""
+_OF_A_PRODUCT, _OF_A_TOKENS_VALUE = 100, 2000
+"""Operations in a solve, by the benchmarks: for each product of a feature and a class's weight, or value of a token."""
 
 
 class Probing(Step[Run]):
@@ -42,6 +47,19 @@ class Probing(Step[Run]):
         counts = {"heads": len(awaited & heads), "scorings": len(awaited - heads)}
         refits = sum(probe.refits for probe in probes if not awaited.isdisjoint(probe.refits_files.values()))
         return Cost(counts | ({"refits": refits} if refits else {}))
+
+    def seconds(self, previews: Previews, speeds: Speeds) -> float:
+        """As if each head were a tuned linear one, or on tokens an attentive one."""
+        probes, total = self.probes(previews) if previews.knows(self.runs[0].arm) else [], 0.0
+        for probe in (probe for probe in probes if probe.settings.is_fitted):
+            awaited, name = self.missing([probe]), probe.evaluation.name
+            fits = _SOLVES * len(awaited.intersection(probe.head_files))
+            fits += 0 if awaited.isdisjoint(probe.refits_files.values()) else probe.refits
+            values = probe.source.size(probe.settings.shots) * _rows_of_an_image(probe.run, name)
+            values *= _width(probe.run, name, previews)
+            each = _OF_A_TOKENS_VALUE if probe.settings.pooling == "tokens" else _OF_A_PRODUCT * len(probe.classes)
+            total += fits * (_SECONDS_OF_A_SOLVE + speeds.of_operations(values * each))
+        return total
 
     def redone(self) -> Iterator[str]:
         places: dict[str, dict[str, None]] = defaultdict(dict)
@@ -80,6 +98,10 @@ def _rows_of_an_image(run: Run, evaluation: str) -> int:
 
 
 def _bytes_of_a_fit(run: Run, evaluation: str, rows: int, previews: Previews) -> int:
-    settings = run.arm.features[evaluation]
-    width = previews.width(run.arm, settings) if previews.cards[run.arm] else _USUAL_WIDTH
-    return _COPIES * (min(rows, _STREAMED_ROWS) if settings.has_tokens else rows) * width * 4
+    held = min(rows, _STREAMED_ROWS) if run.arm.features[evaluation].has_tokens else rows
+    return _COPIES * held * _width(run, evaluation, previews) * 4
+
+
+def _width(run: Run, evaluation: str, previews: Previews) -> int:
+    card = previews.cards[run.arm]
+    return previews.width(run.arm, features_in(run.arm, evaluation, card)) if card else _USUAL_WIDTH

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Self
 
 from anchorprobe.report.answers import answers, caveats
@@ -9,7 +10,9 @@ from anchorprobe.report.changes import since
 from anchorprobe.report.replacing import last_report, reports_with_thumbnails
 from anchorprobe.report.terminal import show
 from anchorprobe.steps.measuring import Measuring
+from anchorprobe.steps.previews import Previews
 from anchorprobe.steps.probing import Probing
+from anchorprobe.steps.speeds import Speeds
 from anchorprobe.steps.step import Step
 from anchorprobe.study.costs import costs_of
 from anchorprobe.study.models.run import Run
@@ -17,6 +20,9 @@ from anchorprobe.study.report_files import RESULTS_FILE
 from anchorprobe.study.report_inputs import is_reported, report_inputs
 from anchorprobe_core.errors import UserError, listing, run_first
 from anchorprobe_core.runtime.terminal import say
+
+_SECONDS_OF_A_PART = 2.5
+"""Of the page: its front, and each evaluation."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +40,9 @@ class Reporting(Step[Run]):
     def missing(self) -> list[str]:
         return [] if is_reported(self.study, list(self.runs)) else [RESULTS_FILE]
 
+    def seconds(self, previews: Previews, speeds: Speeds) -> float:
+        return _SECONDS_OF_A_PART * (1 + len(self.study.data.evaluations))
+
     def lacks(self, run: Run) -> bool:
         """Any run that is ready for it, since it is written whole."""
         if Probing(()).lacks(run):
@@ -46,6 +55,12 @@ class Reporting(Step[Run]):
         """An arm with a failed seed is left out whole: the seeds that survived would flatter it."""
         arms, lines = {run.arm for run in failed}, tuple(f"{run}: {line}" for run, line in failed.items())
         return replace(self, runs=tuple(run for run in self.runs if run.arm not in arms), failures=lines)
+
+    @staticmethod
+    def warm_up() -> None:
+        """Make its imports, which take a second, while this process has nothing else to do."""
+        for module in ("findings.document", "report.publish", "steps.costing"):
+            import_module(f"anchorprobe.{module}")
 
     def run(self) -> int:
         from anchorprobe.findings.document import gather

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from anchorprobe.steps.previews import Previews
+from anchorprobe.steps.speeds import Speeds
 from anchorprobe.study.models.run import Run
 from anchorprobe.study.probes import Probe, probes_of
 from anchorprobe.study.study import Study
@@ -29,6 +30,8 @@ class Cost(NamedTuple):
     """In bytes, roughly."""
     tokens: int = 0
     """The part of those that patch tokens take."""
+    download: int = 0
+    """And the part that is fetched."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,9 +111,9 @@ class Step(ABC, Generic[R]):
         """Then nothing may run beside it."""
         return False
 
-    def passes_left(self, previews: Previews) -> int:
-        """Its work, in forward passes of one image."""
-        return self.cost(previews).counts.get(FORWARD_PASSES, 0)
+    def seconds(self, previews: Previews, speeds: Speeds) -> float:
+        """Roughly, for what is missing."""
+        return 0
 
     def memory(self, previews: Previews) -> int:
         """Roughly the most bytes that its tensors take at once."""

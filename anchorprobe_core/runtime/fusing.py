@@ -8,7 +8,7 @@ from torch.fx import GraphModule, Node
 from torch.nn.utils import fuse_conv_bn_weights
 
 _ATEN, _ONEDNN = torch.ops.aten, torch.ops.mkldnn
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[Any, str] = {
     **dict.fromkeys((_ATEN.relu.default, _ATEN.relu_.default), "relu"),
     **dict.fromkeys((_ATEN.silu.default, _ATEN.silu_.default), "swish"),
     **dict.fromkeys((_ATEN.hardswish.default, _ATEN.hardswish_.default), "hardswish"),

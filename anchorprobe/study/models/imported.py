@@ -9,7 +9,7 @@ from anchorprobe.config.origins import Imported
 from anchorprobe.study.earlier_imports import has_guessed_mean
 from anchorprobe.study.models.checkpointed import CheckpointedRun
 from anchorprobe.study.models.imports import Import
-from anchorprobe.study.models.run import Trial
+from anchorprobe.study.models.run import Trial, Weights
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.backbones.seen import Seen
 from anchorprobe_core.errors import UserError, run_first
@@ -52,6 +52,9 @@ class ImportedRun(CheckpointedRun):
     def trial(self, processes: int) -> Trial | None:
         weights = self.imports.preview()
         return Trial(weights) if weights else None
+
+    def guess(self) -> Weights | None:
+        return self.imports.guess()
 
     def seen(self) -> Seen:
         """Seeds that were trained elsewhere may have had other images, and all are scored on those that none had."""

@@ -94,6 +94,11 @@ class Import:
             return self._study.weights_in(self.file)
         return self._study.once(Import._read, self)
 
+    def guess(self) -> Weights | None:
+        from anchorprobe_core.backbones.importers.ahead import card_by_name
+
+        return Weights(self.file, card, "", None) if (card := card_by_name(self.settings)) else None
+
     def __eq__(self, other: object) -> bool:
         """The arms of a sweep share one."""
         return isinstance(other, Import) and self.file == other.file

@@ -85,6 +85,10 @@ class Run(ABC):
     def trial(self, processes: int) -> Trial | None:
         """Find its faults without storing anything. None if there is no model to try, or it needs a download."""
 
+    def guess(self) -> Weights | None:
+        """A stand-in for weights that need a download, as far as their name tells."""
+        return None
+
     # Its features
 
     @abstractmethod

@@ -35,10 +35,14 @@ def download_of(settings: WeightsSettings) -> Callable[[], Found]:
             raise UserError(f"{unknown('torchvision model', model, from_torchvision.MODELS)}. Others need a factory")
         return partial(from_torchvision.download, model, settings)
     if "/" in name:
-        return partial(_from_hub, name.removeprefix("hf-hub:").removeprefix("hf_hub:"), settings)
+        return partial(_from_hub, without_prefix(name), settings)
     if name not in timm.list_pretrained() and name not in timm.list_models(pretrained=True, include_tags=False):
         raise UserError(unknown("pretrained timm model", name, [PIXELS, *timm.list_pretrained()]))
     return partial(_from_timm, name, settings)
+
+
+def without_prefix(name: str) -> str:
+    return name.removeprefix("hf-hub:").removeprefix("hf_hub:")
 
 
 def _from_timm(name: str, settings: WeightsSettings) -> Found:

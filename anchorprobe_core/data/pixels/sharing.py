@@ -53,7 +53,7 @@ def shared_pixels(cache: PixelCache, images: Images, preprocessing: Preprocessin
 
 
 class SharedAsRead:
-    """For a loader: the pixels of each of `batches`, which are stored as they come, so no pass waits for all of them."""
+    """For a loader: the pixels of each of `batches`, stored as they come, so that no pass waits for them all."""
 
     def __init__(self, cache: PixelCache, images: Images, preprocessing: Preprocessing, batches: list[range]) -> None:
         self._cache, self._images, self._preprocessing = cache, images, preprocessing

@@ -1,6 +1,7 @@
 """Whole commands, from start to report, beside an earlier commit or a plain script."""
 
 import argparse
+import compileall
 import csv
 import json
 import os
@@ -10,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import product
 from pathlib import Path
 from time import perf_counter
@@ -20,6 +22,7 @@ import psutil
 from anchorprobe_core.runtime.starting import PYTHON
 
 ROOT = Path(__file__).resolve().parent.parent
+RELEASE = "a51b310"
 BACKBONES = [
     f"timm/{name}"
     for name in (
@@ -29,6 +32,7 @@ BACKBONES = [
         "efficientnet_b0.ra_in1k",
     )
 ]
+LARGER = [f"timm/{name}" for name in ("resnet50.a1_in1k", "efficientnet_b0.ra_in1k", "mobilenetv3_large_100.ra_in1k")]
 Config = dict[str, Any]
 
 
@@ -46,9 +50,9 @@ def seconds(command: list[Any], folder: Path, name: str, code: Path = ROOT) -> f
     return took
 
 
-def peak_bytes(command: list[Any], folder: Path, name: str) -> int:
+def peak_bytes(command: list[Any], folder: Path, name: str, code: Path = ROOT) -> int:
     """Of all its processes together, with shared pages counted once. Looking slows them, so they are not timed."""
-    process, peak = started(command, folder, name), 0
+    process, peak = started(command, folder, name, code), 0
     while process.poll() is None:
         with suppress(psutil.Error):
             peak = max(peak, sum(one.memory_full_info().pss for one in [process, *process.children(True)]))
@@ -86,7 +90,7 @@ def pretraining(data: Path, _: Path) -> Config:
     }
 
 
-def _on_pacs(data: Path, models: dict[str, Config], size: int) -> Config:
+def on_pacs(data: Path, models: dict[str, Config], size: int) -> Config:
     geometry = {"image_size": size, "crop_pct": 1.0, "interpolation": "bicubic"}
     return {
         "datasets": {"pacs": {"kind": "lists", "root": str(data / "pacs")}},
@@ -105,19 +109,53 @@ def many_models(data: Path, folder: Path) -> Config:
         torch.manual_seed(seed)
         torch.save(timm.create_model(backbone).state_dict(), file := folder / f"{backbone}-{seed}.pth")
         models[file.stem] = {"weights": str(file), "backbone": backbone}
-    return _on_pacs(data, models, 64)
+    return on_pacs(data, models, 64)
 
 
-def against_commit(study: Callable[[Path, Path], Config], data: Path, folder: Path, commit: str) -> None:
-    (earlier := folder / "code").mkdir()
+def pretrained(names: list[str], size: int, data: Path, _: Path) -> Config:
+    from huggingface_hub import hf_hub_download
+
+    for name, file in product(names, ("config.json", "model.safetensors")):
+        hf_hub_download(name, file)  # So that no side is timed on it.
+    return on_pacs(data, {name: {"weights": name} for name in names}, size)
+
+
+def code_of(commit: str, folder: Path) -> Path:
+    """Compiled, as an installed copy is."""
+    (code := folder / f"code-{commit}").mkdir()
     archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True).stdout
-    subprocess.run(["tar", "-x"], input=archive, cwd=earlier, check=True)
+    subprocess.run(["tar", "-x"], input=archive, cwd=code, check=True)
+    compileall.compile_dir(code, quiet=2)
+    return code
+
+
+def against_commits(study: Callable[[Path, Path], Config], data: Path, folder: Path, commits: list[str]) -> None:
     config = study(data, folder)
-    before = seconds(run_of(config, folder, "earlier"), folder, "earlier", earlier)
-    now = seconds(run_of(config, folder, "now"), folder, "now")
-    old, new = accuracies(folder / "earlier"), accuracies(folder / "now")
-    gap = max(abs(new[name] - old[name]) for name in old)
-    print(f"  {before / now:.2f}x; the models' accuracies differ by at most {100 * gap:.2f} points")
+    now, new = seconds(run_of(config, folder, "now"), folder, "now"), accuracies(folder / "now")
+    print(f"  {estimate_in(folder / 'now.log')}")
+    for commit in commits:
+        name = f"at-{commit}"
+        before, old = (
+            seconds(run_of(config, folder, name), folder, name, code_of(commit, folder)),
+            accuracies(folder / name),
+        )
+        gap = max(abs(new[model] - old[model]) for model in old)
+        print(f"  {before / now:.2f}x; the models' accuracies differ by at most {100 * gap:.2f} points")
+
+
+def estimate_in(log: Path) -> str:
+    return next((line for line in log.read_text().splitlines() if "should take" in line), "it gave no estimate")
+
+
+def demo(folder: Path) -> None:
+    seconds([*PYTHON, "-m", "anchorprobe", "demo"], folder, "demo")
+    print(f"  {estimate_in(folder / 'demo.log')}")
+
+
+def memory_against_commits(study: Callable[[Path, Path], Config], data: Path, folder: Path, commits: list[str]) -> None:
+    config = study(data, folder)
+    for name, code in {"now": ROOT, **{f"at-{commit}": code_of(commit, folder) for commit in commits}}.items():
+        peak_bytes(run_of(config, folder, name), folder, name, code)
 
 
 def against_one_job(study: Callable[[Path, Path], Config], data: Path, folder: Path) -> None:
@@ -127,12 +165,8 @@ def against_one_job(study: Callable[[Path, Path], Config], data: Path, folder: P
 
 
 def against_plain_script(data: Path, folder: Path) -> None:
-    from huggingface_hub import hf_hub_download
-
-    for name, file in product(BACKBONES, ("config.json", "model.safetensors")):
-        hf_hub_download(name, file)  # So that neither side is timed on it.
+    config = pretrained(BACKBONES, 112, data, folder)
     plain = seconds([*PYTHON, ROOT / "benchmarks/plain_script.py", data / "pacs", 112, *BACKBONES], folder, "plain")
-    config = _on_pacs(data, {name: {"weights": name} for name in BACKBONES}, 112)
     ours = seconds(run_of(config, folder, "now"), folder, "now")
     theirs = json.loads((folder / "plain.log").read_text().splitlines()[-1])
     for name, accuracy in accuracies(folder / "now").items():
@@ -141,19 +175,25 @@ def against_plain_script(data: Path, folder: Path) -> None:
 
 
 def main() -> None:
+    large, small = partial(pretrained, LARGER, 224), partial(pretrained, BACKBONES, 112)
     parts: dict[str, Callable[[Path], None]] = {
-        "pretraining": lambda folder: against_commit(pretraining, data, folder, given.commit),
-        "models": lambda folder: against_commit(many_models, data, folder, given.commit),
+        "large": lambda folder: against_commits(large, data, folder, commits),
+        "small": lambda folder: against_commits(small, data, folder, commits),
+        "pretraining": lambda folder: against_commits(pretraining, data, folder, commits),
+        "models": lambda folder: against_commits(many_models, data, folder, commits),
         "plain": lambda folder: against_plain_script(data, folder),
-        "memory": lambda folder: against_one_job(many_models, data, folder),
+        "demo": demo,
+        "large-memory": lambda folder: memory_against_commits(large, data, folder, commits),
+        "small-memory": lambda folder: memory_against_commits(small, data, folder, commits),
+        "jobs-memory": lambda folder: against_one_job(many_models, data, folder),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", action="append", choices=parts, help="all by default")
-    parser.add_argument("--commit", default="f6487c2")
+    parser.add_argument("--commit", action="append", help=f"to compare with; {RELEASE} by default")
     parser.add_argument("--data", type=Path, default=Path("data"), help="holds pacs/ and cifar100/")
     parser.add_argument("--keep", type=Path, help="a folder to keep the outputs in")
     given = parser.parse_args()
-    data = given.data.resolve()
+    data, commits = given.data.resolve(), given.commit or [RELEASE]
     with tempfile.TemporaryDirectory() as scratch:
         for name in given.part or parts:
             print(name, flush=True)

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +17,18 @@ from feature_cache.settings import FeatureSettings
 _OF_OWN_FEATURE = ("model", "projected")
 
 
+class _Way(NamedTuple):
+    layer: int | str | None
+    places: range
+    """Of the numbered layers that it reads, if any."""
+    pooling: str
+    grid: int | None
+
+    @property
+    def has_tokens(self) -> bool:
+        return self.pooling == "tokens"
+
+
 class Readouts(nn.Module):
     """Inputs [B, C, H, W], read out in several ways from one pass.
 
@@ -24,20 +37,21 @@ class Readouts(nn.Module):
 
     def __init__(self, backbone: Backbone, ways: Sequence[FeatureSettings]) -> None:
         super().__init__()
-        self.backbone, self.net, self.ways = backbone, backbone.net, list(ways)
-        self.places = {way: _places(backbone, way) for way in ways}
-        self.prefers_cls = any(self.places.values()) and backbone.pools_class_token
-        names = dict.fromkeys(way.layer for way in ways if isinstance(way.layer, str))
-        self.channels_last = {name: backbone.has_channels_last(name) for name in names}
+        self.backbone, self.net = backbone, backbone.net
+        self.ways = [_Way(way.layer, _places(backbone, way), way.pooling, way.grid) for way in ways]
+        self.prefers_cls = any(way.places for way in self.ways) and backbone.pools_class_token
+        self.channels_last = {name: backbone.has_channels_last(name) for name in _names(self.ways)}
         by_layer = defaultdict(list)
-        for way in ways:
-            by_layer[way.layer, way.last_blocks].append(way)
+        for way in self.ways:
+            by_layer[way.layer, way.places].append(way)
         self.passes = list(by_layer.values())
         if len(self.passes) > 1 and self._is_one_pass_enough():
             self.passes = [self.ways]
 
     def forward(self, x: Tensor) -> list[Tensor]:
         """Features [B, D], or tokens [B, L, D]."""
+        if len(self.passes) == 1:
+            return self._pass(self.ways, x)
         found = {way: one for ways in self.passes for way, one in zip(ways, self._pass(ways, x), strict=True)}
         return [found[way] for way in self.ways]
 
@@ -49,10 +63,9 @@ class Readouts(nn.Module):
             return False
         return all(map(partial(agree, tolerance=ROUNDING), together, apart))
 
-    def _pass(self, ways: list[FeatureSettings], x: Tensor) -> list[Tensor]:
-        names = [way.layer for way in ways if isinstance(way.layer, str)]
-        places = sorted({place for way in ways for place in self.places[way]})
-        at_end = [way for way in ways if not self.places[way] and way.layer is None]
+    def _pass(self, ways: list[_Way], x: Tensor) -> list[Tensor]:
+        names, places = _names(ways), sorted({place for way in ways for place in way.places})
+        at_end = [way for way in ways if way.layer is None and not way.places]
         with self.backbone.watching(names, len(x)) as named:
             if places and not (names or at_end):
                 layers = self.backbone.layers(x, places)
@@ -61,30 +74,30 @@ class Readouts(nn.Module):
             else:
                 own = self.backbone.features(x)
 
-        def read(way: FeatureSettings) -> Tensor:
+        def read(way: _Way) -> Tensor:
             if isinstance(way.layer, str):
                 return self._of_layers([self._named(way.layer, named[way.layer], way)], way)
-            if self.places[way]:
-                return self._of_layers([layers[places.index(place)] for place in self.places[way]], way)
+            if way.places:
+                return self._of_layers([layers[places.index(place)] for place in way.places], way)
             if way.pooling in _OF_OWN_FEATURE:
                 return self.backbone.projected(own) if way.pooling == "projected" else own
             return self._of_layers([last], way)
 
         return list(map(read, ways))
 
-    def _named(self, name: str, output: Tensor, way: FeatureSettings) -> Pools:
+    def _named(self, name: str, output: Tensor, way: _Way) -> Pools:
         """Where it matters, the class token and any registers are those that come before a square of patches."""
         is_square = self.backbone.card.preprocessing.image_width is None
         matters = "cls" in way.pooling or (way.has_tokens and is_square)
         prefix = output.shape[1] - math.isqrt(output.shape[1]) ** 2 if matters else 0
         return Pools.of(output, prefix, self.channels_last[name])
 
-    def _of_layers(self, layers: list[Pools], way: FeatureSettings) -> Tensor:
+    def _of_layers(self, layers: list[Pools], way: _Way) -> Tensor:
         if way.has_tokens:
             return self._tokens(layers[0].patches, way.grid)
         if way.pooling == "model":
             cls = layers[0].cls  # CaiT's class token joins only after its numbered blocks.
-            return cls if self.prefers_cls and self.places[way] and cls is not None else layers[0].mean
+            return cls if self.prefers_cls and way.places and cls is not None else layers[0].mean
         pooled = [getattr(pools, part) for pools in layers for part in way.pooling.split("+")]
         if any(vectors is None for vectors in pooled):
             name = self.backbone.card.backbone
@@ -119,6 +132,10 @@ class Pooled(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.readouts(x)[0]
+
+
+def _names(ways: list[_Way]) -> list[str]:
+    return list(dict.fromkeys(way.layer for way in ways if isinstance(way.layer, str)))
 
 
 def _places(backbone: Backbone, settings: FeatureSettings) -> range:

@@ -4,6 +4,7 @@ A store is a folder with a header and shards. A shard is a safetensors file that
 so there is no index to fall out of step: what is there and intact is the cache.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,6 +48,13 @@ class Store:
     def hashes(self) -> np.ndarray:
         """The images in the intact shards."""
         return np.concatenate([np.empty(0, HASH), *(hashes_in(s, "cache") for s in self.shards() if _is_intact(s))])
+
+    def width(self) -> int | None:
+        """How many values an image's features have, if any are there."""
+        for shard in filter(_is_intact, self.shards()):
+            with open_arrays(shard, "cache") as (file, _):
+                return math.prod(file.get_slice("mean").get_shape()[1:])
+        return None
 
     def add(self, hashes: np.ndarray, columns: Mapping[str, np.ndarray], provenance: Mapping[str, Any]) -> None:
         arrays = {"hashes": hashes[:, None].view(np.uint8), **columns}

@@ -332,6 +332,7 @@ def test_a_newer_format_is_refused_by_name(cli, monkeypatch, kind):
     shutil.copytree(ROOT / "tests/fixtures/v1-measured", "out", dirs_exist_ok=True)
     for name in ("defaults.json", "checkpoints/factories"):
         (shutil.copy if "." in name else shutil.copytree)(ROOT / "tests/fixtures/v1-kinds" / name, Path("out", name))
+    shutil.copy(ROOT / "tests/fixtures/v1-precision/precision.json", "out")
     monkeypatch.setitem(formats.VERSIONS, kind, 0)
     with pytest.raises(anchorprobe.UserError, match=f"{kind} format version 1, and this release reads up to version 0"):
         Seen.of(ROOT / "tests/fixtures/v1-sealed/model.safetensors")
@@ -341,3 +342,8 @@ def test_a_newer_format_is_refused_by_name(cli, monkeypatch, kind):
         anchorprobe.run("study.yaml")
         anchorprobe.run("study.yaml", [MEASURED])
         anchorprobe.run("study.yaml", ["seeds=[1]"])
+
+
+def test_the_record_of_a_precision_opens():
+    shutil.copy(ROOT / "tests/fixtures/v1-precision/precision.json", "out")
+    assert study_of("study.yaml", "features.precision=auto").precision == "bf16"

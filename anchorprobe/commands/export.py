@@ -50,7 +50,7 @@ def _fit_if_missing(probe: Probe) -> None:
         return
     if probe.settings.is_fitted:
         say(f"fitting a head on {counted(len(probe.fitted_on(0)), 'image')} of {probe.source.name}")
-    extract_missing(probe.run, probe.features, list(probe.images_behind(probe.head_files[:1])))
+    extract_missing(probe.run, probe.features, probe.training_parts(0, None))
     keep_defaults(probe.run.study)
     Sitting([probe], lambda _: None).head(probe, 0, None)
 

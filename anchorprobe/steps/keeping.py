@@ -21,16 +21,15 @@ def keep_defaults(study: Study) -> None:
 
 
 def keep_precision(study: Study) -> None:
-    """Of jobs that begin at once on different GPUs, the first decides."""
+    """Also one that the config names, in case that line goes. Of jobs that begin at once, the first decides."""
     experiment, file = study.experiment, study.experiment.output / PRECISION_FILE
-    if "auto" not in precisions_asked(experiment):
-        return
-    if stored_precision(experiment) is None:
+    is_open = "auto" in precisions_asked(experiment)
+    if stored_precision(experiment) is None and (is_open or "features.precision" in study.beginning.defaults):
         with locked(file):
             if stored_precision(experiment) is None:
                 say_remade(file)
                 write_document(file, "precision", {"precision": study.precision})
-    if (stored := stored_precision(experiment)) != study.precision:
+    if is_open and (stored := stored_precision(experiment)) != study.precision:
         raise UserError(f"another job has just begun this study's features in {stored}; run this again to follow it")
 
 

@@ -56,7 +56,8 @@ class Probing(Step[Run]):
             fits = _SOLVES * len(awaited.intersection(probe.head_files))
             fits += 0 if awaited.isdisjoint(probe.refits_files.values()) else probe.refits
             values = probe.source.size(probe.settings.shots) * _rows_of_an_image(probe.run, name)
-            values *= _width(probe.run, name, previews)
+            stored = sum(request.store.width() or 0 for request in probe.features.requests)
+            values *= stored or _width(probe.run, name, previews)  # Which would have to build the model.
             each = _OF_A_TOKENS_VALUE if probe.settings.pooling == "tokens" else _OF_A_PRODUCT * len(probe.classes)
             total += fits * (_SECONDS_OF_A_SOLVE + speeds.of_operations(values * each))
         return total

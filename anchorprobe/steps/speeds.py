@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
 
 from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.backbones.factories.factory import Factory
@@ -39,11 +38,8 @@ class Speeds(ExitStack):
 
         super().__init__()
         self.on_gpu = chosen_device(processes=processes).is_gpu
-        self._processes, self._known, self._decoded = (
-            processes if self.on_gpu or is_rank() else 1,
-            dict[Hashable, float](),
-            set[Any](),
-        )
+        self._processes = processes if self.on_gpu or is_rank() else 1
+        self._known, self._decoded = dict[Hashable, float](), set[Hashable]()
         self._apart: Executor | None = None
         if self.on_gpu and for_others:
             self._apart = self.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))

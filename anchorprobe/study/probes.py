@@ -202,15 +202,15 @@ class Probe:
     def images_behind(self, files: Container[Path]) -> Iterator[Images]:
         """Those whose features go into any of its outputs that are among `files`."""
         for head, file in self.heads.items():
-            yield from self._training_images(*head) if file in files else ()
+            yield from self.training_parts(*head) if file in files else ()
         yield from (target.images for target in self.targets if self.predictions_file(target) in files)
         if refitted := [target.images for target, file in self.refits_files.items() if file in files]:
-            yield from (*self._training_images(*next(iter(self.heads))), *refitted)
+            yield from (*self.training_parts(*next(iter(self.heads))), *refitted)
         for anomalies in self.anomalies.values():
             yield from (self.source.test, anomalies) if self.anomalies_file(anomalies) in files else ()
 
-    def _training_images(self, draw: int, fold: int | None) -> list[Images]:
-        """Without shots, they are the manifest's own parts, which many probes share."""
+    def training_parts(self, draw: int, fold: int | None) -> list[Images]:
+        """The images whose features a head needs. Without shots, they are the manifest's parts, which probes share."""
         if not self.settings.is_fitted:
             return []
         return [self.fitted_on(draw, fold)] if self.settings.shots else list(self.source.parts("train").values())

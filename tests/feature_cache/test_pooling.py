@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -8,10 +10,11 @@ import anchorprobe
 from anchorprobe_core.backbones.factories.factory import Factory
 from anchorprobe_core.backbones.importers.load import import_model
 from anchorprobe_core.backbones.settings import WeightsSettings
-from feature_cache.pooling import Pooled
+from feature_cache.pooling import Pooled, Readouts
 from feature_cache.settings import FeatureSettings
 from tests.feature_cache.test_extraction import RESNET
-from tests.making import SWIN, VIT, backbone_of, cached_features, findings_on, stored
+from tests.making import SWIN, VIT, backbone_of, cached_features, findings_on, stored, write_config
+from tests.models import imported, write_model
 
 
 @pytest.mark.parametrize("pooling", ["cls", "mean", "cls+mean"])
@@ -111,3 +114,33 @@ def test_a_patch_is_never_taken_for_a_class_token():
     with pytest.raises(anchorprobe.UserError, match="has no class token there"):
         Pooled(cait, settings)(x)
     torch.testing.assert_close(*(Pooled(cait, FeatureSettings(layer=0, pooling=one))(x) for one in ("model", "mean")))
+
+
+@pytest.mark.parametrize("kind", [VIT, SWIN, RESNET, "clip", "swin", "resnet"])
+@torch.no_grad()
+def test_one_pass_gives_every_layer_as_its_own_pass_does(kind):
+    backbone = imported(**write_model(kind)) if isinstance(kind, str) else backbone_of(kind)
+    (stem,), x, passes = backbone.stems(), backbone.dummy_input().flip(-1), []
+    ways = [{}, {"pooling": "mean"}, {"layer": 0}, {"layer": -1, "pooling": "tokens"}, {"layer": stem}]
+    ways += [{"pooling": "cls+mean", "last_blocks": 2}] * backbone.is_vit
+    ways = [FeatureSettings(**way) for way in ways]
+    expected, together = [Pooled(backbone, way)(x) for way in ways], Readouts(backbone, ways)
+    backbone.submodule(stem).register_forward_hook(lambda *_: passes.append(1))
+    torch.testing.assert_close(together(x), expected)
+    assert len(passes) == 1
+
+
+@torch.no_grad()
+def test_a_layer_that_a_later_one_overwrites_gets_a_pass_of_its_own():
+    backbone, x = backbone_of(RESNET), torch.randn(2, 3, 16, 16)
+    backbone.net.layer3.register_forward_pre_hook(lambda _, inputs: inputs[0].add_(1))
+    ways = [FeatureSettings(layer=2), FeatureSettings()]
+    torch.testing.assert_close(Readouts(backbone, ways)(x), [Pooled(backbone, way)(x) for way in ways])
+
+
+def test_a_sweep_of_layers_passes_each_image_once_and_decodes_it_for_no_other(shapes, cli, forward_rows):
+    backbone_of(VIT)
+    config = write_config(shapes, models={"m": {"weights": "model", "sweep": {"features.layer": [0, 1, None]}}})
+    cli("extract", config)
+    assert sum(rows for rows in forward_rows if rows > 1) == 108
+    assert len(list(Path("out/cache/features").glob("[!.]*"))) == 3 and not Path("out/cache/pixels").exists()

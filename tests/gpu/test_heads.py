@@ -30,7 +30,7 @@ def test_a_head_scores_and_predicts_as_on_the_cpu(gpu, cli, kind):
     study = {
         "models": {"m": {"weights": "model", "classes_from": "shapes"}},
         "evaluations": evaluations,
-        "features": {"workers": 0},
+        "features": {"workers": 0, "precision": "fp32"},
     }
     config = write_config(root, datasets={"shapes": {"kind": "folders"}}, **study)
     with on_the_cpu():

@@ -40,7 +40,7 @@ from tests.pretrain.test_training import FULL, batches_of, interrupt_at, trainin
 @pytest.mark.parametrize(("protocol", "architecture"), [*((one, VIT) for one in PROTOCOLS), ("random", SWIN)])
 def test_fp32_features_equal_a_plain_loop_on_the_cpu(gpu, shapes, protocol, architecture):
     net = write_checkpoint("model", architecture=architecture)[1]
-    request = request_of(config := configure(shapes, protocol, batch_size=7, workers=2))
+    request = request_of(config := configure(shapes, protocol, batch_size=7, workers=2, precision="fp32"))
     bank = Bank(request.references, request.settings.references, None)
     views = plain_loop(net, bank, manifest_of("lists", root=shapes).part("day", "train"))
     assert_close(features_of(config).values, views.mean(1))
@@ -133,7 +133,7 @@ def test_the_control_trains_and_its_landscape_is_centred_on_its_accuracy(gpu, sh
     centres = {row["setting"]: float(row["centre"]) for row in results(name="widths")}
     assert centres == pytest.approx({row["setting"]: float(row["accuracy"]) for row in results()})
     assert results(name="inference")[0]["on"] == f"one {gpu.name}"
-    assert ("hint: extraction is in fp32" in said) == bool(gpu.faster_precisions)
+    assert ("hint: extraction is in fp32" in said) == (gpu.faster_precisions == ("fp16",))
 
 
 @real_only
@@ -162,7 +162,7 @@ def test_faiss_on_the_gpu_agrees_with_the_cpu(cuda):
 
 def test_costs_and_refits_are_those_of_the_cpu(gpu, shapes, cli):
     write_checkpoint("model")
-    models = {"m": {"weights": "model", "features": {"references": {"protocol": "nearest"}}}}
+    models = {"m": {"weights": "model", "features": {"references": {"protocol": "nearest"}, "precision": "fp32"}}}
     config = write_config(shapes, models=models, verdict={"refits": 2}, report={"costs": True})
     assert "could not be measured" not in cli("run", config, "--processes=1").out
     with on_the_cpu():

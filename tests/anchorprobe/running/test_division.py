@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from anchorprobe.running.division import Division, divide
+from anchorprobe.running.division import Division, _heavy, divide
 from anchorprobe.running.room import Room
 from anchorprobe.steps.plan import dry_run, make_plan
 from anchorprobe.steps.pretraining import Pretraining
@@ -70,17 +70,19 @@ def test_a_large_model_and_a_lopsided_extraction_keep_the_whole_machine(shapes):
     models = {"a": {"pretrain": {}}, "b": large}
     assert small(division_of(write_config(shapes, models=models))) == {
         ("pretrain", "a"),
-        ("extract", "a"),
         ("probe", "a"),
         ("probe", "b"),
     }
     write_checkpoint("model")
     models = {"floor": floor(4), "m": {"weights": "model"}}
-    assert small(division_of(write_config(shapes, models=models))) == {
-        ("extract", "floor"),
-        ("probe", "floor"),
-        ("probe", "m"),
-    }
+    assert small(division_of(write_config(shapes, models=models))) == {("probe", "floor"), ("probe", "m")}
+
+
+@pytest.mark.parametrize(
+    ("loads", "heavy"), [([5, 4], []), ([1, 20, 1], [20]), ([2, 13, 4], [2, 4, 13]), ([11, 6, 3, 1, 0], [])]
+)
+def test_a_step_is_heavy_if_it_would_outlast_all_lighter_ones(loads, heavy):
+    assert sorted(loads[place] for place in _heavy(dict(enumerate(loads)), 2)) == sorted(heavy)
 
 
 def test_one_set_of_weights_a_gpu_or_little_memory_leaves_the_machine_undivided(shapes, monkeypatch, pretended):

@@ -117,7 +117,7 @@ def test_check_counts_the_passes_and_a_stopped_landscape_goes_on_from_its_last_b
     assert f"forward passes: {(63 - 21 - 8) * 18}" in cli("check", config).out
     forward_rows.clear()
     cli("measure", config, "features.batch_size=5")
-    assert sum(forward_rows) == (63 - 21 - 8) * 18
+    assert sum(forward_rows) == 1 + (63 - 21 - 8) * 18  # One is for the estimate.
     cli("run", config)
     resumed, (first, *_) = document()["landscapes"], sorted(Path("out/probes").glob("*/landscape-*"))
     assert "nothing was left to do" in cli("run", config).out

@@ -11,7 +11,7 @@ import pytest
 from anchorprobe_core.data.pixels import sharing
 from anchorprobe_core.data.pixels import store as store_module
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
-from anchorprobe_core.data.pixels.sharing import shared_pixels
+from anchorprobe_core.data.pixels.sharing import SharedAsRead, shared_pixels
 from anchorprobe_core.data.pixels.store import PixelCache, PixelStore
 from anchorprobe_core.runtime.terminal import begin_command
 from tests.making import findings_of, floor, manifest_of, write_checkpoint, write_config
@@ -53,6 +53,22 @@ def test_jobs_that_come_together_decode_each_image_once(images, decoded):
         readers = list(jobs.map(lambda _: shared_pixels(ROOMY, images, SMALL, 0), range(3)))
     assert len({reader(range(36)).tobytes() for reader in readers}) == 1
     assert sorted(decoded) == sorted(images.ids)
+
+
+def test_pixels_that_are_stored_as_they_are_read_are_decoded_once_and_no_sooner(images, decoded):
+    expected, batches = SMALL.pixels(images, range(36)), [range(start, start + 9) for start in range(0, 36, 9)]
+    shared_pixels(ROOMY, images.take(slice(3, 12)), SMALL, 0)
+    decoded.clear()
+    readers = [SharedAsRead(ROOMY, images, SMALL, batches) for _ in range(3)]
+    assert not decoded
+    with ThreadPoolExecutor(3) as jobs:
+        found = list(jobs.map(lambda reader: np.concatenate(list(map(reader, batches))), readers))
+    assert all(np.array_equal(own, expected) for own in found)
+    assert np.array_equal(shared_pixels(ROOMY, images, SMALL, 0)(range(36)), expected)
+    assert len(decoded) == len(set(decoded)) == 27
+    cramped = PixelCache(Path("cramped"), 5000)
+    assert np.array_equal(np.concatenate(list(map(SharedAsRead(cramped, images, SMALL, batches), batches))), expected)
+    assert len(cramped.store(SMALL).shards()) == 1
 
 
 @pytest.mark.parametrize("limit", ["budget", "disk", "quota"])

@@ -80,10 +80,9 @@ def test_only_the_passes_that_are_left_count_also_from_python(shapes, cli, monke
     driver_says(monkeypatch, "Tesla V100, 470.57")
     write_checkpoint("model")
     config = write_config(shapes, models={"m": {"weights": "model"}}, features={"references": {"count": 2}})
-    for module in ("anchorprobe.running.on_demand", "anchorprobe.running.hardware"):
-        monkeypatch.setattr(f"{module}.seconds_of_a_pass", lambda *_: 75.0)
+    monkeypatch.setattr("anchorprobe.steps.speeds.Speeds.of_passes", lambda _, count, *__: 75.0 * count)
     assert "about 4 hours" in cli("extract", config, status=2).err  # 108 images, twice each.
-    with pytest.raises(UserError, match="about 2 hours"):
+    with pytest.raises(UserError, match="about 90 minutes"):
         cached_features("day", "train")
     cached_features("day", "test"), cached_features("night", "test")
     assert "about 3 hours" in cli("extract", config, status=2).err

@@ -15,7 +15,7 @@ from anchorprobe_core.errors import UserError, first_line
 from anchorprobe_core.runtime.devices import TO_CHOOSE_THE_CPU, Device, is_out_of_memory
 from anchorprobe_core.runtime.frozen import Frozen, can_freeze, rows_in_cache
 from anchorprobe_core.runtime.pace import note_step
-from anchorprobe_core.runtime.precision import autocast, tf32
+from anchorprobe_core.runtime.precision import autocast, inferring, tf32
 from anchorprobe_core.runtime.terminal import say
 from feature_cache.bank import Bank
 from feature_cache.pooling import Readouts
@@ -148,7 +148,7 @@ class Extractor:
         size = len(x)
         if self.settings.compile and size < self.rows:  # One shape, so one compilation.
             x = torch.cat([x, x[:1].expand(self.rows - size, -1, -1, -1)])
-        with autocast(self.device, self.settings.precision):
+        with (autocast if self.settings.compile else inferring)(self.device, self.settings.precision):
             found = self.model(x.contiguous(memory_format=self.memory_format))
         note_step()
         # A copy, since a class token is a view that would keep every token of the batch alive.

@@ -13,7 +13,7 @@ from anchorprobe_core.backbones.factories.factory import Factory
 from anchorprobe_core.runtime.allocator import keeping_freed_memory
 from anchorprobe_core.runtime.devices import chosen_device
 from anchorprobe_core.runtime.frozen import rows_in_cache
-from anchorprobe_core.runtime.precision import autocast, tf32
+from anchorprobe_core.runtime.precision import autocast, inferring, tf32
 from anchorprobe_core.runtime.shares import limited_to
 
 _LONG_ENOUGH = 0.1
@@ -47,7 +47,7 @@ def seconds_of_an_image(card: ModelCard, factory: Factory | None, precision: str
 
         def batch() -> None:
             with torch.set_grad_enabled(learns), tf32(precision == "tf32"):
-                with autocast(device, device.precision(precision)):
+                with (autocast if learns else inferring)(device, device.precision(precision)):
                     features = model.features(x)
                 if learns:
                     features.sum().backward()

@@ -62,6 +62,12 @@ class Device:
     def precision(self, asked: str) -> str:
         return self.automatic_precision if asked == "auto" else asked
 
+    def computes_in(self, precision: str) -> bool:
+        """Whether it has kernels of its own for bf16, or for fp16."""
+        if self.is_gpu or not torch.backends.mkldnn.is_available():
+            return self.is_gpu
+        return getattr(torch.ops.mkldnn, f"_is_mkldnn_{precision}_supported")()
+
     def put(self, tensor: Tensor) -> Tensor:
         """`tensor`, on this device. MPS reads garbage if the source of a copy that is not waited for is freed."""
         return tensor.to(self.place, non_blocking=self.pins_memory)

@@ -1,19 +1,40 @@
 """The precision of one block of work."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from anchorprobe_core.runtime.devices import Device
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_PRODUCTS = {getattr(torch.ops.aten, name).default for name in ("convolution", "addmm", "mm", "bmm", "baddbmm")}
 
 
 def autocast(device: Device, precision: str) -> torch.autocast:
     """Accelerate's own mixed precision is fixed for the life of a process, and arms may differ."""
     return torch.autocast(device.place.type, _DTYPES.get(precision), enabled=precision in _DTYPES)
+
+
+@contextmanager
+def inferring(device: Device, precision: str) -> Iterator[None]:
+    """As `autocast`, for passes without gradients, and not slow on a processor that lacks the precision."""
+    is_emulated = precision in _DTYPES and not device.computes_in(precision)
+    with autocast(device, precision), _InFloat32() if is_emulated else nullcontext():
+        yield
+
+
+class _InFloat32(TorchDispatchMode):
+    """Products of 16-bit numbers, summed in 32 bits and rounded, as on a GPU. torch's own take 7 to 25 times as long."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func not in _PRODUCTS or args[0].dtype not in _DTYPES.values():
+            return func(*args, **kwargs or {})
+        wide = (one.float() if isinstance(one, Tensor) else one for one in args)
+        return func(*wide, **kwargs or {}).to(args[0].dtype)
 
 
 @contextmanager

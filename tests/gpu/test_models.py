@@ -83,7 +83,7 @@ def test_snapshots_and_blends_score_as_the_cpu_scores_them(gpu, shapes, cli, kin
     recipe = recipe_from(write_model(kind), anchoring={}, steps=4, validate_every=1, workers=0)
     model = {"pretrain": recipe, "sweep": {"snapshot": [0.5, 1.0], "blend": [0.5, 1.0]}}
     evaluations = {"e": {"dataset": "shapes", "sources": ["day"], "targets": ["day"], "probe": {"C": 1.0}}}
-    features = {"references": {"count": 1}, "workers": 0}
+    features = {"references": {"count": 1}, "workers": 0, "precision": "fp32"}
     config = write_config(shapes, models={"m": model}, evaluations=evaluations, features=features)
     cli("run", config)
     with on_the_cpu():

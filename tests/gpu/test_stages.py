@@ -51,7 +51,7 @@ def test_fp32_features_equal_a_plain_loop_on_the_cpu(gpu, shapes, protocol, arch
     [("tf32", False), ("bf16", False), ("fp16", False), pytest.param("tf32", True, marks=compiles)],
 )
 def test_faster_extraction_stays_near_fp32(gpu, shapes, precision, compiled):
-    config = configure(shapes, batch_size=10, workers=0)
+    config = configure(shapes, batch_size=10, workers=0, precision="fp32")
     changes = f"features.precision={precision}", f"features.compile={compiled}", "output=fast"
     assert_near(features_of(config, *changes).values, features_of(config).values, 3e-2)
 

@@ -6,29 +6,20 @@ from itertools import product
 
 import numpy as np
 
+from anchorprobe.commands.check_plan import show_plan
 from anchorprobe.config.experiment import dataset_mentions
 from anchorprobe.report.tables import Table, to_four_digits
 from anchorprobe.report.terminal import print_table
-from anchorprobe.running.division import divide
-from anchorprobe.running.estimate import in_words, seconds_of
-from anchorprobe.running.hardware import announce, refuse_long_work_without_gpu
-from anchorprobe.running.team import Team
-from anchorprobe.steps.importing import Importing
-from anchorprobe.steps.plan import Plan, computes, dry_run, make_plan, redone
-from anchorprobe.steps.pretraining import Pretraining
-from anchorprobe.steps.previews import Previews
+from anchorprobe.steps.plan import dry_run, make_plan, redone
 from anchorprobe.steps.seeds import seeds_called_for
-from anchorprobe.steps.step import Cost
 from anchorprobe.study.choices import choices_made
 from anchorprobe.study.leaks import Leaks
-from anchorprobe.study.models.run import Run
 from anchorprobe.study.study import Study
 from anchorprobe.study.warnings import data_warnings
 from anchorprobe_core.data.load import unreadable_rows
 from anchorprobe_core.data.manifest import SYNTHETIC, Images, Manifest
-from anchorprobe_core.errors import UserError, counted, listing
+from anchorprobe_core.errors import UserError, listing
 from anchorprobe_core.runtime.terminal import say
-from anchorprobe_core.storage.atomic import free_bytes
 
 Parts = dict[tuple[str, str], Images]
 """By domain and split."""
@@ -62,35 +53,11 @@ def check(study: Study, *, decode: bool, by_class: bool, near_duplicates: bool) 
     if near_duplicates:
         _list_copies(study, manifests)
     if plan:
-        _show_plan(study, runs, plan, previews)
+        show_plan(study, runs, plan, previews)
     else:
         say("Nothing is left to do.")
     if not study.data.evaluations:
         say("The config has no `evaluations`, so nothing will be extracted, probed or reported.")
-
-
-def _show_plan(study: Study, runs: list[Run], plan: Plan, previews: Previews) -> None:
-    untried = [arm.name for arm in previews.cards if not previews.knows(arm)]
-    previews.guess(runs)
-    notes = []
-    if computes(plan):
-        announce("here, it would run", plan, processes := Team(None, debug=False).size())
-        if division := divide(runs, plan, previews, "auto"):
-            say(str(division))
-        seconds = seconds_of(plan, previews, division, processes)
-        try:
-            refuse_long_work_without_gpu(lambda: seconds)
-        except UserError as refusal:
-            say(f"warning: here, `run` would stop: {refusal}")
-        if any(map(previews.knows, previews.cards)):
-            notes.append(f"Here it would take about {in_words(seconds)}{', besides downloads' * bool(untried)}.")
-    if untried:
-        notes.append(
-            f"Not tried, since the weights need a download: {listing(untried)}. `anchorprobe import` fetches them."
-        )
-    if uncounted := [arm.name for arm in previews.cards if not previews.knows(arm)]:
-        notes.append(f"Until then, the time and the features of {listing(uncounted)} are not counted.")
-    print_table(_work_left(study, plan, previews, notes))
 
 
 def _parts(study: Study, manifest: Manifest) -> Parts:
@@ -168,32 +135,3 @@ def _list_copies(study: Study, manifests: list[Manifest]) -> None:
     say(f"{len(copied):,} of {len(pictures):,} pictures are there more than once")
     for files in copied:
         say(f"copies: {listing(files, 1000)}")
-
-
-def _work_left(study: Study, plan: Plan, previews: Previews, last_notes: list[str]) -> Table:
-    numbers = {step: str(number) for number, step in enumerate(plan, 1)}
-    costs = {step: step.cost(previews) for step in plan}
-    rows = [
-        [numbers[step], step.stage, step.subject, _worded(costs[step]), listing(map(numbers.get, step.after), 4)]
-        for step in plan
-    ]
-    disk, free = sum(cost.disk for cost in costs.values()), free_bytes(study.experiment.cache_dir)
-    notes = [f"Disk still needed: about {disk / 1e6:,.0f} MB, of {free / 1e6:,.0f} MB free."]
-    if download := sum(cost.download for cost in costs.values()):
-        notes.append(f"Downloads take {download / 1e6:,.0f} MB of that.")
-    if tokens := sum(cost.tokens for cost in costs.values()):
-        notes.append(f"Patch tokens take {tokens / 1e6:,.0f} MB of that; features.grid would pool them.")
-    if (pixels := study.pixels(len(study.runs()) > 1)).budget and any(step.passes for step in plan):
-        from anchorprobe_core.runtime.devices import chosen_device
-
-        limit = pixels.feeding(gpu=chosen_device().is_gpu).size_in_words
-        notes.append(f"Pixels that models share may take up to {limit} more (pixel_cache_gb), if there is room.")
-    if more := len(study.possible_runs()) - len(study.runs()):
-        notes.append(f"If comparisons stay undecided, seeds: auto adds up to {counted(more, 'run')}.")
-    if any(isinstance(step, Importing | Pretraining) for step in plan):
-        notes.append("Stored work of weights that are not here yet cannot be looked up, and is skipped if found.")
-    return Table("work", "Work left", ["unit", "stage", "of", "work", "after"], rows, 5, " ".join(notes + last_notes))
-
-
-def _worded(cost: Cost) -> str:
-    return ", ".join(f"{name}: {count:,}" for name, count in cost.counts.items())

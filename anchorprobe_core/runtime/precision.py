@@ -28,7 +28,7 @@ def inferring(device: Device, precision: str) -> Iterator[None]:
 
 
 class _InFloat32(TorchDispatchMode):
-    """Products of 16-bit numbers, summed in 32 bits and rounded, as on a GPU. torch's own take 7 to 25 times as long."""
+    """Products of 16-bit numbers, summed in 32 bits and rounded, as on a GPU. torch's own are 7 to 25x slower."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func not in _PRODUCTS or args[0].dtype not in _DTYPES.values():

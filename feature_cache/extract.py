@@ -52,15 +52,16 @@ def extract(family: Wanted, label: str, pixel_cache: PixelCache) -> None:
         if extractor is None:
             return
         with keeping_freed_memory():
-            if _is_long(family, extractor):
-                extractor.freeze()
             for work in works:
+                extractor.read_out([request.settings for request in work.requests])
+                if _is_long(work, family, extractor):
+                    extractor.freeze()
                 fill(work, extractor, accelerator, label, pixel_cache)
 
 
-def _is_long(family: Wanted, extractor: Extractor) -> bool:
+def _is_long(work: Work, family: Wanted, extractor: Extractor) -> bool:
     """It goes by all that is wanted, and not by what is left or by a clock, so resumed work takes the same path."""
-    passes = max(request.passes * sum(map(len, set(parts))) for request, parts in family.items())
+    passes = work.passes * min(sum(map(len, set(family[request]))) for request in work.requests)
     return passes * effort_of(extractor.backbone, extractor.backbone.features).operations > _WORTH_FREEZING
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from anchoring.method.wrapper import anchor
 from anchorprobe_core.backbones.backbone import ROUNDING, Backbone, agree
 from anchorprobe_core.backbones.build import Normalise
+from anchorprobe_core.backbones.checkpoint import ModelCard
 from anchorprobe_core.errors import UserError, first_line
 from anchorprobe_core.runtime.devices import TO_CHOOSE_THE_CPU, Device, is_out_of_memory
 from anchorprobe_core.runtime.frozen import Frozen, can_freeze, rows_in_cache
@@ -22,7 +23,11 @@ from feature_cache.pooling import Readouts
 from feature_cache.settings import FeatureSettings
 
 Columns = dict[str, Tensor]
-_TRACEABLE = ("timm", "transformers")
+
+
+def may_freeze(card: ModelCard, precision: str) -> bool:
+    """Never a factory: a trace would fix what its code decides by an image, and no trial is sure to show that."""
+    return card.library in ("timm", "transformers") and precision not in ("bf16", "fp16") and can_freeze()
 
 
 class Extractor:
@@ -37,33 +42,36 @@ class Extractor:
         """Its passes are also read out as `others` ask."""
         self.backbone, self.settings, self.bank, self.device = backbone, settings, bank, device
         self._rows_of_a_core = min(settings.batch_size, rows_in_cache(backbone.card.preprocessing.shape))
-        self.rows = settings.batch_size
-        """How many images it takes at once."""
-        if not device.is_gpu:
-            self.rows = min(self.rows, self._rows_of_a_core * torch.get_num_threads())
         self.normalise = Normalise(backbone.card.preprocessing, device)
-        self._ways = {str(way.readout()): way for way in (settings, *others)}
-        self.readouts = Readouts(backbone, list(self._ways.values())).eval()
-        self.model: Any = self.readouts
         self.memory_format = backbone.memory_format if device.takes_channels_last else torch.contiguous_format
-        on_cpu = None if device.is_trusted else backbone.tried(self.model)
+        self._ways: dict[str, FeatureSettings] = {}
+        self.read_out([settings, *others])
+        on_cpu = None if device.is_trusted else backbone.tried(self.readouts)
         backbone.on(device)
         if on_cpu is not None:
             self._require_agreement(on_cpu)
-        if settings.compile:
-            self.model = torch.compile(self.model, dynamic=False)
         if bank and bank.settings.is_shared:
             self.shared = self.normalise(torch.from_numpy(bank.pixels[bank.shared]))
         elif bank:
             self.pool = device.put(torch.from_numpy(bank.pixels))
 
-    def freeze(self) -> bool:
-        """Take the CPU's fast path if the model allows it, and it gives the same features. Weights may then not change.
+    def read_out(self, ways: Sequence[FeatureSettings]) -> None:
+        """From now on in these `ways` alone, so that a pass may end at the last layer that they need."""
+        distinct = {str(way.readout()): way for way in ways}
+        if distinct.keys() == self._ways.keys():
+            return
+        self._ways, self.readouts = distinct, Readouts(self.backbone, list(distinct.values())).eval()
+        self.model: Any = torch.compile(self.readouts, dynamic=False) if self.settings.compile else self.readouts
+        self.rows = self.settings.batch_size
+        """How many images it takes at once."""
+        if not self.device.is_gpu:
+            self.rows = min(self.rows, self._rows_of_a_core * torch.get_num_threads())
 
-        A trace would fix any choice that a factory's code makes by an image's values, and no trial is sure to show it.
-        """
-        is_plain = self.settings.precision not in ("bf16", "fp16") and not self.settings.compile
-        if self.device.is_gpu or not is_plain or self.backbone.card.library not in _TRACEABLE or not can_freeze():
+    def freeze(self) -> bool:
+        """Take the CPU's fast path if the model allows it and gives the same features. Weights may then not change."""
+        if isinstance(self.model, Frozen):
+            return True
+        if self.device.is_gpu or self.settings.compile or not may_freeze(self.backbone.card, self.settings.precision):
             return False
         x = self.backbone.dummy_input(self._rows_of_a_core).contiguous(memory_format=self.memory_format)
         other = x[-1:].flip(-1).contiguous(memory_format=self.memory_format)
@@ -81,7 +89,7 @@ class Extractor:
     def _require_agreement(self, on_cpu: list[Tensor]) -> None:
         try:
             with torch.no_grad():
-                found = [one.cpu() for one in self.model(self.backbone.dummy_input())]
+                found = [one.cpu() for one in self.readouts(self.backbone.dummy_input())]
             fault = None if all(map(agree, found, on_cpu)) else "gives other features than on the CPU"
         except (RuntimeError, TypeError) as error:
             fault = f"does not run ({first_line(error)})"

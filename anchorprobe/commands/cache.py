@@ -3,6 +3,7 @@
 import io
 import shutil
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ from anchorprobe.report.tables import Table
 from anchorprobe.report.terminal import print_table
 from anchorprobe.steps.importing import import_missing, plan_imports
 from anchorprobe.steps.plan import make_plan
+from anchorprobe.study.models.run import Run
+from anchorprobe.study.precision import stored_precision
 from anchorprobe.study.study import Study
 from anchorprobe_core.backbones.checkpoint import read_card
 from anchorprobe_core.data.pixels.store import PixelCache, PixelStore
@@ -22,6 +25,7 @@ from anchorprobe_core.runtime.locks import locked
 from anchorprobe_core.runtime.terminal import say
 from anchorprobe_core.storage.atomic import write_file
 from feature_cache.npz_files import HASHES
+from feature_cache.request import Request
 from feature_cache.store import Store, stores_in
 
 
@@ -91,11 +95,12 @@ def prune(configs: list[Path], *, delete: bool) -> None:
         import_missing(study.possible_runs())
     waiting = [step.subject for study in studies for step in plan_imports(study.possible_runs())]
     used = {
-        run.request(evaluation).store.folder.name
+        request.store.folder.name
         for study in studies
         for run in study.possible_runs()
         if run.has_checkpoint
         for evaluation in study.data.evaluations or [None]
+        for request in _perhaps_used(run, evaluation)
     }
     folders = dict.fromkeys(study.experiment.cache_dir.resolve() for study in studies)
     unused = [store for folder in folders for store in stores_in(folder) if store.folder.name not in used]
@@ -118,6 +123,16 @@ def prune(configs: list[Path], *, delete: bool) -> None:
         shutil.rmtree(idle.folder)  # With no lock: a job that reads it goes on from the images themselves.
     count = len(unused) + len(pixels) + len(copies)
     return say(f"deleted {count} store(s)" if delete else "nothing was deleted; add --yes to delete these")
+
+
+def _perhaps_used(run: Run, evaluation: str | None) -> list[Request]:
+    """Without a record of the study's precision, this machine's guess at it is no reason to delete anything."""
+    request = run.request(evaluation)
+    if run.arm.features[evaluation].precision != "auto" or stored_precision(run.study.experiment):
+        return [request]
+    return [
+        replace(request, settings=request.settings.model_copy(update={"precision": one})) for one in ("fp32", "bf16")
+    ]
 
 
 def _idle_pixels(cache_dir: Path, studies: list[Study]) -> list[PixelStore]:

@@ -3,7 +3,7 @@
 from anchorprobe.report.tables import Table
 from anchorprobe.report.terminal import print_table
 from anchorprobe.running.division import divide
-from anchorprobe.running.estimate import in_words, seconds_of
+from anchorprobe.running.estimate import estimate
 from anchorprobe.running.hardware import announce, refuse_long_work_without_gpu
 from anchorprobe.running.team import Team
 from anchorprobe.steps.importing import Importing
@@ -26,19 +26,19 @@ def show_plan(study: Study, runs: list[Run], plan: Plan, previews: Previews) -> 
         announce("here, it would run", plan, processes := Team(None, debug=False).size())
         if division := divide(runs, plan, previews, "auto"):
             say(str(division))
-        seconds = seconds_of(plan, previews, division, processes)
+        needed = estimate(plan, previews, division, processes)
         try:
-            refuse_long_work_without_gpu(lambda: seconds)
+            refuse_long_work_without_gpu(lambda: needed)
         except UserError as refusal:
             say(f"warning: here, `run` would stop: {refusal}")
         if any(map(previews.knows, previews.cards)):
-            notes.append(f"Here it would take about {in_words(seconds)}{', besides downloads' * bool(untried)}.")
+            notes.append(f"Here it would take {needed}{', besides downloads' * bool(untried)}.")
     if untried:
         notes.append(
             f"Not tried, since the weights need a download: {listing(untried)}. `anchorprobe import` fetches them."
         )
     if uncounted := [arm.name for arm in previews.cards if not previews.knows(arm)]:
-        notes.append(f"Until then, the time and the features of {listing(uncounted)} are not counted.")
+        notes.append(f"Until then, neither the time nor the disk that {listing(uncounted)} will need is known.")
     print_table(_work_left(study, plan, previews, notes))
 
 

@@ -5,7 +5,8 @@ from importlib.util import find_spec
 from anchorprobe.cluster.resources import Resources
 from anchorprobe.running.runner import commit_to
 from anchorprobe.steps.importing import import_missing
-from anchorprobe.steps.plan import computes, dry_run, make_plan
+from anchorprobe.steps.keeping import keep_precision
+from anchorprobe.steps.plan import computes, counts_on_stored_features, dry_run, make_plan
 from anchorprobe.steps.pretraining import Pretraining
 from anchorprobe.steps.seeds import later_plans, seeds_called_for
 from anchorprobe.study.study import Study
@@ -35,6 +36,8 @@ def submit(study: Study, resources: Resources) -> None:
         f"on {partition}, with " + (f"a time limit of {resources.time}" if resources.time else "its default time limit")
     )
     later = later_plans(study) if computes(plan) else []
+    if any(map(counts_on_stored_features, [plan, *later])):
+        keep_precision(study)  # Or a job's GPU might decide on another than they have.
     count = submit_plans(study, [plan, *later], resources)
     if later:
         say("the jobs of later seeds wait for the verdicts before them, and end at once if they are not needed")

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from anchorprobe.running.estimate import in_words
+from anchorprobe.running.estimate import Estimate
 from anchorprobe.steps.plan import Plan
 from anchorprobe.steps.step import Stagewise, agreed
 from anchorprobe_core.errors import UserError, counted
@@ -46,14 +46,14 @@ def announce(opening: str, plan: Plan, processes: int, jobs: int = 1) -> None:
     warn_of_unused_gpu()
 
 
-def refuse_long_work_without_gpu(seconds: Callable[[], float]) -> None:
+def refuse_long_work_without_gpu(estimate: Callable[[], Estimate]) -> None:
     """If a GPU is there but unusable, and the work would take long on the CPU. Every rank calls this."""
     from anchorprobe_core.runtime.devices import TO_CHOOSE_THE_CPU, why_no_gpu
 
     def judge() -> None:
-        if (cause := why_no_gpu()) and (needed := seconds()) > _LONG_SECONDS:
+        if (cause := why_no_gpu()) and (needed := estimate()).seconds > _LONG_SECONDS:
             raise UserError(
-                f"the GPU cannot be used, and on the CPU this would take about {in_words(needed)}. {cause}. "
+                f"the GPU cannot be used, and on the CPU this would take {needed}. {cause}. "
                 f"To run on the CPU anyway, {TO_CHOOSE_THE_CPU}"
             )
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
+from anchorprobe.running.estimate import Estimate
 from anchorprobe.running.hardware import refuse_long_work_without_gpu
 from anchorprobe.running.team import together
 from anchorprobe.steps.extraction import extract_family, seconds_of_works
@@ -22,12 +23,12 @@ def extract_missing(run: Run, features: Features, parts: Sequence[Images]) -> No
             from anchorprobe_core.runtime.devices import warn_of_unused_gpu
 
             with together():
-                refuse_long_work_without_gpu(partial(_seconds, run, works))
+                refuse_long_work_without_gpu(partial(_estimate, run, works))
                 warn_of_unused_gpu()
                 keep_defaults(run.study)
                 extract_family(run, family)
 
 
-def _seconds(run: Run, works: list[Work]) -> float:
+def _estimate(run: Run, works: list[Work]) -> Estimate:
     with Speeds() as speeds:
-        return seconds_of_works(run.study, works, math.inf, speeds)
+        return Estimate(seconds_of_works(run.study, works, math.inf, speeds))

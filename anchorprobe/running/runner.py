@@ -7,7 +7,7 @@ from anchorprobe.report.replacing import retire_report
 from anchorprobe.running import closing
 from anchorprobe.running.division import Jobs, divide
 from anchorprobe.running.doing import do
-from anchorprobe.running.estimate import in_words, seconds_of
+from anchorprobe.running.estimate import estimate
 from anchorprobe.running.failures import Failures, explained
 from anchorprobe.running.hardware import announce, refuse_long_work_without_gpu
 from anchorprobe.running.order import Order
@@ -88,10 +88,10 @@ def _work(study: Study, runs: list[Run], stages: Collection[str], jobs: Jobs, te
     previews, division = dry_run(runs, plan, team.size_for), None
     if computes(plan):
         division = divide(runs, plan, previews, jobs, team.size())
-        seconds = agreed(partial(seconds_of, plan, previews, division, team.size()))
-        refuse_long_work_without_gpu(lambda: seconds)
-        if seconds > _WORTH_SAYING:
-            say(f"this should take about {in_words(seconds)}")
+        needed = agreed(partial(estimate, plan, previews, division, team.size()))
+        refuse_long_work_without_gpu(lambda: needed)
+        if needed.seconds > _WORTH_SAYING:
+            say(f"this should take {needed}")
         previews.let_go()
     if is_main():
         commit_to(study, plan)
@@ -145,7 +145,7 @@ def perform_step(step: Step[Run]) -> None:
         step = step.of(needed)
         if step.computes:
             announce("running", [step], team.size())
-            refuse_long_work_without_gpu(lambda: seconds_of([step], dry_run(list(step.runs), [step], team.size_for)))
+            refuse_long_work_without_gpu(lambda: estimate([step], dry_run(list(step.runs), [step], team.size_for)))
         do(step, team, failures)
         with others_waiting():
             if is_main():

@@ -21,10 +21,11 @@ def keep_defaults(study: Study) -> None:
 
 
 def keep_precision(study: Study) -> None:
-    """Also one that the config names, in case that line goes. Of jobs that begin at once, the first decides."""
+    """Also if the config names fp32, in case that line goes. Of jobs that begin at once, the first decides."""
     experiment, file = study.experiment, study.experiment.output / PRECISION_FILE
-    is_open = "auto" in precisions_asked(experiment)
-    if stored_precision(experiment) is None and (is_open or "features.precision" in study.beginning.defaults):
+    asked = precisions_asked(experiment)
+    is_open, names_fp32 = "auto" in asked, asked == {"fp32"} and "features.precision" in study.beginning.defaults
+    if stored_precision(experiment) is None and (is_open or names_fp32):
         with locked(file):
             if stored_precision(experiment) is None:
                 say_remade(file)

@@ -79,6 +79,12 @@ def computes(plan: Plan) -> bool:
     return any(step.computes for step in plan)
 
 
+def counts_on_stored_features(plan: Plan) -> bool:
+    extracted = {run for step in plan if isinstance(step, Extraction) for run in step.runs}
+    probed = (run for step in plan if isinstance(step, Probing) for run in step.runs)
+    return any(isinstance(run, Extraction.takes) and run not in extracted for run in probed)
+
+
 def dry_run(runs: list[Run], plan: Plan, processes: Processes) -> Previews:
     """Try the models that `plan` will train or take in, and check every classifier that is to be scored."""
     require_true_seeds(runs)

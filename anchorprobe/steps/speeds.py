@@ -12,8 +12,9 @@ from anchorprobe_core.backbones.factories.factory import Factory
 from anchorprobe_core.data.manifest import Images
 from anchorprobe_core.data.pixels.preprocessing import Preprocessing
 from anchorprobe_core.data.pixels.store import PixelCache, StoredPixels
+from anchorprobe_core.runtime.pace import timeout
 from anchorprobe_core.runtime.ranks import is_rank
-from anchorprobe_core.runtime.starting import users_files_hidden
+from anchorprobe_core.runtime.starting import exit_with_parent, users_files_hidden
 from feature_cache.settings import FeatureSettings
 from pretrain.settings import PretrainSettings
 from pretrain.training import Training
@@ -40,9 +41,12 @@ class Speeds(ExitStack):
         self.on_gpu = chosen_device(processes=processes).is_gpu
         self._processes = processes if self.on_gpu or is_rank() else 1
         self._known, self._decoded = dict[Hashable, float](), set[Hashable]()
+        self._trials: dict[Hashable, tuple[float, int]] = {}
         self._apart: Executor | None = None
         if self.on_gpu and for_others:
-            self._apart = self.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+            self._apart = self.enter_context(
+                ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), exit_with_parent)
+            )
 
     def of_operations(self, count: float) -> float:
         return count / _OPERATIONS_OF_A_CORE / (_CORES_OF_A_GPU if self.on_gpu else _cores())
@@ -51,7 +55,7 @@ class Speeds(ExitStack):
         self, count: int, each: float, card: ModelCard, factory: Factory | None, how: PretrainSettings | FeatureSettings
     ) -> float:
         """Over `count` images of about `each` operations. For a recipe, with the backward passes."""
-        from anchorprobe.steps.trials import seconds_of_an_image
+        from anchorprobe.steps.trials import tried_speed
 
         if count * each < _WORTH_A_TRIAL:
             return self.of_operations(count * each)
@@ -60,14 +64,15 @@ class Speeds(ExitStack):
         )
         manner = how.precision, max(1, rows), isinstance(how, PretrainSettings)
         key = str(card.model_dump(exclude={"origin"})), factory and factory.name, _cores(), *manner
-        if key not in self._known:
+        if key not in self._trials:
             if self._apart and not (factory and factory.live):
                 with users_files_hidden():
-                    trial = self._apart.submit(seconds_of_an_image, card, factory and Factory(factory.name), *manner)
-                self._known[key] = trial.result()
+                    trial = self._apart.submit(tried_speed, card, factory and Factory(factory.name), *manner)
+                self._trials[key] = trial.result(timeout())
             else:
-                self._known[key] = seconds_of_an_image(card, factory, *manner)
-        return count * self._known[key] / self._processes
+                self._trials[key] = tried_speed(card, factory, *manner)
+        seconds, operations = self._trials[key]
+        return count * seconds * min(1, each / operations) / self._processes  # A pass may end at an early layer.
 
     def of_decoding(self, images: Images, preprocessing: Preprocessing, cache: PixelCache) -> float:
         """Those that are not in the `cache`, and that no earlier step will have put there."""

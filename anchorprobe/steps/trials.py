@@ -9,12 +9,14 @@ import torch
 
 from anchorprobe_core.backbones.build import create
 from anchorprobe_core.backbones.checkpoint import ModelCard
+from anchorprobe_core.backbones.effort import effort_of
 from anchorprobe_core.backbones.factories.factory import Factory
 from anchorprobe_core.runtime.allocator import keeping_freed_memory
 from anchorprobe_core.runtime.devices import chosen_device
 from anchorprobe_core.runtime.frozen import rows_in_cache
 from anchorprobe_core.runtime.precision import autocast, inferring, tf32
 from anchorprobe_core.runtime.shares import limited_to
+from feature_cache.extractor import may_freeze
 
 _LONG_ENOUGH = 0.1
 """Seconds. A batch grows until it takes half of that."""
@@ -32,9 +34,10 @@ def timed_batch(batch_of: Callable[[int], Callable[[], object]], most: int, rows
         rows = min(most, rows * 2 ** int(math.log2(_LONG_ENOUGH / seconds)))
 
 
-def seconds_of_an_image(card: ModelCard, factory: Factory | None, precision: str, most: int, learns: bool) -> float:
-    """In batches of at `most` so many, on one GPU or on the threads that this process has now."""
+def tried_speed(card: ModelCard, factory: Factory | None, precision: str, most: int, learns: bool) -> tuple[float, int]:
+    """An image's seconds, in batches of at `most` so many on one GPU or this process's threads; and its operations."""
     device, model = chosen_device(), create(card, None, factory, blank=True)
+    operations = effort_of(model, model.features).operations
     layout = model.memory_format if device.takes_channels_last else torch.contiguous_format
     net, threads = model.on(device).train(learns), torch.get_num_threads()
     if learns:
@@ -59,4 +62,5 @@ def seconds_of_an_image(card: ModelCard, factory: Factory | None, precision: str
     most = min(most, rows_in_cache(card.preprocessing.shape)) if is_on_each_core else most
     with keeping_freed_memory(), limited_to(1) if is_on_each_core else nullcontext():
         rows, seconds = timed_batch(batch_of, most, 2 if learns else 1)  # Batch norm learns from two or more.
-    return seconds / rows / (threads * _GAIN_OF_FREEZING if is_on_each_core else 1)
+    gain = _GAIN_OF_FREEZING if is_on_each_core and may_freeze(card, precision) else 1
+    return seconds / rows / gain / (threads if is_on_each_core else 1), operations

@@ -9,7 +9,6 @@ from anchorprobe.config.experiment import dataset_mentions
 from anchorprobe.study.data.evaluations import Evaluation
 from anchorprobe.study.leaks import Leaks
 from anchorprobe.study.models.run import Run
-from anchorprobe.study.precision import precisions_asked
 from anchorprobe.study.probes import FEW_TRAINING_IMAGES, classifier_classes
 from anchorprobe.study.study import Study
 from anchorprobe_core.backbones.checkpoint import ModelCard
@@ -26,7 +25,7 @@ _MADE_SPLITS = {
 
 def choices_made(study: Study, leaks: Leaks) -> list[str]:
     """For the arms of `leaks`. Models of which the same is true share a line."""
-    found = [*study.experiment.kept, *study.experiment.choices, *_of_precision(study)]
+    found = [*study.experiment.kept, *study.experiment.choices]
     found += [f'dataset "{data.name}": {text}' for data in study.data.manifests for text in _of_dataset(study, data)]
     models: dict[str, dict[str, None]] = defaultdict(dict)
     for arm, card in leaks.cards.items():
@@ -48,14 +47,6 @@ def main_choices(study: Study) -> list[str]:
         prompts = dict.fromkeys(text for head in heads for text in head.described(one.classes))
         own += [f'evaluation "{name}": {text}' for text in (*one.choices, *prompts)]
     return [*study.experiment.choices, *own]
-
-
-def _of_precision(study: Study) -> Iterator[str]:
-    if "auto" in precisions_asked(study.experiment) and study.precision != "fp32":
-        yield (
-            f"features are computed in {study.precision}, on any machine, since the study's first GPU is far faster "
-            "so; features.precision: fp32 would do them again without its rounding"
-        )
 
 
 def _named(study: Study, arms: list[str]) -> str:
@@ -118,6 +109,11 @@ def _respelt_domains(study: Study, manifest: Manifest) -> dict[str, str]:
 
 def _of_heads(run: Run, card: ModelCard) -> Iterator[str]:
     arm = run.arm
+    if any(arm.features[name].precision == "auto" for name in arm.probes) and run.study.precision != "fp32":
+        yield (
+            f"features are computed in {run.study.precision} on any machine, as on the GPU that began them; "
+            "features.precision: fp32 would make them again without its rounding"
+        )
     if any(one.pooling == "model" and isinstance(one.layer, int) for one in arm.features.values()):
         yield "a layer is pooled by any class token if the model's own feature is one, and else by its mean"
     if arm.classes_from and any(probe.is_classifier for probe in arm.probes.values()):

@@ -19,8 +19,8 @@ def stored_precision(experiment: Experiment) -> str | None:
 
 def precision_here(experiment: Experiment) -> str:
     """If any arm names one, the machine has no say: it must not decide how that arm differs from the rest."""
-    if (asked := precisions_asked(experiment)) != {"auto"}:
-        return asked.pop() if len(asked) == 1 else "fp32"
+    if precisions_asked(experiment) != {"auto"}:
+        return "fp32"
     from anchorprobe_core.runtime.devices import chosen_device
 
     return chosen_device().automatic_precision

@@ -1,7 +1,9 @@
 """The CPU's fast path: a pass as a fixed graph, of which each core runs its own small batches."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -10,6 +12,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from anchorprobe_core.runtime.fusing import fuse
 
+T = TypeVar("T")
 Pass = Callable[[Tensor], list[Tensor]]
 _PIXELS_IN_CACHE = 4 * 224 * 224
 
@@ -36,17 +39,20 @@ class Frozen:
     """
 
     def __init__(self, forward: Pass, example: Tensor) -> None:
-        self._blank, threads = torch.zeros_like(example), torch.get_num_threads()
-        self._cores = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
-        self._graph = self._cores.submit(_graph_of, forward, example).result()
-        self._threads = threads
+        self._blank = torch.zeros_like(example)
+        self._cores = ThreadPoolExecutor(torch.get_num_threads(), initializer=torch.set_num_threads, initargs=(1,))
+        (self._graph,) = self._on_the_cores(partial(_graph_of, forward), [example])
 
     def __call__(self, x: Tensor) -> list[Tensor]:
-        try:
-            parts = list(self._cores.map(self._pass, x.split(len(self._blank))))
-        finally:
-            torch.set_num_threads(self._threads)  # A new thread's setting is also that of all later ones.
+        parts = self._on_the_cores(self._pass, x.split(len(self._blank)))
         return [torch.cat(column) for column in zip(*parts, strict=True)]
+
+    def _on_the_cores(self, work: Callable[[Tensor], T], batches: Sequence[Tensor]) -> list[T]:
+        threads = torch.get_num_threads()
+        try:
+            return list(self._cores.map(work, batches))
+        finally:
+            torch.set_num_threads(threads)  # Or a core's setting would be that of every later thread.
 
     @torch.no_grad()
     def _pass(self, x: Tensor) -> list[Tensor]:
@@ -70,5 +76,5 @@ def _graph_of(forward: Pass, example: Tensor) -> Pass:
 def _has_shape_by_values(node: Node) -> bool:
     """torch says so of all indexing, though it holds only for masks."""
     if node.target == torch.ops.aten.index.Tensor:
-        return any(one.meta["tensor_meta"].dtype == torch.bool for one in node.all_input_nodes[1:])
+        return any(one.meta["val"].dtype == torch.bool for one in node.all_input_nodes[1:])
     return torch.Tag.dynamic_output_shape in getattr(node.target, "tags", ())

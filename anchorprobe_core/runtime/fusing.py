@@ -27,12 +27,14 @@ def fuse(module: GraphModule, *, linear_layers: bool) -> None:
 
 
 def _fuse_convolution(module: GraphModule, node: Node) -> None:
-    x, weight, bias, stride, padding, dilation, is_transposed, _, groups = _arguments(node)
+    arguments: Any = node.args
+    x, weight, bias, stride, padding, dilation, is_transposed, _, groups = arguments
     if is_transposed or len(stride) != 2 or not _are_constant(weight, bias) or not _has_channels_last(node):
         return
     weight, bias, chain = _value(module, weight), _value(module, bias), [node]
     if norm := _only_user(node, _ATEN.native_batch_norm.default):
-        _, *parts, is_training, _, epsilon = _arguments(norm)
+        arguments = norm.args
+        _, *parts, is_training, _, epsilon = arguments
         if not is_training and _are_constant(*parts):
             scale, shift, mean, variance = (_value(module, part) for part in parts)
             weight, bias = fuse_conv_bn_weights(weight, bias, mean, variance, epsilon, scale, shift)
@@ -70,15 +72,12 @@ def _shortcut(chain: list[Node]) -> Node | None:
 
 def _move_linear_layer(node: Node) -> None:
     """From MKL to oneDNN. The weight is not packed, since a second copy would double a ViT's memory."""
-    *bias, x, transposed = _arguments(node)
+    arguments: Any = node.args
+    *bias, x, transposed = arguments
     if node.kwargs or transposed.target != _ATEN.t.default or not _are_constant(*transposed.args, *bias):
         return
     node.target = _ONEDNN._linear_pointwise.default
     node.args = (x, *transposed.args, *(bias or [None]), "none", [], "")
-
-
-def _arguments(node: Node) -> tuple[Any, ...]:
-    return node.args
 
 
 def _only_user(node: Node, *operators: Any) -> Node | None:

@@ -39,7 +39,7 @@ class _InFloat32(TorchDispatchMode):
 
 @contextmanager
 def tf32(allowed: bool) -> Iterator[None]:
-    """On a GPU. cuDNN allows it by default, though its rounding is far above the 1e-5 that we promise for fp32.
+    """On a GPU. cuDNN allows it by default, though its rounding is far above the 1e-4 that we promise for fp32.
 
     torch has older switches and newer ones, and reading either raises while they disagree, as it would inside
     torch.compile. So both are set, whichever the caller has used.

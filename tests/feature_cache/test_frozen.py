@@ -52,7 +52,8 @@ def test_convolutions_are_fused_and_give_the_same_features(architecture):
 
 
 @pytest.mark.parametrize(
-    ("kind", "onednn"), [(VIT, False), (VIT, True), (SWIN, True), ("registers", True), ("resnet", False)]
+    ("kind", "onednn"),
+    [(VIT, False), (VIT, True), (SWIN, True), ("registers", True), ("swin", False), ("resnet", False)],
 )
 def test_linear_layers_go_by_the_processor_and_give_the_same_features(monkeypatch, kind, onednn):
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512" if onednn else "AVX2")

@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from timm.models.vision_transformer import Block
 from torch import nn
 from torchvision.ops import Permute
 
@@ -144,3 +145,13 @@ def test_a_sweep_of_layers_passes_each_image_once_and_decodes_it_for_no_other(sh
     cli("extract", config)
     assert sum(rows for rows in forward_rows if rows > 1) == 108
     assert len(list(Path("out/cache/features").glob("[!.]*"))) == 3 and not Path("out/cache/pixels").exists()
+
+
+def test_images_that_only_an_early_layer_needs_go_no_further(shapes, cli, monkeypatch):
+    depths, forward = [], Block.forward
+    monkeypatch.setattr(Block, "forward", lambda self, x, **more: depths.append(len(x)) or forward(self, x, **more))
+    backbone_of(VIT)
+    few = {"dataset": "shapes", "sources": ["day"], "targets": ["day"], "probe": {"shots": 1, "draws": 1}}
+    evaluations = {"early": {"dataset": "shapes", "features": {"layer": 0}}, "few": few}
+    cli("extract", write_config(shapes, models={"m": {"weights": "model"}}, evaluations=evaluations))
+    assert sum(rows for rows in depths if rows > 1) == 108 + 3 + 18

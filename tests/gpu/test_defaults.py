@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from anchorprobe.cluster.resources import Resources
+from anchorprobe.commands.submit import submit
 from anchorprobe.steps.keeping import keep_precision
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.storage.formats import write_document
@@ -103,3 +105,35 @@ def test_a_shard_that_fails_to_be_written_beside_the_passes_fails_the_unit(confi
     monkeypatch.setattr(Store, "add", failing)
     assert "the disk is full" in cli("extract", config, "--model=a", "features.shard_size=36", status=2).err
     assert len(list(Path("out/cache/features").glob("*/shard-*"))) == written
+
+
+def test_a_precision_that_is_tried_once_decides_nothing(config, cli):
+    cli("extract", config, "--model=a", "features.precision=fp16"), cli("extract", config)
+    assert sorted(precisions()) == ["bf16", "bf16", "fp16"]
+    said = cli("check", config, "models.b.features.precision=fp32").out
+    assert "chosen: a: features are computed in bf16" in said
+    assert "in bf16 on any" not in cli("check", config, "evaluations.shapes.features.precision=fp32").out
+
+
+def test_prune_does_not_guess_at_a_precision_whose_record_is_lost(config, cli, monkeypatch):
+    cli("extract", config), cli("extract", config, "features.precision=fp32")
+    monkeypatch.setenv("ACCELERATE_USE_CPU", "1")
+    record = Path("out/precision.json").rename("record")
+    cli("cache", "prune", config, "--yes")
+    assert len(precisions()) == 4
+    record.rename("out/precision.json"), cli("cache", "prune", config, "--yes")
+    assert precisions() == ["bf16"] * 2
+
+
+@pytest.mark.parametrize("is_found", [False, True])
+def test_submit_leaves_the_precision_to_the_jobs_unless_its_plan_counts_on_stored_features(
+    config, cli, monkeypatch, is_found
+):
+    pytest.importorskip("submitit")
+    monkeypatch.setenv("ACCELERATE_USE_CPU", "1")
+    monkeypatch.setattr("anchorprobe.cluster.submission.submit_plans", lambda *_: 0)
+    if is_found:
+        cli("extract", config, "--model=a", "output=other", "cache_dir=shared")
+    submit(study_of(config, "cache_dir=shared"), Resources(None, None, 1, 1, None, 1, {}))
+    monkeypatch.delenv("ACCELERATE_USE_CPU")
+    assert study_of(config, "cache_dir=shared").precision == ("fp32" if is_found else "bf16")

@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -77,7 +78,11 @@ class PixelStore:
         with suppress(FileNotFoundError), os.scandir(self.folder) as entries:
             for entry in entries:
                 with suppress(FileNotFoundError):
-                    total += entry.stat().st_size if entry.is_file() else 0
+                    total += (
+                        _size_of_shard(entry.path)
+                        if entry.name.startswith("shard-")
+                        else entry.stat().st_size * entry.is_file()
+                    )
         return total
 
 
@@ -141,6 +146,12 @@ class StoredPixels:
         if lacking.any():
             pixels[lacking] = self._preprocessing.pixels(self._images, rows[lacking])
         return pixels
+
+
+@cache
+def _size_of_shard(path: str) -> int:
+    """It never changes, and each of thousands of shards asks for the room before it is added."""
+    return os.path.getsize(path)
 
 
 def _sound_rows(shard: Path, rows: np.ndarray, hashes: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:

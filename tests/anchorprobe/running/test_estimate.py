@@ -1,14 +1,16 @@
 """The estimate adds up the work that is left. Its trials are stand-ins here, and the benchmarks time the real ones."""
 
+import random
 import re
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import timm
+import torch
 
 from anchorprobe.running.division import Division
-from anchorprobe.running.estimate import in_words, seconds_of
+from anchorprobe.running.estimate import Estimate, estimate
 from anchorprobe.running.room import Room
 from anchorprobe.steps import speeds, trials
 from anchorprobe.steps.plan import dry_run, make_plan
@@ -20,7 +22,7 @@ from tests.models import imported, write_model
 @pytest.fixture
 def a_minute_an_image(monkeypatch):
     monkeypatch.setattr(speeds, "_WORTH_A_TRIAL", 0)
-    monkeypatch.setattr(trials, "seconds_of_an_image", lambda *_: 60.0)
+    monkeypatch.setattr(trials, "tried_speed", lambda *_: (60.0, 1))
 
 
 def test_check_and_run_say_the_time_of_the_passes_that_are_left(shapes, cli, a_minute_an_image):
@@ -37,7 +39,7 @@ def test_steps_side_by_side_take_their_share_but_no_less_than_the_longest(shapes
     plan = make_plan(study, study.runs(), ["pretrain"])
     previews = dry_run(study.runs(), plan, lambda _: 1)
     divisions = [None, *(Division(jobs, jobs, dict.fromkeys(plan, 1), Room(jobs)) for jobs in (2, 3))]
-    assert [seconds_of(plan, previews, division) / 60 for division in divisions] == [36, 18, 16]
+    assert [estimate(plan, previews, division).seconds / 60 for division in divisions] == [36, 18, 16]
 
 
 @pytest.mark.parametrize("learns", [False, True])
@@ -46,8 +48,8 @@ def test_a_trial_divides_a_batchs_time_among_its_images(monkeypatch, kind, learn
     entry = write_model(kind)
     backbone = imported(**entry)
     monkeypatch.setattr(trials.timeit, "timeit", lambda batch, number: batch() or 0.01)
-    seconds = trials.seconds_of_an_image(backbone.card, getattr(backbone, "factory", None), "fp32", 5, learns)
-    assert seconds == pytest.approx(0.01 / 5 / (1 if learns else trials._GAIN_OF_FREEZING))
+    seconds, _ = trials.tried_speed(backbone.card, getattr(backbone, "factory", None), "fp32", 5, learns)
+    assert seconds == pytest.approx(0.01 / 5 / (1 if learns or kind == "factory" else trials._GAIN_OF_FREEZING))
 
 
 def test_a_trial_for_other_processes_is_made_in_one_of_its_own(monkeypatch):
@@ -59,7 +61,7 @@ def test_a_trial_for_other_processes_is_made_in_one_of_its_own(monkeypatch):
 
 
 def test_times_are_rounded():
-    said = [in_words(seconds) for seconds in (0.1, 84, 150.1, 7100, 3 * 3600, 40 * 86_400)]
+    said = [str(Estimate(seconds)).removeprefix("about ") for seconds in (0.1, 84, 150.1, 7100, 3 * 3600, 40 * 86_400)]
     assert said == ["10 seconds", "80 seconds", "3 minutes", "118 minutes", "3 hours", "40 days"]
 
 
@@ -74,5 +76,22 @@ def test_the_disk_figure_has_the_download_and_our_copy(shapes, cli, monkeypatch,
     total, download = (copy + 3 * size, 2 * size) if size else (2 * copy, copy)
     figures = re.search(r"needed: about (\d+) MB.*Downloads take (\d+) MB", said).groups()
     assert list(map(int, figures)) == pytest.approx([total / 1e6, download / 1e6], abs=1)
-    assert said.count("forward passes: 108") == 1 and "the features of other are not counted" in said
+    assert said.count("forward passes: 108") == 1 and "the disk that other will need" in said
     assert not Path("out/checkpoints").exists()
+
+
+def test_a_trial_that_fails_stops_nothing_and_is_not_taken_for_no_time(shapes, cli, monkeypatch, a_minute_an_image):
+    monkeypatch.setattr(trials, "tried_speed", None)
+    write_checkpoint("model")
+    config = write_config(shapes, models={"m": {"weights": "model"}})
+    assert "would take at least" in cli("check", config).out
+    assert "extracted m" in cli("extract", config).out
+
+
+def test_trials_leave_the_callers_random_numbers_alone(shapes, monkeypatch):
+    monkeypatch.setattr(speeds, "_WORTH_A_TRIAL", 0), monkeypatch.setattr(speeds, "_MANY_IMAGES", 0)
+    study = imported_study(write_config(shapes, pretrain={"augmentation": {"policy": "trivial"}}))
+    plan = make_plan(study, study.runs(), ["pretrain"])
+    previews, before = dry_run(study.runs(), plan, lambda _: 1), (random.getstate(), torch.get_rng_state().tolist())
+    assert estimate(plan, previews).is_whole
+    assert before == (random.getstate(), torch.get_rng_state().tolist())

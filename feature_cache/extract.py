@@ -19,9 +19,10 @@ from anchorprobe_core.data.pixels.store import PixelCache, StoredPixels
 from anchorprobe_core.errors import UserError
 from anchorprobe_core.runtime.allocator import keeping_freed_memory
 from anchorprobe_core.runtime.devices import Device, device_at
-from anchorprobe_core.runtime.loading import cut, load_batches
+from anchorprobe_core.runtime.loading import MOST_WORKERS, cut, load_batches
 from anchorprobe_core.runtime.pace import compiling, on_the_clock
 from anchorprobe_core.runtime.processes import join, locked_together, wait_for_the_others
+from anchorprobe_core.runtime.ranks import own_cores
 from anchorprobe_core.runtime.terminal import progress, say_remade
 from feature_cache.bank import Bank
 from feature_cache.extractor import Columns, Extractor, joined
@@ -97,9 +98,7 @@ def fill(work: Work, extractor: Extractor, accelerator: Accelerator, label: str,
     keys = [rows for shard in shards for rows in cut(shard, batch)]
     counts = {request.passes for request in work.requests}
     wanted = {request: (extractor.way_of(request.settings), request.passes) for request in work.requests}
-    # On a CPU, a worker would only add a copy to what is read from the store.
-    needs_no_workers = not extractor.device.is_gpu and not make.missing.any()
-    workers = 0 if needs_no_workers else settings.workers
+    workers = _workers(extractor, decodes=bool(make.missing.any()))
     provenance = {"device": extractor.device.place.type, "batch_size": settings.batch_size, "torch": torch.__version__}
 
     def write(shard: range, arrays: dict[Request, dict[str, np.ndarray]]) -> None:
@@ -139,6 +138,15 @@ def _feed(
         return shared_pixels(cache, work.images, preprocessing, settings.workers), batch
     keys = [rows for shard in shards for rows in cut(shard, batch)]
     return SharedAsRead(cache, work.images, preprocessing, keys), batch
+
+
+def _workers(extractor: Extractor, *, decodes: bool) -> int | None:
+    """None for the loader's default."""
+    if not (decodes or extractor.device.is_gpu):
+        return 0  # One would only add a copy to what is read from the store.
+    if extractor.is_frozen and extractor.settings.workers is None:
+        return min(MOST_WORKERS, own_cores() // 2)  # A light model's pass then takes no longer than decoding.
+    return extractor.settings.workers
 
 
 @contextmanager

@@ -67,9 +67,13 @@ class Extractor:
         if not self.device.is_gpu:
             self.rows = min(self.rows, self._rows_of_a_core * torch.get_num_threads())
 
+    @property
+    def is_frozen(self) -> bool:
+        return isinstance(self.model, Frozen)
+
     def freeze(self) -> bool:
         """Take the CPU's fast path if the model allows it and gives the same features. Weights may then not change."""
-        if isinstance(self.model, Frozen):
+        if self.is_frozen:
             return True
         if self.device.is_gpu or self.settings.compile or not may_freeze(self.backbone.card, self.settings.precision):
             return False

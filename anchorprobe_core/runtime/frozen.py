@@ -1,9 +1,9 @@
 """The CPU's fast path: a pass as a fixed graph, of which each core runs its own small batches."""
 
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import TypeVar
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -12,7 +12,6 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from anchorprobe_core.runtime.fusing import fuse
 
-T = TypeVar("T")
 Pass = Callable[[Tensor], list[Tensor]]
 _PIXELS_IN_CACHE = 4 * 224 * 224
 
@@ -23,8 +22,9 @@ def rows_in_cache(shape: tuple[int, int]) -> int:
 
 
 def can_freeze() -> bool:
-    """On this processor."""
-    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    """On this processor, and in this thread: torch 2.11 crashes once a thread that has traced has ended."""
+    has_kernels = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return has_kernels and threading.current_thread() is threading.main_thread()
 
 
 def prefers_onednn() -> bool:
@@ -41,18 +41,13 @@ class Frozen:
     def __init__(self, forward: Pass, example: Tensor) -> None:
         self._blank = torch.zeros_like(example)
         self._cores = ThreadPoolExecutor(torch.get_num_threads(), initializer=torch.set_num_threads, initargs=(1,))
-        (self._graph,) = self._on_the_cores(partial(_graph_of, forward), [example])
+        with _on_one_thread():
+            self._graph = _graph_of(forward, example)
 
     def __call__(self, x: Tensor) -> list[Tensor]:
-        parts = self._on_the_cores(self._pass, x.split(len(self._blank)))
+        with _on_one_thread():  # It also undoes the cores' setting, which would be that of every later thread.
+            parts = list(self._cores.map(self._pass, x.split(len(self._blank))))
         return [torch.cat(column) for column in zip(*parts, strict=True)]
-
-    def _on_the_cores(self, work: Callable[[Tensor], T], batches: Sequence[Tensor]) -> list[T]:
-        threads = torch.get_num_threads()
-        try:
-            return list(self._cores.map(work, batches))
-        finally:
-            torch.set_num_threads(threads)  # Or a core's setting would be that of every later thread.
 
     @torch.no_grad()
     def _pass(self, x: Tensor) -> list[Tensor]:
@@ -61,6 +56,16 @@ class Frozen:
             whole = self._blank.clone()
             whole[: len(x)] = x
         return [output[: len(x)].clone() for output in self._graph(whole)]  # A view would keep all tokens alive.
+
+
+@contextmanager
+def _on_one_thread() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 @torch.no_grad()

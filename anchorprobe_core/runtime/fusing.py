@@ -64,7 +64,7 @@ def _shortcut(chain: list[Node]) -> Node | None:
     other = total.args[1]
     if not isinstance(other, Node) or other is chain[-1] or not _has_channels_last(other):
         return None
-    if _shape(other) != _shape(chain[-1]):
+    if _shape(other) != _shape(chain[-1]) or _shape(other)[2:] == [1, 1]:  # torch 2.11 cannot tell that layout.
         return None
     chain.append(total)
     return other

@@ -49,7 +49,7 @@ class Division:
         return f"{counted(len(self.shares), 'unit')}: {text}"
 
 
-def may_divide(jobs: Jobs) -> bool:
+def _may_divide(jobs: Jobs) -> bool:
     """On GPUs, only if asked: a batch may not fit on one."""
     if jobs != "auto":
         return jobs > 1
@@ -65,7 +65,7 @@ def divide(runs: list[Run], plan: Plan, previews: Previews, jobs: Jobs, processe
     A step that names its `threads` gets those, whatever else is in the study or is left to do.
     """
     steps = [step for step in plan if step.computes and not step.is_timed]
-    if not steps or not may_divide(jobs):
+    if not steps or not _may_divide(jobs):
         return None
     from anchorprobe_core.runtime.devices import chosen_device
     from anchorprobe_core.runtime.shares import usable_cores, usable_memory

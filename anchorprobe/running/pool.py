@@ -7,10 +7,11 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from multiprocessing.connection import wait
+from shutil import which
 from typing import Any
 
 from anchorprobe.running import job
-from anchorprobe.running.division import Division, Jobs, may_divide
+from anchorprobe.running.division import Division, Jobs
 from anchorprobe.running.doing import do
 from anchorprobe.running.failures import Failures
 from anchorprobe.running.order import Order
@@ -20,17 +21,23 @@ from anchorprobe.steps.reporting import Reporting
 from anchorprobe.steps.step import Step
 from anchorprobe.study.models.run import Run
 from anchorprobe_core.errors import Terminated
+from anchorprobe_core.runtime.ranks import cores
 from anchorprobe_core.runtime.starting import fork_server_with, users_files_hidden
 from anchorprobe_core.runtime.terminal import News, Relayed, console, say
 from anchorprobe_core.runtime.termination import asked_to_stop, deferred_termination, obituary
 
 _TICK = 0.05
+_PRELOADED = ("anchorprobe.running.job", "feature_cache.extract", "pretrain.loop", "probe.tuning")
 
 
 def warm_up(plan: Plan, jobs: Jobs) -> None:
-    """If there may be jobs, their imports begin now, beside the command's own."""
-    if _are_independent([step for step in plan if step.computes]) and may_divide(jobs):
-        _start_method()
+    """If there may be jobs, their imports begin now, beside the command's own.
+
+    To ask torch would take a second, so this guesses. A wrong guess costs a few seconds of a core.
+    """
+    is_likely = jobs != 1 and cores() > 1 and os.environ.get("OMP_NUM_THREADS") != "1" and not which("nvidia-smi")
+    if is_likely and sys.platform == "linux" and _are_independent([step for step in plan if step.computes]):
+        fork_server_with(*_PRELOADED)
 
 
 def perform_divided(plan: Plan, division: Division, team: Team, failures: Failures) -> None:
@@ -74,7 +81,7 @@ def _start_method() -> str:
 
     if chosen_device().is_gpu or sys.platform != "linux":
         return "spawn"
-    return fork_server_with("anchorprobe.running.job", "feature_cache.extract", "pretrain.loop", "probe.tuning")
+    return fork_server_with(*_PRELOADED)
 
 
 class _Job:

@@ -25,7 +25,7 @@ _STREAMED_ROWS = 128
 """Of tokens, only a batch is in memory."""
 _USUAL_WIDTH = 1024
 """For precomputed features, which are not opened for this."""
-_SOLVES, _SECONDS_OF_A_SOLVE = 10, 0.05
+_SOLVES, _SECONDS_OF_A_SOLVE = 10, 0.06
 """A tuned head takes about so many, and each so long however small it is."""
 _OF_A_PRODUCT, _OF_A_TOKENS_VALUE = 100, 2000
 """Operations in a solve, by the benchmarks: for each product of a feature and a class's weight, or value of a token."""

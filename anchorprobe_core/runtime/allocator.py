@@ -5,9 +5,10 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 _USUAL = 32 << 20
 """The size up to which glibc keeps blocks by itself, once it has seen them freed."""
+_USUAL_PAD = 128 << 10
 
 
 @contextmanager
@@ -21,9 +22,11 @@ def keeping_freed_memory() -> Iterator[None]:
         _M_MMAP_THRESHOLD, _USUAL
     ):  # Older ones refuse more.
         libc.mallopt(_M_TRIM_THRESHOLD, 32 * _USUAL)
+        libc.mallopt(_M_TOP_PAD, 2 * _USUAL)  # The size of a thread's heaps, which go when empty unless it is this.
     try:
         yield
     finally:
         libc.mallopt(_M_MMAP_THRESHOLD, _USUAL)
         libc.mallopt(_M_TRIM_THRESHOLD, 2 * _USUAL)
+        libc.mallopt(_M_TOP_PAD, _USUAL_PAD)
         libc.malloc_trim(0)

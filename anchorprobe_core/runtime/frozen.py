@@ -1,18 +1,15 @@
 """The CPU's fast path: a pass as a fixed graph, of which each core runs its own small batches."""
 
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor
-from torch.fx import Node
-from torch.fx.experimental.proxy_tensor import make_fx
 
 from anchorprobe_core.runtime.fusing import fuse
+from anchorprobe_core.runtime.tracing import Pass, traced
 
-Pass = Callable[[Tensor], list[Tensor]]
 _PIXELS_IN_CACHE = 4 * 224 * 224
 
 
@@ -22,9 +19,8 @@ def rows_in_cache(shape: tuple[int, int]) -> int:
 
 
 def can_freeze() -> bool:
-    """On this processor, and in this thread: torch 2.11 crashes once a thread that has traced has ended."""
-    has_kernels = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    return has_kernels and threading.current_thread() is threading.main_thread()
+    """On this processor."""
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
 def prefers_onednn() -> bool:
@@ -41,8 +37,9 @@ class Frozen:
     def __init__(self, forward: Pass, example: Tensor) -> None:
         self._blank = torch.zeros_like(example)
         self._cores = ThreadPoolExecutor(torch.get_num_threads(), initializer=torch.set_num_threads, initargs=(1,))
-        with _on_one_thread():
-            self._graph = _graph_of(forward, example)
+        with _on_one_thread(), torch.no_grad():
+            self._graph = traced(forward, example)
+            fuse(self._graph, linear_layers=prefers_onednn())
 
     def __call__(self, x: Tensor) -> list[Tensor]:
         with _on_one_thread():  # It also undoes the cores' setting, which would be that of every later thread.
@@ -66,20 +63,3 @@ def _on_one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
-
-
-@torch.no_grad()
-def _graph_of(forward: Pass, example: Tensor) -> Pass:
-    """Tracing raises where the code asks for a tensor's value."""
-    graph = make_fx(lambda x: forward(x))(example)
-    if any(map(_has_shape_by_values, graph.graph.nodes)):
-        raise ValueError("its shapes depend on the image")
-    fuse(graph, linear_layers=prefers_onednn())
-    return graph
-
-
-def _has_shape_by_values(node: Node) -> bool:
-    """torch says so of all indexing, though it holds only for masks."""
-    if node.target == torch.ops.aten.index.Tensor:
-        return any(one.meta["val"].dtype == torch.bool for one in node.all_input_nodes[1:])
-    return torch.Tag.dynamic_output_shape in getattr(node.target, "tags", ())

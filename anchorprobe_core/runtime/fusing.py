@@ -100,10 +100,9 @@ def _constant(module: GraphModule, tensor: Tensor | None) -> Node | None:
 
 
 def _shape(node: Node) -> list[int]:
-    return list(node.meta["tensor_meta"].shape)
+    return node.meta["shape"]
 
 
 def _has_channels_last(node: Node) -> bool:
     """So has all that oneDNN puts out, and later views count on the strides that were traced."""
-    traced = node.meta.get("tensor_meta")
-    return traced is not None and len(traced.shape) == 4 and traced.stride[1] == 1
+    return len(_shape(node)) == 4 and node.meta["stride"][1] == 1

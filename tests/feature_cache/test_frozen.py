@@ -78,8 +78,13 @@ def test_a_graph_that_computes_something_else_is_not_used(monkeypatch):
     ids=["branch", "mask", "nonzero"],
 )
 def test_a_pass_that_goes_by_its_values_is_not_frozen_though_a_trial_would_agree(by_values):
-    with pytest.raises((RuntimeError, ValueError), match=r"tracing tensor|depend on the image"):
+    with pytest.raises(ValueError, match="depend on the image"):
         Frozen(lambda x: [by_values(x)], torch.zeros(2, 3))
+
+
+def test_a_tensor_that_a_pass_spells_out_and_changes_is_new_in_each():
+    adding = Frozen(lambda x: [torch.tensor([[1.0], [2.0]]).add_(x)], torch.ones(2, 1))
+    assert adding(torch.full((5, 1), 10.0))[0].flatten().tolist() == [11, 12, 11, 12, 11]
 
 
 def test_neither_a_factory_nor_half_precision_is_frozen():

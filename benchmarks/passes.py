@@ -28,7 +28,7 @@ def model(backbone: str, folder: Path, *, anchored: bool = False) -> Config:
     """With random weights, as a bare state dict, which every commit reads."""
     card = ModelCard(backbone=backbone, anchored=anchored, preprocessing=Preprocessing(image_size=224))
     torch.save(build.create(card).net.state_dict(), file := folder / f"{backbone}-{anchored}.pth")
-    bank = {"references": {"count": 4, "bank": {"dataset": "pacs", "size": 16}}}
+    bank = {"references": {"count": 2, "bank": {"dataset": "pacs", "size": 16}}}
     return {"weights": str(file), "backbone": backbone, "mean": [0.5] * 3, "std": [0.5] * 3, "features": bank}
 
 
@@ -40,13 +40,13 @@ def on_pacs(data: Path, entry: Config, domains: list[str]) -> Config:
 
 def transformers(data: Path, folder: Path, codes: dict[str, Path]) -> None:
     for backbone, anchored in product((SWIN, VIT), (False, True)):
-        domains = ["photo"] if anchored else ["photo", "cartoon", "sketch", "art_painting"]
+        domains = ["photo"] if anchored else ["photo", "cartoon"]
         config = on_pacs(data, model(backbone, folder, anchored=anchored), domains)
         took = {
             name: extracted(config, folder, f"{backbone}-{anchored}-{name}", code)[0] for name, code in codes.items()
         }
         ratios = (f"{own / took['now']:.2f}x {name}" for name, own in took.items() if name != "now")
-        print(f"{backbone}, anchored={anchored}: {1680 / took['now']:.1f} passes/s, {', '.join(ratios)}", flush=True)
+        print(f"{backbone}, anchored={anchored}: {840 / took['now']:.1f} passes/s, {', '.join(ratios)}", flush=True)
 
 
 def layers(data: Path, folder: Path, _: dict[str, Path]) -> None:

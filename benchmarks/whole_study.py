@@ -108,7 +108,7 @@ def many_models(data: Path, folder: Path) -> Config:
     for backbone, seed in product(("vit_tiny_patch16_224", "resnet10t", "convnext_atto", "regnetx_002"), range(4)):
         torch.manual_seed(seed)
         torch.save(timm.create_model(backbone).state_dict(), file := folder / f"{backbone}-{seed}.pth")
-        models[file.stem] = {"weights": str(file), "backbone": backbone}
+        models[file.stem] = {"weights": str(file), "backbone": backbone, "mean": [0.5] * 3, "std": [0.5] * 3}
     return on_pacs(data, models, 64)
 
 

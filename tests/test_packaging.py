@@ -10,6 +10,7 @@ import pytest
 from tests.making import ROOT, finish, results, start
 
 
+@pytest.mark.cluster
 def test_the_wheel_runs_the_demo_beside_the_users_own_files():
     shutil.copytree(ROOT, "source", ignore=shutil.ignore_patterns(".*", "runs", "tests", "docs", "build", "*.egg-info"))
     install = ["-m", "pip", "install", "--no-deps", "--no-index", "--no-build-isolation", "--target=site", "./source"]

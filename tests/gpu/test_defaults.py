@@ -22,7 +22,9 @@ def config(shapes, cuda):
     write_checkpoint("a", anchored=False), write_checkpoint("b", anchored=False, seed=1)
     if cuda.automatic_precision != "bf16":
         pytest.skip("needs bf16")
-    return write_config(shapes, models=TWO, features={"workers": 0})
+    forget_accelerates_device()  # These tests change between the GPU and the CPU.
+    yield write_config(shapes, models=TWO, features={"workers": 0})
+    forget_accelerates_device()
 
 
 def precisions(output="out"):

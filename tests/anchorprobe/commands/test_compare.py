@@ -230,6 +230,7 @@ def test_quiet_calls_print_nothing_and_later_ones_print_again(shapes, capfd):
     assert "m scores" in capfd.readouterr().out
 
 
+@pytest.mark.cluster
 def test_the_notebook_runs_and_prints_plain_text(monkeypatch):
     import nbclient
     import nbformat

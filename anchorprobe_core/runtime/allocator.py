@@ -18,9 +18,8 @@ def keeping_freed_memory() -> Iterator[None]:
         yield
         return
     libc = ctypes.CDLL(None)
-    if libc.mallopt(_M_MMAP_THRESHOLD, 8 * _USUAL) or libc.mallopt(
-        _M_MMAP_THRESHOLD, _USUAL
-    ):  # Older ones refuse more.
+    # Older ones refuse the larger threshold.
+    if libc.mallopt(_M_MMAP_THRESHOLD, 8 * _USUAL) or libc.mallopt(_M_MMAP_THRESHOLD, _USUAL):
         libc.mallopt(_M_TRIM_THRESHOLD, 32 * _USUAL)
         libc.mallopt(_M_TOP_PAD, 2 * _USUAL)  # The size of a thread's heaps, which go when empty unless it is this.
     try:

@@ -73,9 +73,8 @@ class Source:
         """The rows of `train` that a head is fitted on, if it may have `rows` or else all."""
         if not settings.shots:
             return slice(None) if rows is None else rows
-        if (
-            key := (settings.shots, settings.seed, draw, None if rows is None else hash_array(rows))
-        ) not in self._draws:
+        key = settings.shots, settings.seed, draw, None if rows is None else hash_array(rows)
+        if key not in self._draws:
             images = self.train if rows is None else self.train.take(rows)
             chosen = per_class(images, settings.shots, settings.seed, draw, 4, by_group=self.draws_by_group)
             self._draws[key] = chosen if rows is None else rows[chosen]

@@ -78,11 +78,10 @@ class PixelStore:
         with suppress(FileNotFoundError), os.scandir(self.folder) as entries:
             for entry in entries:
                 with suppress(FileNotFoundError):
-                    total += (
-                        _size_of_shard(entry.path)
-                        if entry.name.startswith("shard-")
-                        else entry.stat().st_size * entry.is_file()
-                    )
+                    if entry.name.startswith("shard-"):
+                        total += _size_of_shard(entry.path)
+                    elif entry.is_file():
+                        total += entry.stat().st_size
         return total
 
 

@@ -1,9 +1,10 @@
-# Study 1: anchoring and its controls from scratch on Fashion-MNIST, under corruptions and against anomalies.
+# Does reference masking help? A small ViT from scratch on Fashion-MNIST, under corruptions and against anomalies.
 # The data is Debian's dataset-fashion-mnist; for the anomalies: anchorprobe data digits data/digits
 output: runs/study/fashion
 checkpoint_dir: runs/study/checkpoints
 cache_dir: runs/study/cache
-seeds: [0, 1, 2]
+seeds: auto
+first_seed: 10
 
 datasets:
   fashion: {kind: idx, root: /usr/share/datasets/fashion-mnist, corruptions: {}}
@@ -22,19 +23,24 @@ pretrain:
   learning_rate: 2e-3
   clip_norm: 1
   precision: fp32
-  validate_every: 5
+  validate_every: 0
   augmentation: {crop: none, flip: false}
 
 models:
   standard: {pretrain: {}}
-  anchored: {pretrain: {anchoring: {mask_probability: 0}}}
   masked-uniform: {pretrain: {anchoring: {mask_probability: 0.25, masked_target: uniform}}}
   masked-label: {pretrain: {anchoring: {mask_probability: 0.25, masked_target: label}}}
   control: {pretrain: {augmentation: {subtract: 0.25}}}
-  trivial: {pretrain: {augmentation: {policy: trivial}}}
-  pixels: {weights: pixels, image_size: 28}
+  pixels: {weights: pixels, image_size: 28, probe: {kind: linear}}
 
-features: {batch_size: 1024, shard_size: 16384}
+features: {batch_size: 1024, shard_size: 16384, references: {count: 1}}
 
+# The probe decides accuracy. The model's own classifier decides calibration (smoothed ECE under corruption) and
+# anomaly rejection (AUROC of the energy), as in the paper. All three use these pairs and this margin.
 evaluations:
-  fashion: {dataset: fashion, anomalies: [digits]}
+  corruptions: {dataset: fashion}
+  classifier: {dataset: fashion, probe: {kind: none}, anomalies: [digits]}
+
+verdict:
+  pairs: [[masked-uniform, standard], [masked-label, standard], [masked-label, control]]
+  margin: 2

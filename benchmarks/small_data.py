@@ -1,6 +1,6 @@
 """How often an interval holds the truth where the head's few training images matter. The heads are the product's own.
 
-python -m benchmarks.small_data folds|ranked|refits|auroc [trials]
+python -m benchmarks.small_data folds|ranked|refits|auroc|calibration [trials]
 """
 
 import sys
@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.special import ndtr
+from scipy.special import beta, ndtr
 from threadpoolctl import threadpool_limits
 
 from anchorprobe.config.settings import VerdictSettings
 from anchorprobe.findings.anomalies import auroc
 from anchorprobe.findings.intervals import Estimate, Scores
+from anchorprobe.findings.safety import calibration
 from anchorprobe.findings.verdicts import Rule
 from anchorprobe.task.metrics import METRICS, Metric, Scale
 from anchorprobe_core.data.sampling import resamples
@@ -143,6 +144,39 @@ def auroc_coverage(normal: int, anomalous: int, distance: float, trials: int) ->
     return float(np.mean(covered))
 
 
+class Confident(NamedTuple):
+    """A classifier whose confidence c is Beta(`sure`, 1.5), and which is right with probability c ** `power`."""
+
+    sure: float
+    power: float = 1
+
+    def measured(self, images: int, rng: np.random.Generator) -> Estimate:
+        confidence = rng.beta(self.sure, 1.5, (1, 1, images))
+        return Estimate.of([calibration(confidence, rng.random(images) < confidence**self.power, np.arange(images))])
+
+    @property
+    def true_error(self) -> float:
+        """It errs to one side only, so no smoothing changes that."""
+        return abs(self.sure / (self.sure + 1.5) - beta(self.sure + self.power, 1.5) / beta(self.sure, 1.5))
+
+
+CALIBRATIONS = {
+    "both calibrated": (Confident(4), Confident(4)),
+    "both calibrated, 73% and 98% right": (Confident(4), Confident(70)),
+    "calibrated against 4 points off": (Confident(4), Confident(4, 1.2)),
+    "11 against 19 points off": (Confident(4, 1.6), Confident(4, 2.2)),
+}
+
+
+def calibration_coverage(pair: tuple[Confident, Confident], images: int, trials: int) -> float:
+    """Of the difference in smECE."""
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(trials):
+        gap = pair[0].measured(images, rng) - pair[1].measured(images, rng)
+        covered.append(abs(gap.mean - (pair[0].true_error - pair[1].true_error)) <= gap.half_width())
+    return float(np.mean(covered))
+
+
 def rows(part: str, trials: int) -> Iterator[tuple[str, list[float]]]:
     if part == "folds":
         yield from ((name, list(fold_coverage(case, trials))) for name, case in FOLDS.items())
@@ -152,6 +186,9 @@ def rows(part: str, trials: int) -> Iterator[tuple[str, list[float]]]:
             yield f"{signal}", [share for metric in metrics for share in ranked_coverage(metric, signal, trials)]
     elif part == "refits":
         yield from ((name, list(false_verdicts(case, trials))) for name, case in REFITS.items())
+    elif part == "calibration":
+        for name, pair in CALIBRATIONS.items():
+            yield name, [calibration_coverage(pair, images, trials) for images in (200, 2000, 10_000)]
     else:
         for anomalous in (20, 200, 1000):
             yield f"{anomalous} anomalies", [auroc_coverage(1000, anomalous, far, trials) for far in (0.5, 2, 3, 4)]

@@ -14,6 +14,7 @@ from probe.scoring import ANOMALY_SCORES
 
 Sides = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 """The scores [seeds, draws, N] of the normal images and of the anomalies, and then the groups [N] of each."""
+_NAMES = ("evaluation", "model", "anomalies")
 
 
 def auroc(sources: Sequence[Sides]) -> Estimate:
@@ -52,22 +53,37 @@ def anomaly_rows(stored: Sequence[Rejection]) -> list[Row]:
 
 def anomaly_means(stored: Sequence[Rejection]) -> list[Row]:
     """The same over seeds and sources."""
-    names = ("evaluation", "model", "anomalies")
-    arms: dict[tuple[str, ...], dict[str, list[Rejection]]] = defaultdict(lambda: defaultdict(list))
+    return [
+        dict(zip(_NAMES, key, strict=True)) | row for key, own in by_model(stored).items() for row in _measured(own)
+    ]
+
+
+def by_model(stored: Sequence[Rejection]) -> dict[tuple[str, ...], list[list[Rejection]]]:
+    """By evaluation, model and set of anomalies: the seeds of each source."""
+    found: dict[tuple[str, ...], dict[str, list[Rejection]]] = defaultdict(lambda: defaultdict(list))
     for one in stored:
-        arms[tuple(one.facts[name] for name in names)][one.facts["source"]].append(one)
-    return [dict(zip(names, key, strict=True)) | row for key, own in arms.items() for row in _measured([*own.values()])]
+        found[tuple(one.facts[name] for name in _NAMES)][one.facts["source"]].append(one)
+    return {key: list(sources.values()) for key, sources in found.items()}
+
+
+def read_sides(seeds: list[Rejection]) -> dict[str, Sides]:
+    """Of one source, for each score that the head has."""
+    arrays = [read_arrays(one.file, "predictions")[0] for one in seeds]
+    return {
+        score: (
+            np.stack([one[f"normal_{score}"] for one in arrays]),
+            np.stack([one[f"anomalous_{score}"] for one in arrays]),
+            seeds[0].normal_groups,
+            seeds[0].anomalous_groups,
+        )
+        for score in ANOMALY_SCORES
+        if f"normal_{score}" in arrays[0]
+    }
 
 
 def _measured(sources: list[list[Rejection]]) -> Iterator[Row]:
-    """For each score that the head has. `sources` holds each one's seeds."""
-    arrays = [[read_arrays(one.file, "predictions")[0] for one in seeds] for seeds in sources]
-    for score in (score for score in ANOMALY_SCORES if f"normal_{score}" in arrays[0][0]):
-        sides: list[Sides] = []
-        for (first, *_), seeds in zip(sources, arrays, strict=True):
-            normal, anomalous = (
-                np.stack([one[f"{side}_{score}"] for one in seeds]) for side in ("normal", "anomalous")
-            )
-            sides.append((normal, anomalous, first.normal_groups, first.anomalous_groups))
+    scored = list(map(read_sides, sources))
+    for score in scored[0]:
+        sides = [source[score] for source in scored]
         found, false_share = auroc(sides), float(np.mean([let_in(*own[:2]) for own in sides]))
         yield {"score": score, "auroc": found.mean, "fpr_at_95_tpr": false_share, "half_width": found.half_width()}

@@ -51,35 +51,42 @@ class Contest:
             self._means[key] = on_unseen(cells, self._weights)
         return self._means[key]
 
-    def gap(self, pair: Pair) -> Estimate | None:
-        """None where too few images are left for a verdict."""
-        own, base = self.mean(*pair), self.mean(*reversed(pair))
-        return own - base if own and base and len(own.pulls) == len(base.pulls) >= _FEWEST_GROUPS else None
-
-    def rule(self, pair: Pair, family: int) -> Rule:
-        return Rule(family * self._pairing.looks_at(pair), self._pairing.margin)
+    def sides(self, pair: Pair) -> tuple[Estimate | None, Estimate | None]:
+        return self.mean(*pair), self.mean(*reversed(pair))
 
     def judged(self, pair: Pair, family: int) -> Row:
-        """The columns `JUDGED`, for one of a `family` of comparisons. Those of `KIND` are left empty."""
-        row: Row = dict.fromkeys(JUDGED) | {"model": pair[0], "baseline": pair[1]}
-        row |= {"comparisons": family, "looks": self._pairing.looks_at(pair)}
-        for column, side in zip(_SCORES, (self.mean(*pair), self.mean(*reversed(pair))), strict=True):
-            row[column] = side and side.mean
-        if (gap := self.gap(pair)) is None:
-            return row
-        rule, seeds = self.rule(pair, family), gap.counts["seeds"]
-        trained = "new seeds" if seeds > 1 else "these runs only"
-        row |= {
-            "difference": gap.mean,
-            "half_width": gap.half_width(),
-            "corrected_half_width": gap.half_width(rule.comparisons),
-            "seeds": seeds,
-            "verdict": rule.verdict(gap),
-            "holds_for": trained if any(map(self._pairing.seeded.get, pair)) else "these weights",
-            "images": gap.counts["images"],
-        }
-        needed = rule.needed(gap) if row["verdict"] == "undecided" else {}
-        return row | {f"{sampled}_needed": count for sampled, count in needed.items()}
+        return judged(pair, *self.sides(pair), family, self._pairing)
+
+
+def _gap(own: Estimate | None, base: Estimate | None) -> Estimate | None:
+    """None where too few images are left for a verdict."""
+    return own - base if own and base and len(own.pulls) == len(base.pulls) >= _FEWEST_GROUPS else None
+
+
+def _rule(pair: Pair, family: int, pairing: Pairing) -> Rule:
+    return Rule(family * pairing.looks_at(pair), pairing.margin)
+
+
+def judged(pair: Pair, own: Estimate | None, base: Estimate | None, family: int, pairing: Pairing) -> Row:
+    """The columns `JUDGED`, for one of a `family` of comparisons. Those of `KIND` are left empty."""
+    row: Row = dict.fromkeys(JUDGED) | {"model": pair[0], "baseline": pair[1]}
+    row |= {"comparisons": family, "looks": pairing.looks_at(pair)}
+    row |= {column: side and side.mean for column, side in zip(_SCORES, (own, base), strict=True)}
+    if (gap := _gap(own, base)) is None:
+        return row
+    rule, seeds = _rule(pair, family, pairing), gap.counts["seeds"]
+    trained = "new seeds" if seeds > 1 else "these runs only"
+    row |= {
+        "difference": gap.mean,
+        "half_width": gap.half_width(),
+        "corrected_half_width": gap.half_width(rule.comparisons),
+        "seeds": seeds,
+        "verdict": rule.verdict(gap),
+        "holds_for": trained if any(map(pairing.seeded.get, pair)) else "these weights",
+        "images": gap.counts["images"],
+    }
+    needed = rule.needed(gap) if row["verdict"] == "undecided" else {}
+    return row | {f"{sampled}_needed": count for sampled, count in needed.items()}
 
 
 def comparisons(cells: pd.DataFrame, scored: Scored, of_all: Pairing) -> list[Row]:
@@ -132,6 +139,7 @@ def wanting_seeds(cells: list[Cell], pairs: list[Pair], pairing: Pairing) -> lis
     for evaluation, own in main.groupby("evaluation"):
         contest, asked = Contest(scored, pairing, *weighted_places(own)), pairing.within(evaluation).asked
         for pair in set(pairs).intersection(asked):
-            if (gap := contest.gap(pair)) is not None and contest.rule(pair, len(asked)).wants_seeds(gap):
+            gap = _gap(*contest.sides(pair))
+            if gap is not None and _rule(pair, len(asked), pairing).wants_seeds(gap):
                 wanting.add(pair)
     return [pair for pair in pairs if pair in wanting]

@@ -9,6 +9,7 @@ from anchorprobe.findings.explanations import explanations
 from anchorprobe.findings.frames import rows_of, with_any_names
 from anchorprobe.findings.landscapes import landscape_rows, landscape_warnings
 from anchorprobe.findings.ranking import rankings
+from anchorprobe.findings.safety import safety
 from anchorprobe.findings.scopes import main_cells
 from anchorprobe.findings.subgroups import subgroup_rows
 from anchorprobe.findings.summaries import overall, per_class, pooled_reliability, summary
@@ -45,6 +46,7 @@ def gather(inputs: ReportInputs) -> Row:
         "cells": cells,
         "anomalies": anomaly_rows(inputs.rejections),
         "anomaly_means": anomaly_means(inputs.rejections),
+        "safety": safety(frame, inputs.rejections, pairing),
         "landscapes": landscapes,
         "reliability": pooled_reliability(of_classes),
         "per_class": per_class(of_classes),

@@ -123,7 +123,8 @@ class Estimate:
     def __sub__(self, other: "Estimate") -> "Estimate":
         """For two on the same images."""
         pulls, refits = self.pulls - other.pulls, self.refits - other.refits
-        return replace(self, means=self.means - other.means, pulls=pulls, refits=refits, bias=self.bias - other.bias)
+        bias = self.bias - other.bias if self.scale.metric.biases_cancel else max(self.bias, other.bias)
+        return replace(self, means=self.means - other.means, pulls=pulls, refits=refits, bias=bias)
 
     @property
     def mean(self) -> float:

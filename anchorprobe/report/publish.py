@@ -21,7 +21,8 @@ from anchorprobe.study.report_inputs import ScoredImages
 from anchorprobe_core.storage.hashes import hash_json
 
 _CSV_FILES = {"results": "cells"} | {
-    name: name for name in ("comparisons", "pairs", "summary", "anomalies", "inference", "per_label", "subgroups")
+    name: name
+    for name in ("comparisons", "pairs", "summary", "anomalies", "safety", "inference", "per_label", "subgroups")
 }
 Files = dict[str, str | bytes]
 

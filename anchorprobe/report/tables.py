@@ -118,11 +118,11 @@ def to_four_digits(value: float | None) -> str:
     return "n/a" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:#.4g}"
 
 
-def interval(row: Row) -> str:
+def interval(row: Row, unit: Unit | None = None) -> str:
     """The one that decides the verdict, with more digits where rounding would make it touch zero."""
     if row["verdict"] is None:
         return "n/a"
-    unit = Unit.of(row)
+    unit = unit or Unit.of(row)
     size, width = unit.factor * row["difference"], unit.factor * row["corrected_half_width"]
     options = range(unit.digits, unit.digits + 4)
     digits = next((n for n in options if abs(size) <= width or round(abs(size), n) > round(width, n)), options.stop)
@@ -188,7 +188,7 @@ def interval_notes(part: Row, compared: list[Row]) -> list[str]:
 def by_evaluation(results: Row) -> dict[str, Row]:
     """The lists of `results`, narrowed to each evaluation; with its name, what is known about it, and the models."""
     keys = ["comparisons", "summary", "cells", "anomalies", "reliability", "per_class", "explanations"]
-    keys += ["landscapes", "inference", "anomaly_means", "per_label", "curves", "samples"]
+    keys += ["landscapes", "inference", "anomaly_means", "safety", "per_label", "curves", "samples"]
     return {
         name: {"name": name, **about, "by_subgroup": select(results["subgroups"], evaluation=name)}
         | {"models": {model: own for model, own in results["models"].items() if model not in about["absent"]}}
@@ -246,8 +246,8 @@ def verdict_table(part: Row) -> Table:
     ).without_empty_columns()
 
 
-def _outcome(compared: Row) -> list[str]:
-    return [interval(compared), compared["verdict"] or "no verdict", to_decide(compared)]
+def _outcome(compared: Row, unit: Unit | None = None) -> list[str]:
+    return [interval(compared, unit), compared["verdict"] or "no verdict", to_decide(compared)]
 
 
 def accuracy_table(part: Row) -> Table:
@@ -346,6 +346,23 @@ def anomalies_table(part: Row) -> Table:
     return Table("anomalies", "Anomaly rejection", header, rows, 3, " ".join([caption, *size_notes(part)]))
 
 
+def safety_table(part: Row) -> Table:
+    in_percent = Unit()
+    rows = [
+        [
+            f"AUROC of {row['score']}, {row['scope']}" if row["score"] else f"smECE, {row['scope']}",
+            *(row["model"] + size_mark(part, row["model"]), row["baseline"] + size_mark(part, row["baseline"])),
+            *(percent(row["score_unseen"]), percent(row["baseline_score_unseen"]), *_outcome(row, in_percent)),
+        ]
+        for row in part["safety"]
+    ]
+    notes = interval_notes(part | {"metric": "accuracy", "point": in_percent.point}, part["safety"])
+    caption = " ".join(["In %, on images that neither model has seen. A lower smECE is better.", *notes])
+    header = ["measure", "model", "baseline", "its score", "the baseline's", *_OUTCOME]
+    title = "Verdicts on calibration and anomalies"
+    return Table("safety", title, header, rows, 3, " ".join([caption, *size_notes(part)])).without_empty_columns()
+
+
 def tables_of(part: Row) -> dict[str, Table]:
-    makers = (verdict_table, accuracy_table, metrics_table, differences_table, anomalies_table)
+    makers = (verdict_table, accuracy_table, metrics_table, differences_table, anomalies_table, safety_table)
     return {table.name: table for make in makers if (table := make(part)).rows}

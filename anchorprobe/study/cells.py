@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,8 @@ class Rejection:
     file: Path
     normal_groups: np.ndarray
     anomalous_groups: np.ndarray
+    seen: tuple[np.ndarray, np.ndarray]
+    """As for a cell: flags of the normal images, and of the anomalies."""
 
 
 def names_of(probe: Probe) -> Row:
@@ -64,7 +67,7 @@ def cells_of(probe: Probe, leaks: Leaks) -> Iterator[Cell]:
     share = len(probe.refitted_on) / len(probe.source.train) if probe.refits_files else 1.0
     for target in probe.targets:
         file, images = probe.predictions_file(target), evaluation.grouped(target.images)
-        seen, refits = leaks.images_seen(arm, evaluation, probe.source, target), probe.refits_files.get(target)
+        seen, refits = leaks.images_seen(arm, evaluation, probe.source, target.images), probe.refits_files.get(target)
         facts = names_of(probe) | {
             "target": target.name,
             "setting": target.setting(probe.source),
@@ -91,7 +94,9 @@ def cells_of(probe: Probe, leaks: Leaks) -> Iterator[Cell]:
         yield Cell(facts, evaluation.task, target, images, seen, overlap, file, refits, share, *subgroups)
 
 
-def rejections_of(probe: Probe) -> Iterator[Rejection]:
+def rejections_of(probe: Probe, leaks: Leaks) -> Iterator[Rejection]:
+    flags = partial(leaks.images_seen, probe.run.arm, probe.evaluation, probe.source)
     for name, images in probe.anomalies.items():
-        facts = names_of(probe) | {"anomalies": name}
-        yield Rejection(facts, probe.anomalies_file(images), probe.source.test.groups, images.groups)
+        facts, normal = names_of(probe) | {"anomalies": name}, probe.source.test
+        seen = flags(normal), flags(images)
+        yield Rejection(facts, probe.anomalies_file(images), normal.groups, images.groups, seen)

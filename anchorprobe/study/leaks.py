@@ -67,11 +67,11 @@ class Leaks:
 
     # Images
 
-    def images_seen(self, arm: Arm, evaluation: Evaluation, source: Source, target: Target) -> np.ndarray:
-        """Flags [N] of the target's images whose group the arm or its head has been given any of."""
-        flags = self._in_feeds(self.seen(arm, evaluation), evaluation, target.images)
+    def images_seen(self, arm: Arm, evaluation: Evaluation, source: Source, images: Images) -> np.ndarray:
+        """Flags [N] of the scored `images` whose group the arm or its head has been given any of."""
+        flags = self._in_feeds(self.seen(arm, evaluation), evaluation, images)
         if arm.probes[evaluation.name].is_fitted:
-            flags |= self._fitted(evaluation, source, target)
+            flags |= self._fitted(evaluation, source, images)
         return flags
 
     def _in_feeds(self, seen: Seen, evaluation: Evaluation, images: Images) -> np.ndarray:
@@ -85,11 +85,11 @@ class Leaks:
     def _groups_in_feed(self, feed: Feed, grouping: Grouping) -> np.ndarray:
         return np.unique(grouping.group(feed.pictures))
 
-    def _images_in_source(self, evaluation: Evaluation, source: Source, target: Target) -> np.ndarray:
-        groups, trained = evaluation.grouped(target.images).groups, evaluation.grouped(source.train)
+    def _images_in_source(self, evaluation: Evaluation, source: Source, images: Images) -> np.ndarray:
+        groups, trained = evaluation.grouped(images).groups, evaluation.grouped(source.train)
         flags = among(trained.distinct_groups, groups)
         if source.folds and flags.any():
-            own, scored = source.division.of_rows, evaluation.folds_of(source, target.images)
+            own, scored = source.division.of_rows, evaluation.folds_of(source, images)
             for fold in range(source.folds):
                 flags[scored == fold] = np.isin(groups[scored == fold], trained.groups[own != fold])
         return flags
@@ -151,7 +151,7 @@ class Leaks:
 
     def _of_source(self, evaluation: Evaluation, source: Source) -> Iterator[str]:
         for target in filter(self._is_own_data, evaluation.targets_for[source]):
-            if not (fitted := self._fitted(evaluation, source, target)).any():
+            if not (fitted := self._fitted(evaluation, source, target.images)).any():
                 continue
             identical = np.zeros_like(fitted) if source.folds else source.trains_on(target.images)
             copied = np.isin(evaluation.grouped(target.images).origins, evaluation.grouped(source.train).origins)

@@ -60,7 +60,8 @@ class ReportInputs:
         arrays = [hash_array(column) for images in grouped for column in (images.origins, images.groups)]
         arrays += [hash_array(cell.overlap) for cell in self.cells if len(cell.overlap) > 1]
         arrays += [hash_array(cell.seen) for cell in self.cells if cell.facts["n_seen"]]
-        arrays += [hash_array(own) for one in self.rejections for own in (one.normal_groups, one.anomalous_groups)]
+        for one in self.rejections:
+            arrays += map(hash_array, (one.normal_groups, one.anomalous_groups, *one.seen))
         stored += [[cell.fitted_share, read_metadata(cell.refits, "predictions")] for cell in self.cells if cell.refits]
         named = {cell.target: cell.subgroups for cell in self.cells if cell.subgroups is not None}
         stored += [own.tolist() for own in named.values()]
@@ -87,7 +88,7 @@ def report_inputs(study: Study, runs: list[Run], failures: Sequence[str] = ()) -
     if not cells:
         reasons = (f"{name}: {why}" for own in order for name, why in absent_from(own, cards).items())
         raise UserError(f"no model can have the head that is asked for; {listing(reasons, 3)}")
-    rejections = [one for probe in probes for one in rejections_of(probe)]
+    rejections = [one for probe in probes for one in rejections_of(probe, leaks)]
     landscapes = [
         names_of(one.probe) | {"setting": one.target.setting(one.probe.source), "classes": one.choices} | one.stored()
         for one in landscapes_of(probes)

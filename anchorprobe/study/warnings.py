@@ -122,7 +122,7 @@ def _least_unseen(evaluation: Evaluation, target: Target, leaks: Leaks) -> np.nd
     found = [np.ones(len(target.images), bool)]
     for source in evaluation.sources:
         if target in evaluation.targets_for[source]:
-            seen = [leaks.images_seen(arm, evaluation, source, target) for arm in leaks.cards]
+            seen = [leaks.images_seen(arm, evaluation, source, target.images) for arm in leaks.cards]
             found += filter(np.any, (~(own | seen[0]) for own in seen))
     return min(found, key=np.count_nonzero)
 

@@ -8,6 +8,7 @@ from probe.scoring import PerImage
 
 BINS = 15
 _MESH = 4096
+_NOISE_DRAWS = 16
 
 
 def reliability(confidence: np.ndarray, correct: np.ndarray) -> np.ndarray:
@@ -22,19 +23,45 @@ def ece(confidence: np.ndarray, correct: np.ndarray) -> float:
     return float(np.abs(confident - right).sum() / len(confidence))
 
 
-def smoothed_ece(confidence: np.ndarray, correct: np.ndarray) -> float:
-    """The smECE of Błasiok and Nakkiran: the error under a Gaussian kernel as wide as that error itself."""
-    from scipy.fft import dct, idct
+class SmoothedErrors:
+    """Confidence less correctness [N], under a Gaussian kernel as wide as the total of the smoothed error itself.
 
-    cells = np.minimum((confidence * _MESH).astype(int), _MESH - 1)
-    # A Gaussian reflected at 0 and 1 is diagonal in the cosine basis.
-    spectrum = dct(np.bincount(cells, confidence - correct, _MESH) / len(cells))
-    low, high = 0.0, 1.0
-    for _ in range(20):
-        width = (low + high) / 2
-        error = np.abs(idct(spectrum * np.exp(-((np.pi * np.arange(_MESH) * width) ** 2) / 2))).sum()
-        low, high = (width, high) if error > width else (low, width)
-    return float(error)
+    That total is the smECE of Błasiok and Nakkiran.
+    """
+
+    def __init__(self, confidence: np.ndarray, correct: np.ndarray) -> None:
+        self._cells, self._errors = np.minimum((confidence * _MESH).astype(int), _MESH - 1), confidence - correct
+        on_mesh = np.bincount(self._cells, self._errors, _MESH) / len(confidence)
+        low, high = 0.0, 1.0
+        for _ in range(20):
+            self._width = (low + high) / 2
+            self._curve = self._smoothed(on_mesh)
+            self.total = float(np.abs(self._curve).sum())
+            low, high = (self._width, high) if self.total > self._width else (low, self._width)
+
+    def _smoothed(self, on_mesh: np.ndarray) -> np.ndarray:
+        from scipy.fft import dct, idct
+
+        # A Gaussian reflected at 0 and 1 is diagonal in the cosine basis.
+        return idct(dct(on_mesh) * np.exp(-((np.pi * np.arange(_MESH) * self._width) ** 2) / 2))
+
+    def of_images(self) -> np.ndarray:
+        """Each image's error, signed as the curve is around its confidence [N]. Their mean is the total."""
+        return self._smoothed(np.sign(self._curve))[self._cells] * self._errors
+
+    def bias(self) -> float:
+        """How much of the total is noise, which counts as error wherever the true curve is near zero.
+
+        Adding as much noise again makes a curve of pure noise √2 times as large, and leaves a clear error as it is.
+        """
+        deviations = np.bincount(self._cells, self._errors**2, _MESH) ** 0.5 / len(self._errors)
+        noise = self._smoothed(deviations * np.random.default_rng(0).standard_normal((_NOISE_DRAWS, _MESH)))
+        with_more = np.maximum(np.abs(self._curve), np.abs(noise)).sum(1).mean()  # The mean of curve ± noise.
+        return float((with_more - self.total) / (2**0.5 - 1))
+
+
+def smoothed_ece(confidence: np.ndarray, correct: np.ndarray) -> float:
+    return SmoothedErrors(confidence, correct).total
 
 
 def _nll(scored: PerImage) -> float:

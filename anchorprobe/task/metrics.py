@@ -32,6 +32,8 @@ class Metric:
     """Whether it goes by the order in which the answers put the images."""
     overlap: float = 1.5
     """The factor on its variance under folds, where each image also trains other heads. See docs/benchmarks.md."""
+    biases_cancel: bool = True
+    """Whether two models' biases on few images are known well enough to subtract. Otherwise the larger one counts."""
 
     @property
     def is_fraction(self) -> bool:

@@ -155,8 +155,8 @@ def test_the_files_and_the_frames_agree(planted, blank_figures):
 
 
 def test_a_model_does_not_lead_by_having_seen_the_hard_images(planted, monkeypatch):
-    def images_seen(self, arm, evaluation, source, target):
-        return (target.images.ids.argsort().argsort() >= 500) & (arm.name == "a")
+    def images_seen(self, arm, evaluation, source, images):
+        return (images.ids.argsort().argsort() >= 500) & (arm.name == "a")
 
     monkeypatch.setattr(Leaks, "images_seen", images_seen)
     found = findings_of(write_config(planted, models=fixed(planted, a=0.7, b=0.8)))

@@ -81,8 +81,9 @@ class Augment:
 
     def _erase(self, pixels: np.ndarray) -> np.ndarray:
         like = torch.from_numpy(pixels).permute(2, 0, 1)
-        top, left, height, width, noise = transforms.RandomErasing.get_params(like, (0.02, 1 / 3), (0.3, 3.3))
-        if noise is not like:  # It hands the image back when no rectangle fits.
-            colours = noise.permute(1, 2, 0).numpy() * self.preprocessing.std + self.preprocessing.mean
+        value = [0.0] if self.settings.erase_with == "zeros" else None
+        top, left, height, width, fill = transforms.RandomErasing.get_params(like, (0.02, 1 / 3), (0.3, 3.3), value)
+        if fill is not like:  # It hands the image back when no rectangle fits.
+            colours = fill.permute(1, 2, 0).numpy() * self.preprocessing.std + self.preprocessing.mean
             pixels[top : top + height, left : left + width] = (255 * colours).clip(0, 255)
         return pixels

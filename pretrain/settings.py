@@ -112,7 +112,9 @@ class AugmentationSettings(Settings):
     interpolation: Literal["nearest", "bilinear", "bicubic"] | None = None
     """The policy's filter for turning and shearing. If unset, bilinear; timm's policies then choose at random."""
     erase: Fraction = 0.0
-    """Chance of replacing a rectangle with noise."""
+    """Chance of erasing a random rectangle."""
+    erase_with: Literal["noise", "zeros"] = "noise"
+    """What fills it: `noise` as in timm, or `zeros` as in torchvision, which after normalisation is the mean colour."""
     mixup: NonNegativeFloat = 0.0
     """Mixup's Beta parameter."""
     cutmix: NonNegativeFloat = 0.0

@@ -61,8 +61,8 @@ def stand_ins(tmp_path_factory):
         write_folders("data/ucf101", rng, 5, ["train", "test"])
         for name in ("imagenet-r", "imagenet-sketch", "digits/handwritten", "digits/printed", "ninco"):
             write_folders(f"data/{name}", rng, 3)
-        for name in ANOMALIES[1:]:
-            Path("data", name).mkdir()
+        for name in (*ANOMALIES[1:], "houses/images"):
+            Path("data", name).mkdir(parents=True)
             picture(rng).save(f"data/{name}/1.png")
         write_folders("runs/demo/data", rng, 30, ["handwritten", "printed"])
         write_shapes(Path("data/pacs"), ("photo", "art_painting", "cartoon", "sketch"), 3, 2)
@@ -119,7 +119,7 @@ def test_every_recipe_builds_its_models(cli, name):
     cli("init", name)
     recipes = {recipe.anchoring is not None: recipe for recipe in recipes_in(Path(f"{name}.yaml"))}
     for anchored, recipe in recipes.items():
-        if recipe.init:  # Its architecture comes with the download.
+        if recipe.init or recipe.factory:  # `check` builds those.
             continue
         card = build.untrained_card(recipe, small_stem=recipe.small_stem)
         card = card.model_copy(update={"num_classes": 7, "anchored": anchored})

@@ -99,6 +99,7 @@ CASES = {
     **under("pretrain.anchoring", ["pretrain.anchoring={mask_probability: 0.5}"], bank_size=5, **MASKING),
     **under("pretrain.anchoring", ["pretrain.anchoring={mask_probability: 0.9}"], masked_target="label"),
     **under("pretrain.augmentation", crop="pad", min_crop_area=0.9, flip="false", policy="trivial", erase=0.5),
+    **under("pretrain.augmentation", ["pretrain.augmentation.erase=0.5"], erase_with="zeros"),
     **under("pretrain.augmentation", mixup=1, cutmix=1, repeats=2, subtract=0.9),
     **under("pretrain.augmentation", ["pretrain.augmentation.policy=trivial"], interpolation="nearest"),
     **under("pretrain.augmentation.subtract", ["pretrain.augmentation.subtract={mask_probability: 0.5}"], **MASKING),

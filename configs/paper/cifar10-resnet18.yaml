@@ -15,6 +15,8 @@ pretrain:
   small_stem: true
   image_size: 32
   crop_pct: 1.0
+  mean: [0.4914, 0.4822, 0.4465]
+  std: [0.2470, 0.2435, 0.2616]
   epochs: 200
   batch_size: 128
   optimizer: sgd

@@ -26,7 +26,14 @@ pretrain:
   ema_decay: 0.9999
   compile: true
   augmentation:
-    {min_crop_area: 0.08, policy: trivial, interpolation: bicubic, mixup: 0.8, cutmix: 1.0, erase: 0.25, repeats: 4}
+    min_crop_area: 0.08
+    policy: trivial
+    interpolation: bicubic
+    mixup: 0.8
+    cutmix: 1.0
+    erase: 0.25
+    erase_with: zeros
+    repeats: 4
 
 models:
   standard: {pretrain: {}}
@@ -34,6 +41,8 @@ models:
   masked-uniform: {pretrain: {anchoring: {mask_probability: 0.2, mask_per: 32, masked_target: uniform}}}
   masked-label: {pretrain: {anchoring: {mask_probability: 0.2, mask_per: 32, masked_target: label}}}
   control: {pretrain: {augmentation: {subtract: {mask_probability: 0.2, mask_per: 32}}}}
+  # The paper's baseline. It had another recipe, so `standard` is the fair one.
+  released: {weights: "torchvision:swin_v2_b", crop_pct: 1.0}
 
 features: {precision: bf16, batch_size: 256, references: {count: 1}}
 

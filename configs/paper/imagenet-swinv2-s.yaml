@@ -26,7 +26,14 @@ pretrain:
   ema_decay: 0.9999
   compile: true
   augmentation:
-    {min_crop_area: 0.08, policy: trivial, interpolation: bicubic, mixup: 0.8, cutmix: 1.0, erase: 0.25, repeats: 4}
+    min_crop_area: 0.08
+    policy: trivial
+    interpolation: bicubic
+    mixup: 0.8
+    cutmix: 1.0
+    erase: 0.25
+    erase_with: zeros
+    repeats: 4
 
 models:
   standard: {pretrain: {}}

@@ -15,6 +15,8 @@ pretrain:
   small_stem: true
   image_size: 32
   crop_pct: 1.0
+  mean: [0.5071, 0.4865, 0.4409]
+  std: [0.2673, 0.2564, 0.2762]
   epochs: 200
   batch_size: 128
   optimizer: sgd

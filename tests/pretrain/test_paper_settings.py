@@ -248,3 +248,15 @@ def test_inspect_tells_a_control_and_noisy_labels_from_a_standard_model(shapes, 
     lines = cli("inspect", training.folder).out.splitlines()
     assert mentions(lines, "subtract", "0.5")
     assert mentions(lines, "label_noise", "0.25")
+
+
+def test_erasing_with_zeros_is_torchvisions_after_normalisation():
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8))
+    fed = Preprocessing(image_size=16, crop_pct=1)
+    augment = Augment(AugmentationSettings(crop="none", flip=False, erase=1, erase_with="zeros"), fed)
+    normalised = transforms.Compose([transforms.ToTensor(), transforms.Normalize(fed.mean, fed.std)])
+    for seed in range(10):
+        torch.manual_seed(seed)
+        place = transforms.RandomErasing.get_params(normalised(image), (0.02, 1 / 3), (0.3, 3.3), [0.0])
+        expected = transforms.functional.erase(normalised(image), *place)
+        torch.testing.assert_close(normalised(augment(image, seed).copy()), expected, atol=0.02, rtol=0)

@@ -33,7 +33,7 @@ def test_the_images_parts_add_up_to_relplots_error_and_vary_as_it_does():
     errors = [relplot.smECE(one[0], 1.0 * other[0]) for one, other in zip(confidence, correct, strict=True)]
     values = calibration(confidence, correct, np.arange(500)).values[:, 0]
     assert values.mean(1) == pytest.approx(errors, abs=4e-3)
-    # A larger error is smoothed more widely, which takes some of it back, so the parts overstate the variation a little.
+    # A larger error is smoothed more widely, which takes some of it back, so the parts overstate the variation.
     assert 1 < values.std(1).mean() / 500**0.5 / np.std(errors) < 1.4
 
 

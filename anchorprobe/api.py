@@ -29,14 +29,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Features:
-    """One split's features, in manifest order."""
+    """The features of one split, a row for each image. `anchorprobe.features` returns this."""
 
     values: np.ndarray
     """float32 [N, D], the mean over references; for tokens, [N, L, D]."""
     labels: np.ndarray
     """Class ids [N], and -1 for an unlabelled image. For several labels or quantities [N, C], with NaN if unknown."""
     ids: np.ndarray
-    """Each image's path from the data set's root, or its row [N]."""
+    """Each image's path from the dataset's root, or its row [N]."""
     classes: dict[int, str]
     """The names of the classes by id, or of the columns of `labels`."""
     spread: np.ndarray | None
@@ -54,12 +54,39 @@ def run(
     quiet: bool = False,
     verbose: bool = False,
 ) -> Path:
-    """Do every stage that is not yet done, as `anchorprobe run` does, and return the output folder.
+    """Run an experiment and write its report, as `anchorprobe run` does. Finished work is skipped.
 
-    The config is a file, or a mapping with the same keys. Raises `UserError` for bad input, and after the other arms
-    have finished if one has failed. A bug is then its `__cause__`. With `quiet`, nothing is printed,
-    and with `verbose` every step and table.
-    Units run one at a time, unless `jobs` says how many may run side by side.
+    Parameters
+    ----------
+    config_path
+        A config file, or a mapping with the same keys.
+    overrides
+        Changes to the config, such as `"pretrain.epochs=5"`.
+    processes
+        How many processes share a training or an extraction. By default, one for each GPU.
+    jobs
+        How many jobs run at the same time. By default, one.
+    quiet, verbose
+        Print nothing, or print every step and table.
+
+    Returns
+    -------
+    Path
+        The output folder, which `anchorprobe.results` opens.
+
+    Raises
+    ------
+    UserError
+        For bad input. If a model fails, this is raised once the others have finished.
+
+    Examples
+    --------
+    ```python
+    import anchorprobe
+
+    output = anchorprobe.run("demo.yaml", ["verdict.margin=2"])
+    print(anchorprobe.results(output))
+    ```
     """
     if jobs is not None and not (isinstance(jobs, Integral) and jobs >= 1):
         raise UserError(f"jobs is {jobs!r}; expected a whole number, 1 or more")
@@ -83,11 +110,46 @@ def compare(
     quiet: bool = False,
     verbose: bool = False,
 ) -> "Results":
-    """Compare `models` on `data` with no config, as `anchorprobe compare` does.
+    """Rank models on your data without a config, as `anchorprobe compare` does.
 
-    `data` is a path, a data set's keys, or a list of those. `models` is a list, or a mapping from their names; each is
-    a name or path of weights, a live module, or a model's keys. In `shots`, "all" stands for all images. `probe` is a
-    kind of head, or several.
+    Parameters
+    ----------
+    data
+        A folder, a table or a hub name; a mapping of a dataset's config keys; or a list of those.
+    models
+        A list, or a mapping from the names that the tables should show. Each is a name or a path of weights, a torch
+        module, or a mapping of a model's config keys.
+    image_size
+        The input size of every model. By default, each model has its own.
+    leave_one_out
+        Fit on all domains but the scored one. By default, each domain is the source in turn.
+    shots
+        Fit on this many images of each class, as in `[1, 5, "all"]`.
+    metric
+        Such as `"auroc"`. By default it follows from the training labels.
+    probe
+        `"linear"`, `"knn"`, `"zero_shot"` or `"attentive"`, or a list of them. The first decides the ranking.
+    output
+        The output folder. By default, `runs/<the data's name>`.
+    thumbnails
+        Whether `examples.html` shows small copies of some images.
+    quiet, verbose
+        Print nothing, or print every step and table.
+
+    Returns
+    -------
+    Results
+        The ranking, and every other result.
+
+    Examples
+    --------
+    ```python
+    import anchorprobe
+
+    data = {"kind": "folders", "root": "runs/demo/data", "limit_per_class": 10}
+    results = anchorprobe.compare(data, ["timm/resnet18.a1_in1k", "pixels"], leave_one_out=True)
+    print(results.ranking[["model", "score"]])
+    ```
     """
     from anchorprobe.report.reading import Results
 
@@ -109,9 +171,43 @@ def features(
     overrides: Iterable[str] = (),
     quiet: bool = False,
 ) -> Features:
-    """A split's features from the cache; any that are missing are extracted. Nothing is pretrained.
+    """Get one model's features of one split. They are extracted if they are not cached; nothing is pretrained.
 
-    `domain` may be left out for data with one domain. `evaluation` applies that evaluation's `features`.
+    Parameters
+    ----------
+    config_path
+        A config file, or a mapping with the same keys.
+    model, dataset
+        Their names in the config.
+    split
+        `"train"`, `"val"` or `"test"`.
+    domain
+        Needed if the dataset has several.
+    seed
+        Which of a trained model's seeds.
+    evaluation
+        Use this evaluation's `features` settings.
+    overrides
+        Changes to the config, such as `"features.pooling=mean"`.
+    quiet
+        Print nothing.
+
+    Returns
+    -------
+    Features
+        The arrays, in the dataset's order.
+
+    Examples
+    --------
+    ```python
+    import anchorprobe
+    from probe import LinearProbe
+
+    where = {"model": "masked-label", "dataset": "digits"}
+    train = anchorprobe.features("demo.yaml", **where, domain="handwritten", split="train")
+    test = anchorprobe.features("demo.yaml", **where, domain="printed", split="test")
+    print(LinearProbe().fit(train.values, train.labels).score(test.values, test.labels))
+    ```
     """
     with silenced(quiet):
         study = Study(load_experiment(config_path, overrides))

@@ -27,20 +27,24 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.add_typer(data := typer.Typer(no_args_is_help=True), name="data", help="Get data sets.")
-app.add_typer(cache := typer.Typer(no_args_is_help=True), name="cache", help="Look after the feature cache.")
+app.add_typer(data := typer.Typer(no_args_is_help=True), name="data", help="Download or write datasets.")
+app.add_typer(
+    cache := typer.Typer(no_args_is_help=True), name="cache", help="List, check, prune or export cached features."
+)
 
-Config = Annotated[Path, Argument(help="The experiment file.")]
-Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as pretrain.epochs=5.")]
-Processes = Annotated[int | None, Option(min=1, help="Processes on this machine; by default, one for each GPU.")]
-JobsOption = Annotated[
-    int | None, Option("--jobs", min=1, help="Units to run side by side; by default, small ones on a CPU's cores.")
+Config = Annotated[Path, Argument(help="The config file.")]
+Overrides = Annotated[
+    list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Changes to the config, such as pretrain.epochs=5.")
 ]
-OnlyModel = Annotated[str | None, Option(help="Only this model, or this arm of a sweep.")]
-OnlySeed = Annotated[int | None, Option(help="Only this seed.")]
+Processes = Annotated[int | None, Option(min=1, help="Processes that share a job; by default, one for each GPU.")]
+JobsOption = Annotated[
+    int | None, Option("--jobs", min=1, help="Jobs to run at the same time; by default, small ones share a CPU.")
+]
+OnlyModel = Annotated[str | None, Option(help="Only this model, or this setting of a sweep. Writes no report.")]
+OnlySeed = Annotated[int | None, Option(help="Only this seed. Writes no report.")]
 Debug = Annotated[bool, Option("--debug", help="Stop at the first error, with its traceback.")]
 Verbose = Annotated[bool, Option("--verbose", help="Print every step, choice and table, and not just the answer.")]
-ConfigOrCache = Annotated[Path, Argument(help="An experiment file, or a cache folder.")]
+ConfigOrCache = Annotated[Path, Argument(help="A config file, or a cache folder.")]
 
 
 def _show_version(is_asked: bool) -> None:
@@ -80,7 +84,7 @@ def demo(
     verbose: Verbose = False,
     debug: Debug = False,
 ) -> None:
-    """Run a whole toy study on built-in digits, with no download."""
+    """Train and compare toy models on built-in digits, with no download."""
     from anchorprobe.commands.demo import demo
 
     with brief(not verbose):
@@ -94,13 +98,15 @@ def compare(
         list[str],
         Argument(
             metavar="[NAME=]MODEL...",
-            help="Weights, file.py:function, features.npz or pixels.",
+            help="A hub or timm name, a weights file, file.py:function, features.npz, or pixels.",
         ),
     ],
     more_data: Annotated[
-        list[str] | None, Option("--data", metavar="DATA", help="Another data set; the models are ranked over all.")
+        list[str] | None, Option("--data", metavar="DATA", help="Another dataset; the models are ranked over all.")
     ] = None,
-    image_size: Annotated[int | None, Option(min=1, help="For every model; by default each has its own.")] = None,
+    image_size: Annotated[
+        int | None, Option(min=1, help="Input size for every model; by default, each has its own.")
+    ] = None,
     leave_one_out: Annotated[
         bool, Option("--leave-one-out", help="Fit on all domains but one; by default on each alone.")
     ] = False,
@@ -109,18 +115,19 @@ def compare(
         str | None, Option(help="Such as accuracy, auroc or mae; by default it follows from the training labels.")
     ] = None,
     probe: Annotated[
-        str | None, Option(help="Heads to try, of linear,knn,zero_shot,attentive. The first decides the ranking.")
+        str | None, Option(help="Probes to try, of linear,knn,zero_shot,attentive. The first decides the ranking.")
     ] = None,
-    output: Annotated[Path | None, Option(help="runs/<the data's name> by default.")] = None,
+    output: Annotated[Path | None, Option(help="Output folder; runs/<the data's name> by default.")] = None,
     data_key: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="A key of each data set, such as on_unreadable=skip.")
+        list[str] | None,
+        Option(metavar="KEY=VALUE", help="A dataset setting, such as group_column=patient. May be repeated."),
     ] = None,
     no_thumbnails: Annotated[bool, Option("--no-thumbnails", help="Show only file names in examples.html.")] = False,
     jobs: JobsOption = None,
     verbose: Verbose = False,
     debug: Debug = False,
 ) -> None:
-    """Compare models on your data, with no config."""
+    """Rank pretrained models on your data, with no config."""
     from anchorprobe.commands.compare import data_keys, shots_in
     from anchorprobe.commands.export_choice import export_command
     from anchorprobe.running.comparing import answer
@@ -138,7 +145,7 @@ def compare(
 
 
 def _stage_command(name: str, summary: str) -> None:
-    @app.command(name, help=summary)
+    @app.command(name, help=summary, rich_help_panel=None if name == "run" else "The stages of `run`, one at a time")
     def command(
         config: Config,
         overrides: Overrides = None,
@@ -156,13 +163,13 @@ def _stage_command(name: str, summary: str) -> None:
             run(study, name, model, seed, processes, _jobs(jobs, processes), debug)
 
 
-_stage_command("run", "Do whatever the report still needs, then write it.")
-_stage_command("import", "Fetch and copy the weights that the models are, or start from.")
+_stage_command("run", "Run an experiment and write its report. Finished work is skipped.")
+_stage_command("import", "Download the pretrained weights that an experiment uses.")
 _stage_command("pretrain", "Train the models, resuming any that were interrupted.")
-_stage_command("extract", "Cache the features that are missing.")
-_stage_command("probe", "Fit and score the heads.")
+_stage_command("extract", "Extract and cache the features that are missing.")
+_stage_command("probe", "Fit the probes, and score them on the test images.")
 _stage_command("measure", "Compute the landscapes and inference times that the evaluations ask for.")
-_stage_command("report", "Write the results, tables, figures and page.")
+_stage_command("report", "Write the report, CSV files, tables and figures.")
 
 
 @app.command()
@@ -171,16 +178,16 @@ def submit(
     overrides: Overrides = None,
     partition: Annotated[str | None, Option(help="The cluster's default if unset.")] = None,
     gpus: Annotated[
-        str | None, Option(help="For each pretraining, in all: 8, or a100:8. By default one a node, if it has any.")
+        str | None, Option(help="Total GPUs for each training, such as 8 or a100:8; by default, one a node.")
     ] = None,
-    nodes: Annotated[int, Option(min=1, help="For each pretraining.")] = 1,
+    nodes: Annotated[int, Option(min=1, help="Nodes for each training.")] = 1,
     cpus: Annotated[
         int | None, Option(min=1, help="Cores for each process; by default a GPU's share of a node.")
     ] = None,
-    time: Annotated[str | None, Option(help="Of each job, which is then requeued: 4:00:00, or 2-00.")] = None,
+    time: Annotated[str | None, Option(help="Time limit, such as 4:00:00. A job that reaches it is requeued.")] = None,
     sbatch: Annotated[list[str] | None, Option(help="Another option of sbatch, such as account=lab.")] = None,
 ) -> None:
-    """Hand what is missing to SLURM, as jobs that survive pre-emption and time limits."""
+    """Run an experiment on SLURM, as jobs that survive pre-emption and time limits."""
     study = _study(config, overrides)
     from anchorprobe.cluster.resources import resources_for
     from anchorprobe.commands.submit import submit
@@ -195,11 +202,11 @@ def check(
     decode: Annotated[bool, Option("--decode", help="Decode every image in full.")] = False,
     classes: Annotated[bool, Option("--classes", help="Count each class, however many there are.")] = False,
     near_duplicates: Annotated[
-        bool, Option("--near-duplicates", help="List the images that are copies of one picture.")
+        bool, Option("--near-duplicates", help="List the images that are copies of each other.")
     ] = False,
     debug: Debug = False,
 ) -> None:
-    """Validate the config and the data, and list the work still to do."""
+    """Check the config and the data, and estimate the work that is left."""
     study = _study(config, overrides)
     from anchorprobe.commands.check import check
 
@@ -211,7 +218,7 @@ def init(
     recipe: Annotated[str | None, Argument(help="Leave out to list the recipes.")] = None,
     to: Annotated[Path | None, Option(help="File to write; <recipe>.yaml by default.")] = None,
 ) -> None:
-    """Write a shipped recipe as an experiment file to edit."""
+    """Write a ready-made config to edit, or list them."""
     from anchorprobe.commands.init import list_recipes, write_recipe
 
     if recipe is None:
@@ -222,16 +229,20 @@ def init(
 
 @app.command()
 def export(
-    config: Annotated[Path, Argument(help="The experiment file, or the output folder of `compare`.")],
+    config: Annotated[Path, Argument(help="The config file, or the output folder of `compare`.")],
     to: Annotated[Path, Option(help="A new folder.")],
     overrides: Overrides = None,
-    model: Annotated[str | None, Option(help="By default, the best.")] = None,
-    seed: Annotated[int | None, Option(help="The first by default.")] = None,
-    evaluation: Annotated[str | None, Option(help="Needed if several ask different questions.")] = None,
-    source: Annotated[str | None, Option(help="Needed if there are several; `all` fits on them together.")] = None,
-    fold: Annotated[bool, Option("--fold", help="Fold the one reference in, for a stock timm ViT.")] = False,
+    model: Annotated[str | None, Option(help="The model to export; by default, the best.")] = None,
+    seed: Annotated[int | None, Option(help="Its seed; by default, the first.")] = None,
+    evaluation: Annotated[
+        str | None, Option(help="The evaluation whose head to take; needed if they differ in data.")
+    ] = None,
+    source: Annotated[str | None, Option(help="The domain to fit the head on, if there are several; or `all`.")] = None,
+    fold: Annotated[
+        bool, Option("--fold", help="Turn an anchored ViT with one reference into a stock timm ViT.")
+    ] = False,
 ) -> None:
-    """Write a model with its head as one folder, for `predict` and `anchorprobe.load`."""
+    """Save a model with its head, for `predict` and `anchorprobe.load`."""
     from anchorprobe.commands.export import export
     from anchorprobe.commands.export_choice import chosen_probe, study_in
 
@@ -245,7 +256,7 @@ def predict(
     images: Annotated[list[Path], Argument(metavar="IMAGE_OR_FOLDER...")],
     factory: Annotated[str | None, Option(help="As in the config, for a model that has one.")] = None,
 ) -> None:
-    """Print an exported model's answer for each image, as CSV."""
+    """Print an exported model's prediction for each image, as CSV."""
     from anchorprobe.commands.predict import predict
 
     predict(exported, images, factory)
@@ -259,7 +270,7 @@ def inspect(
     part: Annotated[str | None, Option(help="Which backbone, of a file that holds several.")] = None,
     images: Annotated[Path | None, Option(help="Measure on these images, not the saved references.")] = None,
 ) -> None:
-    """Say what a checkpoint is, its spread over references, and its entropy on masked input."""
+    """Describe a checkpoint and, if it is anchored, how it responds to references."""
     from anchorprobe.commands.inspect import describe
     from anchorprobe.config.merging import validated
     from anchorprobe_core.backbones.settings import WeightsSettings
@@ -274,7 +285,7 @@ def factory(
     pairs: Annotated[list[str], Argument(metavar="FOLDER=HASH...", help="As the message of `run` gives them.")],
     same: Annotated[bool, Option("--same/--changed", help="Whether the code is what the work was made with.")],
 ) -> None:
-    """After an upgrade, say whether a factory's stored work is still its own."""
+    """After a library upgrade, confirm whether your own model's code has changed."""
     from anchorprobe.commands.factory import answer
 
     answer(pairs, same)
@@ -287,7 +298,7 @@ def download(
     domains: Annotated[list[str] | None, Option(help="Such as real,sketch; all six by default.")] = None,
     url: Annotated[str | None, Option(help="A mirror with the same files.")] = None,
 ) -> None:
-    """Fetch, verify and unpack a data set."""
+    """Fetch, verify and unpack a dataset."""
     from anchorprobe.commands.data import download_dataset
 
     download_dataset(name, root, domains, url)
@@ -303,7 +314,7 @@ def digits(root: Annotated[Path, Argument(help="Folder to write.")]) -> None:
 
 @cache.command("list")
 def cache_list(where: ConfigOrCache) -> None:
-    """List the stores of features and of resized pixels."""
+    """List the cached features and resized images."""
     from anchorprobe.commands.cache import list_stores
 
     list_stores(where)
@@ -311,7 +322,7 @@ def cache_list(where: ConfigOrCache) -> None:
 
 @cache.command()
 def verify(where: ConfigOrCache) -> None:
-    """Check every shard against its checksum."""
+    """Check every file of features against its checksum."""
     from anchorprobe.commands.cache import verify
 
     verify(where)
@@ -319,10 +330,10 @@ def verify(where: ConfigOrCache) -> None:
 
 @cache.command()
 def prune(
-    configs: Annotated[list[Path], Argument(help="Every experiment that uses the cache.")],
+    configs: Annotated[list[Path], Argument(help="Every config that uses the cache.")],
     yes: Annotated[bool, Option("--yes", help="Delete them.")] = False,
 ) -> None:
-    """Show the stores that none of the experiments uses; with --yes, delete them."""
+    """Show what none of the configs needs from the cache; with --yes, delete it."""
     from anchorprobe.commands.cache import prune
 
     prune(configs, delete=yes)
@@ -331,13 +342,13 @@ def prune(
 @cache.command("export")
 def cache_export(
     config: Config,
-    model: Annotated[str, Option()],
-    dataset: Annotated[str, Option()],
-    split: Annotated[str, Option()],
+    model: Annotated[str, Option(help="Its name in the config.")],
+    dataset: Annotated[str, Option(help="Its name in the config.")],
+    split: Annotated[str, Option(help="train, val or test.")],
     to: Annotated[Path, Option(help="The npz file to write.")],
     overrides: Overrides = None,
-    domain: str | None = None,
-    seed: int = 0,
+    domain: Annotated[str | None, Option(help="Needed if the dataset has several.")] = None,
+    seed: Annotated[int, Option(help="Which of a trained model's seeds.")] = 0,
     evaluation: Annotated[str | None, Option(help="Apply this evaluation's `features`.")] = None,
 ) -> None:
     """Write one split's features, labels and ids as an npz file."""

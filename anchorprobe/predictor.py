@@ -40,6 +40,8 @@ PathLike = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Prediction:
+    """An exported model's answer for one image."""
+
     label: str
     """The likeliest class; of several `labels`, all joined by bars. Empty for regression."""
     confidence: float | None
@@ -59,7 +61,7 @@ class Prediction:
 
 
 class Predictor:
-    """Made by `anchorprobe.load`."""
+    """An exported model with its head. `anchorprobe.load` returns this."""
 
     def __init__(self, folder: Path, device: Device, factory: Factory | None) -> None:
         document = read_document(folder / SETTINGS_FILE, "export")
@@ -80,6 +82,7 @@ class Predictor:
         self.classes: list[str] = self._head.names
         """The names of its classes, labels or quantities."""
         self.task: str = self._head.task
+        """`classes`, `multilabel` or `regression`."""
         self.transform = Transform(self._card.preprocessing.ranged(self._range))
         """From a PIL image, an array or a file to the input of `module` [3, H, W]."""
         self._folder, self._factory = folder.resolve(), factory
@@ -94,9 +97,11 @@ class Predictor:
 
     @cached_property
     def module(self) -> nn.Sequential:
-        """From inputs [B, 3, H, W] to a logit or a quantity for each of `classes`, through `.features` and `.head`.
+        """A plain module from inputs [B, 3, H, W] to a logit or a quantity for each of `classes`.
 
-        It is on the CPU, in evaluation mode, and it is yours to move or to train: `predict` does not use it.
+        Its parts are `.features` and `.head`, and an anchored one holds its references. It is on the CPU, in fp32 and
+        in evaluation mode. You may move or fine-tune it, since `predict` does not use it. No gradient passes through a
+        kNN head.
         """
         settings = self._extractor.settings
         features: nn.Module = Pooled(load_model(self._folder / MODEL_FILE, self._factory), settings)
@@ -105,16 +110,42 @@ class Predictor:
         return nn.Sequential(OrderedDict(features=features, head=replace(self._head, device=CPU).module())).eval()
 
     def features(self, files: Loose) -> np.ndarray:
-        """What its head reads [N, D], of `files` as for `predict`. For an attentive head, tokens [N, L, D]."""
+        """Compute the features that the head reads.
+
+        Parameters
+        ----------
+        files
+            As for `predict`.
+
+        Returns
+        -------
+        ndarray
+            [N, D], or for an attentive head the tokens [N, L, D].
+        """
         batches = self._batches(map(self._opened, one_by_one(files)))
         if not (parts := [self._extractor.as_stored(columns["mean"]) for _, columns in batches]):
             raise UserError("no images were given")
         return np.concatenate(parts)
 
     def predict(self, files: Loose) -> list[Prediction]:
-        """One prediction for each image, in order.
+        """Predict for each image, with the preprocessing and the precision that were evaluated.
 
-        `files` is one or several of: a file, a folder, a PIL image, an RGB array [H, W, C], or a batch of those.
+        Parameters
+        ----------
+        files
+            One or several of: a file; a folder, with all images below it in sorted order; a PIL image; a uint8 array
+            [H, W] or [H, W, C]; a batch [N, H, W, C]. Channels are grey, RGB or RGBA, so reverse those of OpenCV. A
+            model that was fitted on more than 8 bits also takes such arrays.
+
+        Returns
+        -------
+        list of Prediction
+            One for each image, in order.
+
+        Raises
+        ------
+        UserError
+            If a file cannot be read.
         """
         return list(self._predictions(map(self._opened, one_by_one(files))))
 
@@ -154,9 +185,33 @@ def witness_of(backbone: Backbone, settings: FeatureSettings) -> torch.Tensor:
 
 
 def load(folder: PathLike, *, device: str = "auto", factory: str | Callable[..., Any] | None = None) -> Predictor:
-    """Open a folder that `anchorprobe export` wrote.
+    """Open a model that `anchorprobe export` wrote.
 
-    It holds no code, so a model from a `factory` needs that again: its name, the function, or a module.
+    Parameters
+    ----------
+    folder
+        The exported folder.
+    device
+        A torch device's name. `"auto"` takes a GPU if there is one.
+    factory
+        For a model that was built by a `factory`, since an export holds no code: its name, the function, or a module.
+        One that gives other features is refused.
+
+    Returns
+    -------
+    Predictor
+        The model with its head.
+
+    Examples
+    --------
+    ```python
+    import anchorprobe
+
+    model, file = anchorprobe.load("digits-model"), "runs/demo/data/handwritten/0/0000.png"
+    (prediction,) = model.predict(file)
+    print(prediction.label, prediction.confidence)
+    logits = model.module(model.transform(file)[None])  # In the order of model.classes.
+    ```
     """
     named = None if factory is None else Factory.of(factory)
     if device == "auto":

@@ -1,4 +1,4 @@
-"""What the search for copies misses and mistakes. The arguments are a data set's `kind` and its `root`."""
+"""What the search for copies misses and mistakes. The arguments are a dataset's `kind` and its `root`."""
 
 import io
 import sys

@@ -51,7 +51,7 @@ def write_scenes(root: Path, domains: int, count: int) -> None:
 
 
 def opened(folder: Path, search: bool) -> tuple[float, float, int]:
-    """The seconds and the added MB of opening the data set, and the copies found."""
+    """The seconds and the added MB of opening the dataset, and the copies found."""
     data = {"kind": "folders", "root": str(folder / "data"), "layout": "domain/class", "find_copies": search}
     study = study_in(folder, datasets={"data": data}, models={"m": {"weights": "pixels"}})
     with peak_memory() as memory:

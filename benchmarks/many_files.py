@@ -1,4 +1,4 @@
-"""How reopening a data set, and memory in extraction, grow with the number of files (the arguments)."""
+"""How reopening a dataset, and memory in extraction, grow with the number of files (the arguments)."""
 
 import multiprocessing
 import sys

@@ -60,7 +60,7 @@ def peak_memory() -> Iterator[list[int]]:
 
 
 def write_jpegs(root: Path, count: int, size: tuple[int, int] = (500, 375)) -> None:
-    """A `lists` data set of crops of two photographs, at ImageNet's usual size. No two files are alike."""
+    """A `lists` dataset of crops of two photographs, at ImageNet's usual size. No two files are alike."""
     rng, photographs, crops = np.random.default_rng(0), load_sample_images().images, []
     for index in range(64):
         left, top = rng.integers(50, size=2)

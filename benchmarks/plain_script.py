@@ -1,6 +1,6 @@
 """What a researcher would write with timm and scikit-learn alone: `plain_script.py DATA SIZE MODEL...`.
 
-It prints each model's accuracy, as the mean over every source and target of a data set in lists.
+It prints each model's accuracy, as the mean over every source and target of a dataset in lists.
 """
 
 import json

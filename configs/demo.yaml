@@ -1,11 +1,11 @@
-# The toy study that `anchorprobe demo` runs: five arms of a small ResNet on digits, and the pixels as a floor.
+# The toy experiment that `anchorprobe demo` runs: a small ResNet trained in five ways on digits, beside raw pixels.
 # To run it as a file, write its data first: anchorprobe data digits runs/demo/data
-# The recipe was chosen by the standard arm alone, for its time and for its accuracy on all three domains.
+# The recipe was chosen by the standard model alone, for its time and for its accuracy on all three domains.
 output: runs/demo
 seeds: [0, 1, 2, 3]
 note: >-
   This is a toy. Four epochs on 12 px digits show how the tool works, and say nothing about the method.
-  The recipe was tuned for the standard arm. The control gets the masked residuals, but is not anchored.
+  The recipe was tuned for the standard model. The control gets the masked residuals, but is not anchored.
 
 datasets:
   digits: {kind: folders, root: runs/demo/data, test_fraction: 0.3}

@@ -74,7 +74,7 @@ class FeatureFiles:
 
     @cached_property
     def prefix(self) -> str:
-        """The folder in front of the files' ids, if they are paths from further up than the data set's root."""
+        """The folder in front of the files' ids, if they are paths from further up than the dataset's root."""
         own = [plain_id(name) for name, _ in self._classes]
         if self._goes_by_content or not set(own).isdisjoint(self._listed.ids):
             return ""
@@ -87,7 +87,7 @@ class FeatureFiles:
             return self._by_content()
         rows, hashes = self._by_id(), self._listed.hashes
         if others := [name for (name, picture), row in rows.items() if hashes[row] not in (b"", picture)]:
-            raise UserError(f"by the {HASHES} in {self.name}, these ids are now other pictures: {listing(others, 5)}")
+            raise UserError(f"by the {HASHES} in {self.name}, these ids are now other images: {listing(others, 5)}")
         are_row_numbers = all(is_number(name.rpartition("/")[2]) for name, _ in rows)
         if are_row_numbers and self._has_same_class_sizes(rows) and (doubt := self._other_labels(rows)):
             raise UserError(
@@ -110,8 +110,8 @@ class FeatureFiles:
         for name, picture, _ in (row for images in (*self.wanted, *self.served) for row in _columns(images)):
             if pictures.get(name, picture) != picture:
                 raise UserError(
-                    f'the id "{name}" stands for two pictures, so {self.name} cannot serve both; give each '
-                    "data set or domain its own, as in precomputed: {<dataset>: a.npz, <dataset>/<domain>: b.npz}"
+                    f'the id "{name}" stands for two images, so {self.name} cannot serve both; give each '
+                    "dataset or domain its own, as in precomputed: {<dataset>: a.npz, <dataset>/<domain>: b.npz}"
                 )
         places, uses = {name: row for row, name in enumerate(ids)}, Counter(ids)
         listed = {name: self.prefix + plain_id(name) for name in pictures}
@@ -144,7 +144,7 @@ class FeatureFiles:
 
     def warnings(self) -> Iterator[str]:
         if not self._goes_by_content and (doubt := self._other_labels(self.rows)):
-            yield f"{doubt}; if the data has been renamed or sorted since, its features are of other pictures"
+            yield f"{doubt}; if the data has been renamed or sorted since, its features are of other images"
 
     def values(self) -> np.ndarray:
         """float32 [rows, D]. Those in use are finite."""

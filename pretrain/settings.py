@@ -145,7 +145,7 @@ class PretrainSettings(InputSettings):
     )
 
     dataset: str
-    """Data set whose train split is used."""
+    """Dataset whose train split is used."""
     domains: list[str] | None = Field(default=None, min_length=1)
     """Train on these domains only."""
     init: str | None = None
@@ -189,7 +189,7 @@ class PretrainSettings(InputSettings):
     label_smoothing: BelowOne = 0.0
     """Share of each label spread over all classes."""
     label_noise: Fraction = 0.0
-    """Share of the training images that get another class's label, the same for all arms of a seed. Validation and
+    """Share of the training images that get another class's label, the same for all models of a seed. Validation and
     probes keep the true labels."""
     drop_path: BelowOne = 0.0
     """Stochastic depth."""

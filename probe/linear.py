@@ -55,19 +55,37 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
         "auto" is "standardize", which scales each column, made safe where X is a few rows of a network's features.
         "l2" scales each row.
     class_weight : "balanced", dict or None
+        As in scikit-learn.
     select_by : "accuracy" or "nll"
+        What chooses C on the hold-out.
     solver : "lbfgs" or "sklearn"
+        Our preconditioned solver, or scikit-learn's.
     tol, max_iter
         Stop at this predicted relative decrease, or after this many iterations with a warning.
     random_state : int
         Seed of the hold-out.
     device : "auto" or a torch device name
+        Where large problems are solved.
 
     Attributes
     ----------
-    coef_, intercept_
+    coef_, intercept_ : ndarray
         Weights on the features as given (on unit rows for "l2"); standardisation is folded in.
-    classes_, C_, n_iter_, converged_
+    classes_ : ndarray
+        The classes, in the order of the logits.
+    C_, n_iter_, converged_ : float, int, bool
+        The C that was used, the iterations that it took, and whether they were enough.
+
+    Examples
+    --------
+    ```python
+    from probe import LinearProbe
+    from sklearn.datasets import load_digits
+
+    X, y = load_digits(return_X_y=True)
+    probe = LinearProbe().fit(X[:1000], y[:1000])
+    print(probe.C_, probe.score(X[1000:], y[1000:]))
+    ```
     """
 
     def __init__(
@@ -94,7 +112,20 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
         self.device = device
 
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Rows with equal `groups` are copies of one sample, and stay on one side of the hold-out that chooses C."""
+        """Choose C, unless it is given, and fit on all rows.
+
+        Parameters
+        ----------
+        X, y
+            Features [N, D] and classes [N].
+        groups
+            Rows with the same value [N], such as one patient's, stay on one side of the hold-out that chooses C.
+
+        Returns
+        -------
+        LinearProbe
+            Itself.
+        """
         shared = {name: value for name, value in self.get_params().items() if name in Linear.model_fields}
         settings = Linear.model_validate(shared | {"class_weight": None, "seed": self.random_state})
         if self.select_by not in ("accuracy", "nll"):
@@ -146,7 +177,33 @@ class PathHead:
 def logistic_path(
     X: ArrayLike, y: ArrayLike, Cs: Iterable[float], *, tol: float = 1e-5, max_iter: int = 1000, device: str = "auto"
 ) -> list[PathHead]:
-    """Minimise scikit-learn's logistic objective on `X` as given, for each of `Cs`, returned in their order."""
+    """Fit a logistic regression for each of several values of C, which is faster than one by one.
+
+    Parameters
+    ----------
+    X, y
+        Features [N, D], which are not scaled, and classes [N].
+    Cs
+        Inverse L2 strengths, as in scikit-learn.
+    tol, max_iter, device
+        As for `LinearProbe`.
+
+    Returns
+    -------
+    list
+        A head for each of `Cs`, in their order, with `C`, `classes_`, `coef_`, `intercept_`, `n_iter_` and
+        `converged_`.
+
+    Examples
+    --------
+    ```python
+    from probe import logistic_path
+    from sklearn.datasets import load_digits
+
+    for head in logistic_path(*load_digits(return_X_y=True), Cs=[0.001, 0.1]):
+        print(head.C, abs(head.coef_).max())
+    ```
+    """
     features, truth = check_X_y(X, y, dtype=_FLOATS)
     classes, labels = _encoded(truth)
     values = [float(C) for C in Cs]

@@ -91,7 +91,7 @@ class Method(Settings):
     pooling: ClassVar[str | None] = None
     """What it reads of a model, whatever `features.pooling` says."""
     needs_text: ClassVar[bool] = False
-    """Whether it describes the classes to a text tower. It then has all the classes of the data set."""
+    """Whether it describes the classes to a text tower. It then has all the classes of the dataset."""
     is_fitted: ClassVar[bool] = True
     """On the source's train split. If not, the sources only say what is ID."""
     is_classifier: ClassVar[bool] = False

@@ -1,4 +1,4 @@
-"""From the names that data sets give their classes to words that a text tower can read."""
+"""From the names that datasets give their classes to words that a text tower can read."""
 
 import re
 from collections import Counter

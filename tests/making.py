@@ -1,4 +1,4 @@
-"""Small data sets, models and configs for the tests, and real processes to run them in."""
+"""Small datasets, models and configs for the tests, and real processes to run them in."""
 
 import csv
 import json

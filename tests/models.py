@@ -66,7 +66,7 @@ def write_transformers(kind, folder=None, processor=None):
 
 
 def write_two_towers(kind="clip", folder=None):
-    """Returns the model and its tokenizer, which knows the classes of the tests' data sets."""
+    """Returns the model and its tokenizer, which knows the classes of the tests' datasets."""
     words = "<pad> <s> <unk> </s> . a photo drawing of blob ring train ant bee cow sea lion circle"
     core = Tokenizer(models.WordLevel({word: place for place, word in enumerate(words.split())}, "<unk>"))
     core.pre_tokenizer = pre_tokenizers.Whitespace()

@@ -22,7 +22,7 @@ from tests.making import ROOT, cached_features, largest_gap, mentions, results, 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 ONE = {"m": {"pretrain": {"anchoring": {}, "steps": 2}}}
 PARENTS = {AugmentationSettings: (PretrainSettings, "augmentation"), ReferenceSettings: (FeatureSettings, "references")}
-STAYS = "pretrain.learning_rate stays 0.001, the default when this study began. To move on, set it to 0.01 in"
+STAYS = "pretrain.learning_rate stays 0.001, the default when this experiment began. To move on, set it to 0.01 in"
 
 
 def groups(parent=Settings):

@@ -15,9 +15,23 @@ def draw_mask(
     per: Literal["batch", "sample"] | int = "batch",
     generator: torch.Generator | None = None,
 ) -> Tensor:
-    """Flags [count], each true with `probability`: one draw for the whole batch, per sample, or per group.
+    """Draw which samples of a batch lose their reference.
 
-    A number is the size of the groups, which lie in a row; the last may be smaller.
+    Parameters
+    ----------
+    count
+        The batch size.
+    probability
+        The chance that a sample is masked: α in the paper.
+    per
+        One draw for the whole `"batch"`, for each `"sample"`, or for each group of this many samples in a row.
+    generator
+        The source of randomness; torch's global one by default.
+
+    Returns
+    -------
+    Tensor
+        Flags [count], for `Anchored` and `masked_loss`.
     """
     if per not in ("batch", "sample") and not (type(per) is int and per > 0):
         raise ValueError(f'per must be "batch", "sample" or a positive number of samples, got {per!r}')
@@ -37,9 +51,26 @@ def masked_loss(
     label_smoothing: float = 0.0,
     reduction: Literal["mean", "none"] = "mean",
 ) -> Tensor:
-    """Cross-entropy of `logits` [B, C] against `targets`, class indices [B] or probabilities [B, C].
+    """Cross-entropy, with the masked samples trained toward their own target.
 
-    Samples flagged in `masked` [B] are trained toward the uniform distribution, or keep their label.
+    Parameters
+    ----------
+    logits
+        [B, C].
+    targets
+        Class indices [B], or probabilities [B, C].
+    masked
+        Flags [B], from `draw_mask`.
+    masked_target
+        `"uniform"` trains masked samples toward the uniform distribution, as the paper does. With `"label"` they keep
+        their label, as in its authors' code.
+    label_smoothing, reduction
+        As for torch's `cross_entropy`.
+
+    Returns
+    -------
+    Tensor
+        The mean loss, or with `reduction="none"` each sample's [B].
     """
     if masked_target not in ("uniform", "label"):
         raise ValueError(f'masked_target must be "uniform" or "label", got {masked_target!r}')

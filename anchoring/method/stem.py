@@ -5,10 +5,17 @@ from torch import nn
 
 
 def widen_stem(layer: nn.Module, *, warm_start: bool, generator: torch.Generator | None = None) -> None:
-    """Make a linear or convolution `layer` take `[r, x - r]`, in place.
+    """Double the inputs of a model's first layer in place, so that it takes `[r, x - r]`.
 
-    With `warm_start` the weight is [W, W], which computes W·x whatever the reference. Otherwise the second
-    half is W shuffled, so the halves start unrelated but keep the layer's own initial distribution.
+    Parameters
+    ----------
+    layer
+        A linear layer or an ungrouped convolution, with the weight W.
+    warm_start
+        If true, the weight becomes [W, W], which computes W·x whatever the reference. Otherwise the second half is W
+        shuffled, so the halves start unrelated but keep the layer's own initial distribution.
+    generator
+        For that shuffle.
     """
     if isinstance(layer, nn.Linear):
         layer.in_features *= 2

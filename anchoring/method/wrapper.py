@@ -20,7 +20,33 @@ def anchor(x: Tensor, reference: Tensor, masked: Tensor | bool = False, dim: int
 
 
 class Anchored(nn.Module):
-    """Feed `[r, x - r]`, joined along `dim`, to a `module` whose first layer takes twice the inputs."""
+    """Wrap a module so that it sees `[r, x - r]` in place of `x`.
+
+    Parameters
+    ----------
+    module
+        Any module whose first layer takes twice the inputs; see `widen_stem`.
+    dim
+        The axis along which the two halves are joined.
+
+    Examples
+    --------
+    One training step, with all five functions of `anchoring`:
+
+    ```python
+    import torch
+    from anchoring import Anchored, draw_mask, draw_references, masked_loss, widen_stem
+
+    net = torch.nn.Sequential(torch.nn.Linear(8, 32), torch.nn.ReLU(), torch.nn.Linear(32, 3))
+    widen_stem(net[0], warm_start=False)
+    model = Anchored(net, dim=-1)
+
+    x, y = torch.randn(64, 8), torch.randint(3, (64,))
+    masked = draw_mask(len(x), 0.2)
+    logits = model(x, draw_references(x, len(x)), masked=masked)
+    masked_loss(logits, y, masked).backward()
+    ```
+    """
 
     def __init__(self, module: nn.Module, dim: int = 1) -> None:
         super().__init__()
@@ -28,13 +54,40 @@ class Anchored(nn.Module):
         self.dim = dim
 
     def forward(self, x: Tensor, reference: Tensor, *, masked: Tensor | bool = False, **kwargs: Any) -> Any:
-        """Run `x` [B, ...] against `reference` [B or 1, ...]; `masked` is one flag or [B] of them.
+        """Run the module on `[reference, x - reference]`.
 
-        Other keyword arguments, such as a graph's edges, go to the module.
+        Parameters
+        ----------
+        x, reference
+            Inputs [B, ...] and their references [B or 1, ...].
+        masked
+            One flag, or [B] of them. Where it is true, the first half is zero.
+        **kwargs
+            Passed on to the module, as a graph's edges may be.
+
+        Returns
+        -------
+        Any
+            The module's output.
         """
         return self.module(anchor(x, reference, masked, self.dim), **kwargs)
 
 
 def draw_references(pool: Tensor, count: int, *, generator: torch.Generator | None = None) -> Tensor:
-    """Draw `count` references [count, ...] from `pool` [N, ...], with replacement."""
+    """Draw references at random, with replacement.
+
+    Parameters
+    ----------
+    pool
+        Samples to draw from [N, ...], such as the batch itself.
+    count
+        How many to draw.
+    generator
+        The source of randomness; torch's global one by default.
+
+    Returns
+    -------
+    Tensor
+        [count, ...].
+    """
     return pool[torch.randint(len(pool), (count,), generator=generator)]

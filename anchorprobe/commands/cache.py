@@ -38,7 +38,7 @@ def _table(title: str, stores: list[Store]) -> Table:
     for store in stores:
         size = sum(shard.stat().st_size for shard in store.shards())
         rows.append([store.folder.name[:12], *_described(store), f"{len(store.hashes()):,}", f"{size / 1e6:,.1f}"])
-    return Table("stores", title, ["store", "model", "references", "pooling", "precision", "images", "MB"], rows, 5)
+    return Table("stores", title, ["folder", "model", "references", "pooling", "precision", "images", "MB"], rows, 5)
 
 
 def _described(store: Store) -> list[str]:
@@ -59,7 +59,7 @@ def _pixels_table(title: str, stores: list[PixelStore]) -> Table:
         geometry = "{image_size} px, crop {crop_pct:g} {crop_mode}, {interpolation}"
         described = [geometry.format(**header["geometry"]), header["pillow"]] if header else ["(no shard opens)", ""]
         rows.append([store.folder.name[:12], *described, f"{images:,}", f"{store.size() / 1e6:,.1f}"])
-    return Table("pixels", title, ["store", "geometry", "Pillow", "images", "MB"], rows, 3)
+    return Table("pixels", title, ["folder", "geometry", "Pillow", "images", "MB"], rows, 3)
 
 
 def _copies_table(title: str, folders: list[Path]) -> Table:
@@ -67,12 +67,12 @@ def _copies_table(title: str, folders: list[Path]) -> Table:
     rows = [
         [f"{one.parent.name}/{one.name[:12]}", f"{size / 1e6:,.1f}"] for one, size in zip(folders, sizes, strict=True)
     ]
-    return Table("copies", title, ["store", "MB"], rows, 1)
+    return Table("copies", title, ["folder", "MB"], rows, 1)
 
 
 def list_stores(config_or_folder: Path) -> None:
     folder = _cache_dir(config_or_folder)
-    print_table(_table("Feature stores", stores_in(folder)))
+    print_table(_table("Cached features", stores_in(folder)))
     if pixels := PixelCache(folder).stores():
         print_table(_pixels_table("Resized pixels, which only save time", pixels))
 
@@ -81,7 +81,7 @@ def verify(config_or_folder: Path) -> None:
     stores = stores_in(_cache_dir(config_or_folder))
     if damaged := [file for store in stores for file in store.damaged()]:
         raise UserError(f"{len(damaged)} damaged file(s), which `anchorprobe extract` replaces: {listing(damaged)}")
-    say(f"all {sum(len(store.shards()) for store in stores):,} shards of {len(stores)} store(s) are intact")
+    say(f"all {sum(len(store.shards()) for store in stores):,} shards of {len(stores)} cache folder(s) are intact")
 
 
 def prune(configs: list[Path], *, delete: bool) -> None:
@@ -107,13 +107,13 @@ def prune(configs: list[Path], *, delete: bool) -> None:
     pixels = [store for folder in folders for store in _idle_pixels(folder, studies)]
     copies = [copy for folder in folders for copy in copies_in(folder) if copy not in read]
     if not unused and not pixels and not copies:
-        return say("every store is in use")
+        return say("everything in the cache is in use")
     if copies:
         print_table(_copies_table("Unpacked copies of data that these configs do not read", copies))
     if pixels:
         print_table(_pixels_table("Resized pixels that these configs have finished with", pixels))
     if unused:
-        print_table(_table("Stores that these configs do not use", unused))
+        print_table(_table("Cached features that these configs do not use", unused))
     if unused and waiting:
         say(f"some may belong to weights that are not imported yet, which --yes imports first: {listing(waiting)}")
     for folder in [*(store.folder for store in unused), *copies] if delete else ():
@@ -122,7 +122,7 @@ def prune(configs: list[Path], *, delete: bool) -> None:
     for idle in pixels if delete else ():
         shutil.rmtree(idle.folder)  # With no lock: a job that reads it goes on from the images themselves.
     count = len(unused) + len(pixels) + len(copies)
-    return say(f"deleted {count} store(s)" if delete else "nothing was deleted; add --yes to delete these")
+    return say(f"deleted {count} cache folder(s)" if delete else "nothing was deleted; add --yes to delete these")
 
 
 def _perhaps_used(run: Run, evaluation: str | None) -> list[Request]:

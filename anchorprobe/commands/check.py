@@ -132,6 +132,6 @@ def _list_copies(study: Study, manifests: list[Manifest]) -> None:
         for row, picture in enumerate(images.origins.tolist()):
             pictures[picture][images.where(row)] = None
     copied = [files for files in pictures.values() if len(files) > 1]
-    say(f"{len(copied):,} of {len(pictures):,} pictures are there more than once")
+    say(f"{len(copied):,} of {len(pictures):,} images are there more than once")
     for files in copied:
         say(f"copies: {listing(files, 1000)}")

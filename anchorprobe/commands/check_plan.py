@@ -64,7 +64,7 @@ def _work_left(study: Study, plan: Plan, previews: Previews, last_notes: list[st
         notes.append(f"If comparisons stay undecided, seeds: auto adds up to {counted(more, 'run')}.")
     if any(isinstance(step, Importing | Pretraining) for step in plan):
         notes.append("Stored work of weights that are not here yet cannot be looked up, and is skipped if found.")
-    return Table("work", "Work left", ["unit", "stage", "of", "work", "after"], rows, 5, " ".join(notes + last_notes))
+    return Table("work", "Work left", ["job", "stage", "of", "work", "after"], rows, 5, " ".join(notes + last_notes))
 
 
 def _worded(cost: Cost) -> str:

@@ -12,7 +12,7 @@ from anchorprobe_core.runtime.terminal import say
 def download_dataset(name: str, root: Path, domains: list[str] | None, url: str | None) -> None:
     """Each of `domains` may name several, with commas."""
     if name != "domainnet":
-        raise UserError(unknown("data set to download", name, ["domainnet"]))
+        raise UserError(unknown("dataset to download", name, ["domainnet"]))
     wanted = [domain.strip() for given in domains for domain in given.split(",")] if domains else None
     chosen = chosen_domains([(domain, "train") for domain in FILES], wanted, name)
     say(TERMS)

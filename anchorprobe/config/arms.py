@@ -57,7 +57,7 @@ def arms_of(settings: ExperimentSettings, factories: dict[str, Factory]) -> Iter
         check_partial(ModelSettings, f"models.{model}", given)
         count += math.prod(map(len, given.get("sweep", {}).values()))
         if count > MAX_ARMS:
-            raise UserError(f"models.{model}: with it, the models expand past the limit of {MAX_ARMS} arms")
+            raise UserError(f"models.{model}: with it, the models expand past the limit of {MAX_ARMS} models")
     for model in settings.models:
         yield from _expanded(model, settings, factories)
 

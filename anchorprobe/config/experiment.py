@@ -65,7 +65,7 @@ class Experiment:
         with earlier_defaults(defaults) as kept:
             again = parsed_experiment(self.text, self.path, self.overrides, self.factories)
         lines = (
-            f"{name} stays {json.dumps(one.value)}, the default when this study began. To move on, set it to "
+            f"{name} stays {json.dumps(one.value)}, the default when this experiment began. To move on, set it to "
             f"{json.dumps(one.today)} in the config; the work that depends on it is then done again"
             for name, one in kept.items()
         )
@@ -110,7 +110,7 @@ def parsed_experiment(
         arms: dict[str, Arm] = {}
         for arm in arms_of(settings, factories):
             if arms.setdefault(arm.name, arm) is not arm:
-                raise UserError(f'models: two arms are both named "{arm.name}"')
+                raise UserError(f'models: two models are both named "{arm.name}"')
         experiment = Experiment(path, text, overrides, settings, datasets, arms, factories, pairing_of(settings, arms))
         _check_links(experiment)
     return experiment
@@ -137,7 +137,7 @@ def _dataset(name: str, given: dict[str, Any]) -> DatasetSettings:
 
 
 def evaluated_datasets(experiment: Experiment) -> Iterator[tuple[str, str]]:
-    """Each place under `evaluations` that uses a data set, with the name it gives."""
+    """Each place under `evaluations` that uses a dataset, with the name it gives."""
     for key, evaluation in experiment.settings.evaluations.items():
         yield f"evaluations.{key}.dataset", evaluation.dataset
         for field in ("target_datasets", "anomalies"):
@@ -170,7 +170,7 @@ def _check_links(experiment: Experiment) -> None:
     for name, recipe in ((arm.name, recipe) for arm in experiment.arms.values() for recipe in arm.origin.recipes):
         twins = json.dumps(recipe.key() | recipe.model_dump(include=set(recipe.by_content)), sort_keys=True)
         if first.setdefault(twins, recipe.accumulate) != recipe.accumulate:
-            raise UserError(f"models.{name}: arms that differ only in accumulate would share one checkpoint")
+            raise UserError(f"models.{name}: models that differ only in accumulate would share one checkpoint")
     for key, evaluation in experiment.settings.evaluations.items():
         if evaluation.landscape and not any(arm.probes[key].is_classifier for arm in experiment.arms.values()):
             raise UserError(

@@ -31,7 +31,7 @@ FilesByData = Annotated[
 
 
 class ModelSettings(InputSettings):
-    """One arm: `pretrain`, or `weights` or a `factory` or both, or `precomputed`. The input keys go with the second."""
+    """Give a model one of `pretrain`; `weights`, a `factory` or both, which take the input keys; or `precomputed`."""
 
     section = "models"
 
@@ -48,13 +48,13 @@ class ModelSettings(InputSettings):
     blend: Fraction = 1.0
     """For a trained model: the share of the trained weights. The rest is that of `init`."""
     classes_from: str | None = None
-    """For `kind: none`: the data set whose class ids the weights' classifier uses, if its names differ."""
+    """For `kind: none`: the dataset whose class ids the weights' classifier uses, if its names differ."""
     features: Overrides = Field(default={})
     """Overrides the shared and the evaluation's `features`."""
     probe: Overrides = Field(default={})
     """Overrides the evaluation's `probe`."""
     sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default={})
-    """Dotted keys of this model, each with a list of values; it expands into one arm per combination."""
+    """Dotted keys of this model, each with a list of values; it expands into one model per combination."""
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
@@ -104,7 +104,7 @@ class EvaluationSettings(Settings):
     section = "evaluations"
 
     dataset: str
-    """Data set whose domains are the sources and targets."""
+    """Dataset whose domains are the sources and targets."""
     sources: list[Pool] | None = Field(default=None, min_length=1)
     """Domains to fit on; an inner list pools several. Every domain with a train split if unset."""
     leave_one_out: bool = False
@@ -127,17 +127,17 @@ class EvaluationSettings(Settings):
     """Cross-validate, for small data: splits are pooled, and every image is scored once, by a head that has not seen
     it."""
     target_datasets: list[str] = Field(default=[])
-    """Other data sets whose domains are further OOD targets, with classes matched by name."""
+    """Other datasets whose domains are further OOD targets, with classes matched by name."""
     restrict_classes: list[str] = Field(default=[])
-    """Targets, or target data sets, on which the head may choose only among their classes, as for ImageNet-R."""
+    """Targets, or target datasets, on which the head may choose only among their classes, as for ImageNet-R."""
     anomalies: list[str] = Field(default=[])
-    """Data sets, labelled or not, to be told apart from each source's test split."""
+    """Datasets, labelled or not, to be told apart from each source's test split."""
     landscape: LandscapeSettings | None = None
     """Score the targets around each model's weights too; `{}` for the defaults. It needs `probe: {kind: none}`."""
     inference_time: bool = False
-    """Time each model on a batch of the first target, while no other unit of the command runs."""
+    """Time each model on a batch of the first target, while no other job of the command runs."""
     same_name_is_copy: bool | None = None
-    """Whether files of one class and name in different domains are copies of one picture, and so one group. If
+    """Whether files of one class and name in different domains are copies of one image, and so one group. If
     unset, a sample of their pixels decides."""
     features: Overrides = Field(default={})
     """Overrides the shared `features`."""
@@ -211,7 +211,7 @@ class ExperimentSettings(Settings):
     first_seed: Annotated[int, Field(ge=0, le=2**31 - LOOKS[-1])] = 0
     """Where `seeds: auto` starts."""
     datasets: dict[str, Overrides] = Field(min_length=1)
-    """Data sets by name."""
+    """Datasets by name."""
     pretrain: Overrides = Field(default={})
     """The recipe that all trained models share."""
     models: dict[str, Overrides] = Field(min_length=1)

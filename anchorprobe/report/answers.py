@@ -52,7 +52,7 @@ def answer(results: Row, standing: Standing) -> str:
     if results["failures"]:
         sentences.append("Models that failed are left out")
     if absent := results["evaluations"][evaluations_in(results, standing)[0]]["absent"]:
-        sentences.append(f"{_are([{'model': name} for name in absent])} left out, for want of such a head")
+        sentences.append(f"{_are([{'model': name} for name in absent])} left out, as this probe does not apply")
     sentences += [*across_heads(results, standing), *_of_sizes(results, standing.rows)]
     return f"{_place(results, standing)}, {'. '.join(sentences)}."
 

@@ -83,7 +83,7 @@ def labels_table(part: Row) -> Table:
         for label, own in sorted(by_label.items(), key=lambda item: -total(item[1], "positives"))[:_MOST_LABELS]
     ]
     word = "quantity" if is_regression else "label"
-    caption = [f"Means over the {means[0]['setting']} cells and the seeds{'' if is_regression else ', in %'}."]
+    caption = [f"Means over the {means[0]['setting']} results and the seeds{'' if is_regression else ', in %'}."]
     if any("n/a" in row for row in rows):
         why = "the values do not vary" if is_regression else "no scored image is positive, or none is negative"
         caption.append(f"n/a means that {why}.")

@@ -86,7 +86,7 @@ def _columns(part: Row, places: dict[tuple[str, str], list[Row]]) -> tuple[list[
         if severities[target] not in levels
     ]
     columns += [_Column("", f"severity {n}", select(part["summary"], scope=f"severity {n}")) for n in levels]
-    pooled = f"{captions.severities(part)} The average weighs all {len(places)} cells equally."
+    pooled = f"{captions.severities(part)} The average weighs all {len(places)} source-target pairs equally."
     is_all_pooled = len(columns) == len(levels) and len(sources) > 1
     return columns, [pooled] if is_all_pooled else [remark, pooled] if levels else [remark]
 

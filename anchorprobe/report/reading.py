@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from anchorprobe.findings import comparisons, ranking
+from anchorprobe.findings import comparisons, ranking, safety
 from anchorprobe.findings.frames import with_any_names
 from anchorprobe.report.replacing import EARLIER
 from anchorprobe.study.cells import Row
@@ -23,7 +23,7 @@ _NAMES = ("evaluation", "model", "seed", "source", "target")
 
 
 class Results:
-    """Made by `anchorprobe.results` and `anchorprobe.compare`."""
+    """An experiment's results as DataFrames. `anchorprobe.results` and `anchorprobe.compare` return this."""
 
     def __init__(self, output: Path) -> None:
         if not (require_path(output) / RESULTS_FILE).is_file():
@@ -32,8 +32,9 @@ class Results:
         whole = output.resolve()
         self._base = whole.parent.parent if whole.parent.name == EARLIER and not (whole / "probes").exists() else whole
         self.output = output
+        """The output folder."""
         self.warnings: list[str] = [*self._document["failures"], *self._document["warnings"]]
-        """The report's, after a line for each run that has failed."""
+        """A line for each run that failed, and then the report's warnings."""
 
     @cached_property
     def cells(self) -> pd.DataFrame:
@@ -42,7 +43,7 @@ class Results:
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """As `summary.csv`: means over seeds and cells."""
+        """As `summary.csv`: means over seeds, sources and targets, with their intervals."""
         return _frame(self._document["summary"])
 
     @cached_property
@@ -67,8 +68,13 @@ class Results:
 
     @cached_property
     def per_label(self) -> pd.DataFrame:
-        """As `per_label.csv`: each cell's metrics for each label or quantity."""
+        """As `per_label.csv`: the metrics of each label or quantity."""
         return _frame(self._document["per_label"])
+
+    @cached_property
+    def safety(self) -> pd.DataFrame:
+        """As `safety.csv`: the verdicts on calibration and on anomaly rejection."""
+        return _frame(self._document.get("safety", []), safety.COLUMNS)
 
     @with_any_names
     def predictions(
@@ -80,9 +86,20 @@ class Results:
         source: str | None = None,
         target: str | None = None,
     ) -> pd.DataFrame:
-        """A row for each image of each cell, each few-shot draw, and each label or quantity if it has several.
+        """Get the prediction for every scored image.
 
-        The arguments keep only some cells.
+        Parameters
+        ----------
+        evaluation, model, seed, source, target
+            Keep only the rows with these values.
+
+        Returns
+        -------
+        DataFrame
+            A row for each image and few-shot draw. It has those five columns, and `id`, `label`, `prediction`,
+            `correct`, `confidence`, `setting`, `draw`, `spread` and `fold`. With several labels or quantities it has a
+            row for each `label` too, with its `truth` and the predicted probability or `value`. In results of the first
+            release, a `label` that the head lacks is missing.
         """
         parts = [_per_image(*one) for one in self._stored(evaluation, model, seed, source, target)]
         return pd.concat(map(pd.DataFrame, parts), ignore_index=True)
@@ -97,7 +114,21 @@ class Results:
         source: str | None = None,
         target: str | None = None,
     ) -> pd.DataFrame:
-        """A column for each class or label. The index names the cell, the draw and the image's `id`."""
+        """Get every class's or label's probability for every scored image.
+
+        With more than 32 classes, they are kept only if the metric needs them or the evaluation has
+        `probabilities: true`. That takes 4 bytes for each image and class, and refits no head.
+
+        Parameters
+        ----------
+        evaluation, model, seed, source, target
+            Keep only the rows with these values.
+
+        Returns
+        -------
+        DataFrame
+            A column for each class or label, indexed by those five, the `draw` and the image's `id`.
+        """
         return pd.concat(_probabilities(*one) for one in self._stored(evaluation, model, seed, source, target))
 
     def _stored(self, *names: object) -> Iterator[tuple[Row, Stored]]:
@@ -188,5 +219,26 @@ def _probabilities(cell: Row, stored: Stored) -> pd.DataFrame:
 
 
 def results(output: str | os.PathLike[str]) -> Results:
-    """Open the report that a run has left in `output`. Nothing is computed, and neither data nor models are needed."""
+    """Open the results of a finished experiment. This computes nothing, and needs neither the data nor the models.
+
+    Parameters
+    ----------
+    output
+        The output folder, or a folder in its `earlier/`. A copy of `results.json` and `probes/` is enough.
+
+    Returns
+    -------
+    Results
+        Those of release 0.1 keep their own verdicts, and have no ranking until `run` writes them again.
+
+    Examples
+    --------
+    ```python
+    import anchorprobe
+
+    results = anchorprobe.results("runs/demo")
+    print(results.comparisons.query("scope == 'mean OOD'")[["model", "difference", "verdict"]])
+    print(results.predictions(target="printed").groupby(["model", "label"])["correct"].mean().unstack())
+    ```
+    """
     return Results(Path(output).expanduser())

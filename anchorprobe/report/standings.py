@@ -166,7 +166,7 @@ def _caption(results: Row, standing: Standing, shown: int) -> list[str]:
     if len({row["seeds"] for row in standing.rows} - {1}) > 1:
         sentences.append("A difference is on the seeds that both models have, so it may not be that of their scores.")
     if floors := [row["model"] for row in standing.compared if not is_in_answer(row)]:
-        sentences.append(f"The answer leaves out the floor, {listing(floors, 3)}.")
+        sentences.append(f"Raw pixels are shown for scale, and do not count toward the answer: {listing(floors, 3)}.")
     if _parts(results, standing) and count > 1:
         sentences.append("Bold is the best in an evaluation, whether significant or not.")
     if select(standing.compared, verdict="same"):

@@ -16,7 +16,7 @@ from anchorprobe.study.cells import Row
 from anchorprobe.task.metrics import METRICS
 
 MARKS = {
-    "target_seen": ("†", "An OOD domain here fed the model's pretraining or its bank."),
+    "target_seen": ("†", "An OOD domain here was used in the model's pretraining or its reference bank."),
     "images_seen": (
         "‡",
         "Some scored images here, or their copies or subjects, were in the pretraining, the bank or the head's source. "
@@ -301,7 +301,7 @@ def metrics_table(part: Row) -> Table:
         for row in select(part["summary"], scope=scope)
     ]
     units = "; shares and calibration errors in %" if unit.metric.is_fraction else ""
-    caption = f"Means over cells and seeds{units}. Chance, and the drop from ID to OOD, are those of the first metric."
+    caption = f"Means over sources, targets and seeds{units}. Chance, and the drop from ID to OOD, are those of the first metric."
     caption = " ".join([caption, *mark_notes(part["summary"])])
     header = ["scope", "model", *(name for name, _ in columns.values())]
     return Table("metrics", "All metrics", header, rows, 2, caption).without_empty_columns()
@@ -318,7 +318,7 @@ def differences_table(part: Row) -> Table:
     ]
     caption = " ".join([*interval_notes(part, compared), *mark_notes(compared)])
     header = ["model", "source", "target", *_OUTCOME]
-    return Table("differences", "Differences by cell", header, rows, 3, caption).without_empty_columns()
+    return Table("differences", "Differences by source and target", header, rows, 3, caption).without_empty_columns()
 
 
 def size_mark(part: Row, model: str) -> str:

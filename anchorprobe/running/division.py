@@ -45,8 +45,8 @@ class Division:
         if self.room.reason:
             text += f"; not {self.jobs}, since {self.room.reason}"
         if self.is_chosen:
-            return f"{counted(len(self.shares), 'small unit')}: {text}; --jobs 1 gives every unit all cores"
-        return f"{counted(len(self.shares), 'unit')}: {text}"
+            return f"{counted(len(self.shares), 'small job')}: {text}; --jobs 1 gives every job all cores"
+        return f"{counted(len(self.shares), 'job')}: {text}"
 
 
 def _may_divide(jobs: Jobs) -> bool:

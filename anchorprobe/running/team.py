@@ -21,7 +21,7 @@ class Team:
 
     def __init__(self, asked: int | None, debug: bool, jobs: int = 1) -> None:
         if is_rank() and jobs > 1:
-            raise UserError(f"--jobs is {jobs}, but a launcher has started the processes, and they share every unit")
+            raise UserError(f"--jobs is {jobs}, but a launcher has started the processes, and they share every job")
         if is_rank() and asked not in (None, world_size()):
             raise UserError(f"--processes is {asked}, but the launcher has started {world_size()}")
         self.asked, self._debug, self.jobs = asked, debug, jobs

@@ -16,7 +16,7 @@ def keep_defaults(study: Study) -> None:
     if study.beginning.is_new:
         file = study.experiment.output / DEFAULTS_FILE
         if is_damaged(file, read_document, "defaults"):
-            say(f"warning: {file} is damaged, so the study goes on with today's defaults")
+            say(f"warning: {file} is damaged, so the experiment goes on with today's defaults")
         write_document(file, "defaults", {"defaults": study.beginning.defaults})
 
 
@@ -31,7 +31,9 @@ def keep_precision(study: Study) -> None:
                 say_remade(file)
                 write_document(file, "precision", {"precision": study.precision})
     if is_open and (stored := stored_precision(experiment)) != study.precision:
-        raise UserError(f"another job has just begun this study's features in {stored}; run this again to follow it")
+        raise UserError(
+            f"another job has just begun this experiment's features in {stored}; run this again to follow it"
+        )
 
 
 def keep_inputs(run: Run, features: Features) -> None:

@@ -45,7 +45,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Rejection:
-    """A run, a source and a data set of anomalies, whose per-image scores are in `file`."""
+    """A run, a source and a dataset of anomalies, whose per-image scores are in `file`."""
 
     facts: Row
     file: Path

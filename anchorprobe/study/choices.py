@@ -1,4 +1,4 @@
-"""What was decided for the user, for each data set, model and evaluation."""
+"""What was decided for the user, for each dataset, model and evaluation."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from anchorprobe_core.data.names import as_matches, respellings
 from anchorprobe_core.errors import counted, listing
 
 _MADE_SPLITS = {
-    "class": "the pictures alone decide it, and keep the classes even",
+    "class": "it depends only on the images, and keeps the classes balanced",
     "content": "each image's content decides its side",
     "order": "adding files draws it afresh, which split_by: class would not",
 }

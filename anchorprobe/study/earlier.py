@@ -27,7 +27,7 @@ def has_runs_of_0_1(experiment: Experiment) -> bool:
 
 
 def guarded_in_0_1(experiment: Experiment) -> list[str]:
-    """The data sets whose test images it kept out of pretraining: also those that only another arm uses."""
+    """The datasets whose test images it kept out of pretraining: also those that only another arm uses."""
     return [name for _, name in dataset_mentions(experiment)]
 
 
@@ -51,7 +51,7 @@ def regrouped(experiment: Experiment, defaults: Mapping[str, Any], manifests: It
 
 
 def rescaled(experiment: Experiment, defaults: Mapping[str, Any], manifests: Iterable[Manifest]) -> Iterator[str]:
-    """Why work is done again in a study that began, with those `defaults`, before data sets had a range."""
+    """Why work is done again in a study that began, with those `defaults`, before datasets had a range."""
     if "datasets.pixel_range" in defaults or RANGE_CHOICE in str(stored_report(experiment.output).get("choices")):
         return
     for manifest in manifests:

@@ -15,7 +15,7 @@ from anchorprobe_core.errors import UserError
 from anchorprobe_core.runtime.terminal import printable
 
 Data = str | os.PathLike[str] | Mapping[str, Any]
-KEYS_ADVICE = "any key of the data set can be given, as in `--data-key kind=folders`, or from Python in a mapping"
+KEYS_ADVICE = "any key of the dataset can be given, as in `--data-key kind=folders`, or from Python in a mapping"
 _SAY_NOTHING = {"labels", "metadata", "annotations", "images", "kfold"}
 
 
@@ -71,7 +71,7 @@ def with_distinct_names(datasets: Iterable[Data]) -> list[GivenData]:
     """Those of one name go by as much of the end of their paths as tells them apart."""
     given = list(map(GivenData.of, datasets))
     if not given:
-        raise UserError("give at least one data set")
+        raise UserError("give at least one dataset")
     named = []
     for data in given:
         twins = [other.path.parts for other in given if other is not data and other.name == data.name]

@@ -97,7 +97,7 @@ class Leaks:
     # A classifier that is scored as it is
 
     def require_taught(self, arm: Arm, evaluation: Evaluation) -> None:
-        """Refuse a source that did not train the classifier, if another domain of its data set did."""
+        """Refuse a source that did not train the classifier, if another domain of its dataset did."""
         manifest = evaluation.sources[0].manifest
         taught = self._taught_by(arm, manifest)
         for source in evaluation.sources if taught else ():
@@ -121,7 +121,7 @@ class Leaks:
                 yield f'pretraining on "{recipe.dataset}" leaves out {dropped:,} images in the groups of test images'
         for dataset, _ in self.run_of(arm).seen().unrecorded:
             yield (
-                f'{arm.name} comes from a pretraining on "{dataset}" with no record of its pictures, so leaks are '
+                f'{arm.name} comes from a pretraining on "{dataset}" with no record of its images, so leaks are '
                 "found only by the names of domains and by its references, and there may be others"
             )
 
@@ -136,7 +136,7 @@ class Leaks:
                 yield from self._of_source(evaluation, source)
         for seen, arms in arms_by_seen.items():
             for text in self._of_feeds(seen, evaluation):
-                yield f"{text} fed the pretraining or the bank of {listing(arms)}"
+                yield f"{text} went into the pretraining or the reference bank of {listing(arms)}"
         yield from _of_anomalies(evaluation)
 
     def _of_classifier(self, arm: Arm, evaluation: Evaluation) -> Iterator[str]:
@@ -145,7 +145,7 @@ class Leaks:
         for source in evaluation.sources:
             if teachers and not set(source.domains) <= set(taught):
                 yield (
-                    f"{source.name} counts as ID only because the config says so: none of its pictures trained the "
+                    f"{source.name} counts as ID only because the config says so: none of its images trained the "
                     f"classifier of {arm.name}, which is from {listing(teachers)}"
                 )
 
@@ -179,7 +179,7 @@ class Leaks:
                 elif stray := max(
                     (self._shared(feed, target.dataset, target.domain) for feed in seen.feeds), default=0
                 ):
-                    yield f"{stray:,} stray picture(s) of the OOD target {target.name}"
+                    yield f"{stray:,} stray image(s) of the OOD target {target.name}"
         for name, images in evaluation.anomalies.items():
             if leaked := self._in_feeds(seen, evaluation, images).sum():
                 yield f'leak: {leaked:,} of the {len(images):,} anomalies of "{name}"'

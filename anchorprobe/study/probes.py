@@ -256,5 +256,5 @@ def classifier_classes(run: Run, card: ModelCard) -> list[str]:
         if classes is None or sorted(classes) != sorted(named) or card.has_imagenet_names:
             classes = named
     if classes is None or len(classes) != card.num_classes:
-        raise UserError(f"set classes_from to a data set with the classifier's {card.num_classes} classes")
+        raise UserError(f"set classes_from to a dataset with the classifier's {card.num_classes} classes")
     return classes

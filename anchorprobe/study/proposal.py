@@ -38,7 +38,7 @@ class Question:
 
 
 class _Proposed(NamedTuple):
-    """For one data set."""
+    """For one dataset."""
 
     dataset: Keys
     evaluation: Keys

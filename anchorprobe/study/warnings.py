@@ -45,7 +45,7 @@ def _of_controls(study: Study) -> Iterator[str]:
     for name, recipe in recipes.items():
         if masked and recipe.augmentation.subtract and (own := recipe.augmentation.subtract.model_dump()) not in masked:
             nearest = min(([key for key in own if own[key] != other[key]] for other in masked), key=len)
-            yield f"{name} is the control of no masked arm, since its subtract differs in {listing(nearest)}"
+            yield f"{name} is the control of no masked model, since its subtract differs in {listing(nearest)}"
 
 
 def _of_manifest(manifest: Manifest) -> Iterator[str]:
@@ -100,7 +100,7 @@ def _of_sample_sizes(evaluation: Evaluation, leaks: Leaks) -> Iterator[str]:
         if sizes.max() > _LARGE_GROUP * len(images):
             yield (
                 f"one group holds {sizes.max():,} of the {len(images):,} images of {target.name}, so its intervals are "
-                f"wide: {listing(images.ids[images.groups == groups[sizes.argmax()]], 3)}. A picture that several "
+                f"wide: {listing(images.ids[images.groups == groups[sizes.argmax()]], 3)}. An image that several "
                 "subjects share, such as a blank one, joins them; `check --near-duplicates` lists those"
             )
         unseen = _least_unseen(evaluation, target, leaks)

@@ -31,7 +31,7 @@ def _naming_advice(classes: list[str], target: "Target") -> str:
         return ""
     is_wordnet = all(re.fullmatch(r"n\d{8}", name) for name in named[0])
     how = "`label_names: imagenet`" if is_wordnet else "label_names, a file with a name on each line"
-    return f"; a data set's numbers get their names from {how}"
+    return f"; a dataset's numbers get their names from {how}"
 
 
 def source_warnings(source: "Source", targets: list["Target"], shots: int) -> Iterator[str]:
@@ -46,7 +46,7 @@ def source_warnings(source: "Source", targets: list["Target"], shots: int) -> It
         lacking |= names.difference(source.classes, respellings(names, source.classes))
     if lacking:
         yield f"a head fitted on {source.name} is wrong on every test image of {listing(sorted(lacking))}"
-    # The data set's own warnings cover its spellings.
+    # The dataset's own warnings cover its spellings.
     yield from _of_spellings(source.name, source.classes, [t for t in targets if t.dataset != source.manifest.name])
     yield from _of_numbers(source.name, source.classes, [t for t in targets if t.setting(source) == "OOD"])
 

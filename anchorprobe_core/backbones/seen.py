@@ -28,7 +28,7 @@ class Feed:
 class Seen:
     feeds: tuple[Feed, ...] = ()
     unrecorded: tuple[tuple[str, tuple[str, ...]], ...] = ()
-    """The data set and domains, by name, of each pretraining of ours whose pictures are not known."""
+    """The dataset and domains, by name, of each pretraining of ours whose pictures are not known."""
 
     @classmethod
     def of(cls, weights: Path) -> "Seen":

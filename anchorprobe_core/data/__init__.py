@@ -1,1 +1,1 @@
-"""Every data set as one kind of manifest. `load` makes it."""
+"""Every dataset as one kind of manifest. `load` makes it."""

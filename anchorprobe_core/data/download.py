@@ -1,4 +1,4 @@
-"""Fetching and unpacking a data set's archives."""
+"""Fetching and unpacking a dataset's archives."""
 
 import hashlib
 import itertools

@@ -1,4 +1,4 @@
-"""From a data set's settings to its finished manifest."""
+"""From a dataset's settings to its finished manifest."""
 
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -36,7 +36,7 @@ def load_manifest(
 ) -> Manifest:
     """Read, check, group, split, limit and corrupt.
 
-    Hashes are kept in `memory`, `sibling` opens another data set, and `traits` are the columns that make subgroups.
+    Hashes are kept in `memory`, `sibling` opens another dataset, and `traits` are the columns that make subgroups.
     """
     manifest = _read(name, source, memory, sibling, traits)
     manifest.settings, manifest.choices = source, list(dict.fromkeys(manifest.choices))

@@ -66,7 +66,7 @@ def _drawn(manifest: Manifest, parts: dict[str, Images], images: Images) -> np.n
         manifest.choices.append(f"split_by: {settings.split_by} alone would part {count}, so the split goes by groups")
         if settings.split_by == "content":
             return np.where(free, plain[find_rows(short_hashes(images.hashes), images.groups)], test)
-    # A lone domain is named after its data set, which must have no say.
+    # A lone domain is named after its dataset, which must have no say.
     classes = np.concatenate([class_numbers(part, *([name] * (len(parts) > 1))) for name, part in parts.items()])
     if free.any():
         test[free] = dividing.held_out(classes[free], images.groups[free], share, seed)

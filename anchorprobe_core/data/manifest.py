@@ -1,4 +1,4 @@
-"""The one kind of data set that the stages see."""
+"""The one kind of dataset that the stages see."""
 
 import os
 from collections import defaultdict
@@ -159,7 +159,7 @@ class Images:
             return self.readers[row](self.locations[row], self.hashes[row], decode)
         except NoRangeError as error:
             raise UserError(
-                f"{self.where(row)}: {error}, unlike the training images; give its data set the values that are black "
+                f"{self.where(row)}: {error}, unlike the training images; give its dataset the values that are black "
                 "and white, as in `pixel_range: [<black>, <white>]`"
             ) from None
         except ChangedError as error:
@@ -174,7 +174,7 @@ class Images:
         except Exception as error:  # Pillow's plug-ins raise many types for a broken file.
             raise UserError(
                 f"cannot read image {self.where(row)}: {first_line(error)}; "
-                "set on_unreadable: skip on its data set to drop such images"
+                "set on_unreadable: skip on its dataset to drop such images"
             ) from error
 
     def open_or_blank(self, row: int, decode: Decode = for_looking) -> Image.Image:
@@ -234,7 +234,7 @@ class Images:
 
 @dataclass
 class Manifest:
-    """A data set: its images by (domain, split). Data without domains has one, named after the data set."""
+    """A dataset: its images by (domain, split). Data without domains has one, named after the dataset."""
 
     name: str
     class_ids: dict[str, int]
@@ -332,7 +332,7 @@ class Manifest:
                 raise UserError(self.too_few_groups)
             splits = [has for name, has in self.parts if name == domain]
             hints = {
-                ("test", "train"): "; make one, as with `test_fraction: 0.2` on the data set",
+                ("test", "train"): "; make one, as with `test_fraction: 0.2` on the dataset",
                 ("train", "test"): "; cross-validate, as with `folds: 5` on the evaluation",
             }
             hint = hints.get((split, " ".join(splits)), "")

@@ -1,4 +1,4 @@
-"""The one range of values by which a data set's images of more than 8 bits become 8."""
+"""The one range of values by which a dataset's images of more than 8 bits become 8."""
 
 import json
 from pathlib import Path

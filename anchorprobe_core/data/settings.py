@@ -62,7 +62,7 @@ class CorruptionSettings(Settings):
 
 
 class DatasetSettings(Settings):
-    """Keys that every kind of data set takes."""
+    """Keys that every kind of dataset takes."""
 
     section = "datasets"
 
@@ -85,9 +85,9 @@ class DatasetSettings(Settings):
     others. With `content` they move none, and each class has the share only on average. `order` goes by the order of
     the list, and is drawn afresh when that changes."""
     draw_by: Literal["content", "order"] = "content"
-    """What batches, banks, shots and subsets are drawn from: the pictures alone, with shots from as many groups as
+    """What batches, banks, shots and subsets are drawn from: the images alone, with shots from as many groups as
     there are, or the list in its order."""
-    find_copies: Annotated[bool, WasWrong(False, "it took copies of a picture for independent images")] = True
+    find_copies: Annotated[bool, WasWrong(False, "it treated copies of an image as independent")] = True
     """Put re-saved, resized, mirrored, turned and augmented copies in one group. Identical files always are."""
     find_subjects: Annotated[bool, WasWrong(False, "it took the images of one subject for independent")] = True
     """Where no column or pattern names subjects, take those in the paths, such as `patient13`."""
@@ -193,7 +193,7 @@ class TableSettings(DatasetSettings):
 
 
 class TorchvisionSettings(DatasetSettings):
-    """`kind: torchvision`: a data set as torchvision downloads it, with its official splits and class names."""
+    """`kind: torchvision`: a dataset as torchvision downloads it, with its official splits and class names."""
 
     name: TorchvisionName
     """Its class in `torchvision.datasets`."""
@@ -202,12 +202,12 @@ class TorchvisionSettings(DatasetSettings):
 
 
 class HubSettings(DatasetSettings):
-    """`kind: hub`: a data set of the `datasets` library, parquet files with pictures in them, or WebDataset shards."""
+    """`kind: hub`: a dataset of the `datasets` library, parquet files with images in them, or WebDataset shards."""
 
     path: str
     """Hub name, `save_to_disk` folder, or folder of `<split>.parquet` or `<split>-<number>.tar` files."""
     name: str | None = None
-    """Configuration of a hub data set that has several, or subfolder of a folder of files."""
+    """Configuration of a hub dataset that has several, or subfolder of a folder of files."""
     revision: str | None = None
     """Branch, tag or commit on the hub."""
     image_column: str | None = None
@@ -234,7 +234,7 @@ class CifarCSettings(DatasetSettings):
     root: UserPath
     """Folder of the files."""
     classes_from: str
-    """The data set whose class ids `labels.npy` uses."""
+    """The dataset whose class ids `labels.npy` uses."""
 
 
 class IdxSettings(DatasetSettings):

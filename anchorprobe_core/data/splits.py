@@ -54,7 +54,7 @@ def splits_advice(strangers: Collection[str], told: Told, every: Iterable[str]) 
     example = dict(told) | dict.fromkeys(sorted(strangers), None if {"train", "test"} <= known else "<split>")
     pairs = ", ".join(f"{as_yaml(name)}: {split or 'null'}" for name, split in example.items())
     numbered = (
-        ". Data sets number them differently: Waterbirds' 0, 1 and 2 are train, val and test, and CUB's 1 is train"
+        ". Datasets number them differently: Waterbirds' 0, 1 and 2 are train, val and test, and CUB's 1 is train"
     )
     advice = f"give each as train, val, test, or null to leave it out, as in `splits: {{{pairs}}}`"
     return advice + (numbered if all(map(str.isdigit, strangers)) else "")

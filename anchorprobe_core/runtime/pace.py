@@ -1,6 +1,6 @@
 """Whether this process is getting anywhere.
 
-Most work takes as long as it takes: hashing a data set, waiting for a lock, fitting probes. Being alive is then
+Most work takes as long as it takes: hashing a dataset, waiting for a lock, fitting probes. Being alive is then
 progress. Work that is on the clock is made of short steps, or is a wait for other ranks, and only a step is progress.
 """
 

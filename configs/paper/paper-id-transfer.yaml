@@ -1,4 +1,4 @@
-# The paper's ID study: ViT-B/16 pretrained on ImageNet, probed on five data sets.
+# The paper's ID study: ViT-B/16 pretrained on ImageNet, probed on five datasets.
 # Each anchored model is scored with K = 1 and 4, and with the plain and the anchored probe.
 # It shares checkpoints with imagenet-vit-b16, and has not been run in full.
 output: runs/paper-id-transfer

@@ -5,7 +5,7 @@ checkpoint_dir: runs/checkpoints
 cache_dir: runs/cache
 seeds: [0, 1, 2]
 note: >-
-  Every verdict is against the standard model without noise. To compare the arms at one level, run cifar100-resnet18
+  Every verdict is against the standard model without noise. To compare the models at one level, run cifar100-resnet18
   with that pretrain.label_noise; it finds these checkpoints.
 
 datasets:

@@ -144,12 +144,12 @@ def test_one_id_never_serves_two_pictures(shapes, table):
     np.savez("other.npz", ids=table[0], values=table[1][::-1])
     datasets = {"other": {"kind": "lists", "root": str(write_shapes(Path("other"), train=3))}}
     study = {"evaluation": {"target_datasets": ["other"]}, "datasets": datasets}
-    with pytest.raises(UserError, match="stands for two pictures"):
+    with pytest.raises(UserError, match="stands for two images"):
         findings_on(shapes, **study, models=THEIRS)
-    with pytest.raises(UserError, match="stands for two pictures"):
+    with pytest.raises(UserError, match="stands for two images"):
         features("study.yaml", model="theirs", dataset="other", domain="night", split="test")
     unused = {"other": datasets["other"] | {"domains": ["night"]}}  # The clean night is not scored.
-    with pytest.raises(UserError, match="stands for two pictures"):
+    with pytest.raises(UserError, match="stands for two images"):
         findings_on(shapes, {"target_datasets": ["other"], "targets": ["day"]}, datasets=unused, models=THEIRS)
     apart = {"theirs": {"precomputed": {"shapes": "theirs.npz", "other": "other.npz"}}}
     accuracies = {row[0]: row[1] for row in scores(findings_on(shapes, **study, models=apart), "theirs")}

@@ -83,7 +83,7 @@ def test_a_job_does_not_go_on_in_another_precision_than_one_that_came_first(conf
     study = study_of(config)
     assert study.precision == "bf16"
     write_document(Path("out/precision.json"), "precision", {"precision": "fp32"})
-    with pytest.raises(UserError, match="has just begun this study's features in fp32"):
+    with pytest.raises(UserError, match="has just begun this experiment's features in fp32"):
         keep_precision(study)
 
 

@@ -237,7 +237,7 @@ def test_check_holds_a_control_to_its_masked_arm_and_to_the_data(shapes, cli):
     masked = {"anchoring": {"mask_probability": 0.25, "augment_references": False}}
     models = {"masked": {"pretrain": masked}, "control": {"pretrain": {"augmentation": {"subtract": 0.25}}}}
     config, key = write_config(shapes, models=models), "models.control.pretrain.augmentation.subtract"
-    assert "control of no masked arm, since its subtract differs in augment_references" in cli("check", config).out
+    assert "control of no masked model, since its subtract differs in augment_references" in cli("check", config).out
     assert "control of no" not in cli("check", config, f"{key}={masked['anchoring']}").out
     too_many = f"{key}={{mask_probability: 0.25, reference_set_size: 500}}"
     assert "reference_set_size is 500" in cli("check", config, too_many, status=2).err

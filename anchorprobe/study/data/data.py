@@ -1,4 +1,4 @@
-"""A study's data sets, and which of their images may be trained on."""
+"""A study's datasets, and which of their images may be trained on."""
 
 from collections.abc import Iterable
 from functools import cache, cached_property
@@ -20,7 +20,7 @@ from anchorprobe_core.storage.hashes import among, find_rows
 
 
 class Data:
-    """Each data set is opened on first use. No model is given a test image of its own, or of those `guarded`."""
+    """Each dataset is opened on first use. No model is given a test image of its own, or of those `guarded`."""
 
     def __init__(self, experiment: Experiment, memory: Path, guarded: Iterable[str]) -> None:
         self._experiment, self.memory, self._guarded = experiment, memory, list(guarded)
@@ -46,12 +46,12 @@ class Data:
         return [one for one in every if dataset in (one.dataset, *one.target_datasets)]
 
     def _same_name_is_copy(self, dataset: str) -> bool | None:
-        """A data set has one grouping, so `true` in any of its evaluations wins."""
+        """A dataset has one grouping, so `true` in any of its evaluations wins."""
         told = {one.same_name_is_copy for one in self._evaluations_of(dataset)}
         return any(told) if told - {None} else None
 
     def grouping(self, datasets: Iterable[str], same_name_is_copy: bool | None = None) -> Grouping:
-        """Of the images of several data sets together."""
+        """Of the images of several datasets together."""
         return self._grouping(tuple(sorted(set(datasets))), same_name_is_copy)
 
     def _group_across(self, datasets: tuple[str, ...], same_name_is_copy: bool | None) -> Grouping:
@@ -59,7 +59,7 @@ class Data:
 
     @cached_property
     def manifests(self) -> list[Manifest]:
-        """Of the data sets in use."""
+        """Of the datasets in use."""
         with located(self._experiment.path):
             return [self.manifest(name) for name in dict.fromkeys(n for _, n in dataset_mentions(self._experiment))]
 

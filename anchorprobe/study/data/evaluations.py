@@ -75,13 +75,13 @@ class Evaluation:
 
     @property
     def heeds_splits(self) -> bool:
-        """Whether the division of its data set into train and test has a say."""
+        """Whether the division of its dataset into train and test has a say."""
         is_all_scored = self.sources[0].is_nominal and any(target.is_whole for target in self.targets)
         return not (self.settings.folds or is_all_scored)
 
     @property
     def classes(self) -> list[str]:
-        """Those of its data set, whether a source has them or not."""
+        """Those of its dataset, whether a source has them or not."""
         return self.sources[0].manifest.every_class
 
     @cached_property
@@ -95,7 +95,7 @@ class Evaluation:
 
     @cached_property
     def ranges(self) -> dict[str, PixelRange]:
-        """Of those of its data sets that have images of more than 8 bits, the sources' first."""
+        """Of those of its datasets that have images of more than 8 bits, the sources' first."""
         names = [self.settings.dataset, *self.settings.target_datasets, *self.settings.anomalies]
         found = {name: own for name in names if (own := self.data.manifest(name).pixel_range)}
         if names[0] not in found and len(set(found.values())) > 1:

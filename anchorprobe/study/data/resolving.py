@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def _held_out(manifest: Manifest, domain: str) -> Images:
-    """Nothing is fitted on an outside data set, so one that came without a split is used whole."""
+    """Nothing is fitted on an outside dataset, so one that came without a split is used whole."""
     if domain in manifest.made_splits:
         return Images.join(list(manifest.splits_of(domain).values()))
     return manifest.part(domain, "test")

@@ -38,7 +38,7 @@ def subgroups_of(images: Images, columns: Sequence[str], manifest: Manifest) -> 
 
 
 def _tidied(images: Images, column: str, manifest: Manifest) -> list[str]:
-    """Each value in the spelling that is commonest in the data set."""
+    """Each value in the spelling that is commonest in the dataset."""
     sizes = Counter(value for part in manifest.parts.values() for value in part.traits.get(column, ()))
     mains = {loose(value): value for value in sorted(sizes, key=lambda value: (sizes[value], value))}
     mains |= dict.fromkeys(_BLANKS, "")
@@ -46,7 +46,7 @@ def _tidied(images: Images, column: str, manifest: Manifest) -> list[str]:
 
 
 def require_subgroups(columns: Sequence[str], manifest: Manifest, targets: Iterable["Target"], data: "Data") -> None:
-    """Another data set may lack a column, and then has no subgroups."""
+    """Another dataset may lack a column, and then has no subgroups."""
     for column in columns:
         if not is_class(column, manifest) and not any(column in part.traits for part in manifest.parts.values()):
             if not manifest.columns:

@@ -43,7 +43,7 @@ def processing_in(folder: Path, native_size: Any, given: InputSettings) -> Proce
             processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
             found = _measured(processor)
     except Exception as error:  # Its errors share no base class.
-        raise UserError(f"its image processor gives no plain picture: {first_line(error)}") from error
+        raise UserError(f"its image processor gives no plain image: {first_line(error)}") from error
     preprocessing = found.preprocessing.changed(given.preprocessing())
     choices = given.defaults_taken("its image processor")
     return found._replace(preprocessing=preprocessing, choices=choices, own_size=found.preprocessing.image_size)

@@ -1,6 +1,6 @@
 """Sets of heavily altered copies, as `fog_1/` and `fog_2/` are.
 
-Equal names or an equal order suggest them, and a sample of the pixels decides, since many data sets number the files
+Equal names or an equal order suggest them, and a sample of the pixels decides, since many datasets number the files
 of each class from 1.
 """
 

@@ -1,1 +1,1 @@
-"""A reader for each kind of data set."""
+"""A reader for each kind of dataset."""

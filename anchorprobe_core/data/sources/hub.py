@@ -238,7 +238,7 @@ def _columns(features: Any, settings: HubSettings) -> dict[str, Any]:
     if columns["image"] is None:
         raw = [column for column, kind in features.items() if "binary" in getattr(kind, "dtype", "")]
         advice = column_advice("image", raw) if raw else "for a table of paths, use `kind: table`"
-        raise UserError(f"none of the columns {listing(features)} is marked as pictures; {advice}")
+        raise UserError(f"none of the columns {listing(features)} is marked as images; {advice}")
     rest = [column for column in features if column not in columns.values()]
     labels = [column for column in rest if isinstance(features[column], datasets.ClassLabel)]
     labels = labels or [column for column in rest if _names(features[column])]

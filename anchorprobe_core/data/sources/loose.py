@@ -1,4 +1,4 @@
-"""Images as a caller holds them, in no data set: files, folders, PIL images and arrays."""
+"""Images as a caller holds them, in no dataset: files, folders, PIL images and arrays."""
 
 import os
 from collections.abc import Iterable, Iterator

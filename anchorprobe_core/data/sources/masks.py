@@ -1,4 +1,4 @@
-"""Segmentation masks, which data sets ship beside their images, and which are no data to a classifier."""
+"""Segmentation masks, which datasets ship beside their images, and which are no data to a classifier."""
 
 import re
 from collections import defaultdict

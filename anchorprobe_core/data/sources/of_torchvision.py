@@ -1,4 +1,4 @@
-"""`kind: torchvision`: a data set as torchvision downloads it, with its official splits and class names."""
+"""`kind: torchvision`: a dataset as torchvision downloads it, with its official splits and class names."""
 
 import pickle
 from collections.abc import Callable
@@ -38,7 +38,7 @@ Split = tuple[Images, list[str]]
 
 
 def name_of(folder: Path) -> str | None:
-    """Of the data set whose own folder this is, by its name and a file that comes with it."""
+    """Of the dataset whose own folder this is, by its name and a file that comes with it."""
     names = (name for name, (own, _) in _LAYOUTS.items() if folder.name == own and (folder / _SIGNS[name]).exists())
     return next(names, None)
 
@@ -70,7 +70,7 @@ def read_torchvision(name: str, settings: TorchvisionSettings, memory: Path) -> 
 
 
 def _base(settings: TorchvisionSettings, folder: str) -> Path:
-    """`root` may be the data set's own folder, or the one above it, as for torchvision."""
+    """`root` may be the dataset's own folder, or the one above it, as for torchvision."""
     root = settings.root
     candidates = [root / folder, root if root.name == folder else None]
     marker = "dtd/labels" if settings.name == "DTD" else "."  # Its archive unpacks to dtd/dtd.

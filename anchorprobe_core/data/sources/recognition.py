@@ -1,4 +1,4 @@
-"""Telling the kind of a data set from the files that it comes with."""
+"""Telling the kind of a dataset from the files that it comes with."""
 
 import re
 from contextlib import suppress
@@ -45,7 +45,7 @@ def recognised(given: str) -> Recognised:
 def _of_file(file: Path) -> Recognised:
     suffix = file.suffix.lower()
     if local_shards(HubSettings(kind="hub", path=str(file))) or (suffix == ".parquet" and holds_pictures(file)):
-        return Recognised({"kind": "hub", "path": str(file)}, "the file holds the pictures")
+        return Recognised({"kind": "hub", "path": str(file)}, "the file holds the images")
     if suffix in TABLE_SUFFIXES:
         return Recognised({"kind": "table", "path": str(file)}, "it is a table")
     hint = "; a config is for `anchorprobe run`" if suffix in (".yaml", ".yml") else ", such as the one that holds it"
@@ -61,7 +61,7 @@ def _of_folder(folder: Path) -> Recognised:
     if is_saved_dataset(folder):
         return Recognised({"kind": "hub", **path}, "the datasets library has saved it")
     if pictures_in_parquet(folder):
-        return Recognised({"kind": "hub", **path}, "it holds parquet files of pictures")
+        return Recognised({"kind": "hub", **path}, "it holds parquet files of images")
     if domainnet.has_lists(folder):
         return Recognised({"kind": "domainnet", **root}, "it holds lists of DomainNet's domains")
     found = folders_with_lists(folder, folder.name, {}, or_below=True).values()

@@ -135,7 +135,7 @@ def _parquet_sheet(file: Path) -> Sheet:
     items = {field.name: getattr(field.type, "value_type", field.type) for field in opened.schema_arrow}
     columns = [name for name, kind in items.items() if not pyarrow.types.is_nested(kind)]
     if holds_pictures(file):
-        raise UserError(f"{file} holds the pictures themselves; read it with `kind: hub`")
+        raise UserError(f"{file} holds the images themselves; read it with `kind: hub`")
     first = next(opened.iter_batches(SAMPLE, columns=columns), None)
     return Sheet(file, columns, [list(map(as_text, row.values())) for row in (first.to_pylist() if first else ())])
 

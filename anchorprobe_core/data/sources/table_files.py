@@ -56,7 +56,7 @@ def kind_advice(folder: Path) -> str:
     """For a folder that is not of the kind that it was given as."""
     beside, path = tables_in(folder), as_yaml(folder)
     if any(folder.glob(NUMBERED_SHARDS)) or pictures_in_parquet(folder):
-        return f"for shards, or parquet files of pictures, use `kind: hub, path: {path}`"
+        return f"for shards, or parquet files of images, use `kind: hub, path: {path}`"
     if has_named_tables(folder):
         return f"for the tables in it, use `kind: table, path: {path}`"
     if len(beside) > 1:

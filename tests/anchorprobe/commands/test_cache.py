@@ -42,7 +42,7 @@ def test_prune_spares_the_stores_of_weights_that_an_experiment_has_yet_to_import
     config.write_text(json.dumps(json.loads(config.read_text()) | {"cache_dir": "shared"}))
     features_of(config, "output=elsewhere")
     assert "not imported yet, which --yes imports first: model for m" in cli("cache", "prune", config).out
-    assert "every store is in use" in cli("cache", "prune", config, "--yes").out
+    assert "everything in the cache is in use" in cli("cache", "prune", config, "--yes").out
     assert request_of(config).store.shards()
 
 

@@ -111,7 +111,7 @@ def test_the_limit_on_arms_is_for_all_models_and_comes_before_any_is_made(shapes
     models = {name: {"weights": "w", "sweep": {"probe.seed": list(range(250))}} for name in "ab"}
     assert len(load_experiment(write_config(shapes, models=models)).arms) == 500
     monkeypatch.setattr("anchorprobe.config.arms._arm", None)
-    with pytest.raises(UserError, match=r"models.c: .* limit of 500 arms"):
+    with pytest.raises(UserError, match=r"models.c: .* limit of 500 models"):
         load_experiment(write_config(shapes, models=models | {"c": {"weights": "w"}}))
 
 

@@ -104,4 +104,4 @@ def test_one_key_takes_the_thumbnails_out_of_the_output(cli, blank_figures):
 def test_the_page_opens_with_the_answer_and_says_what_qualifies_it(study):
     opening = (study.output / "report.html").read_text().split("<h2>Details")[0]
     assert re.findall(r'"answer several">On (.*?), out of distribution', opening) == list(study.document["evaluations"])
-    assert "fed the model&#39;s pretraining" in opening and "fed the model's pretraining" in repr(study.results)
+    assert "used in the model&#39;s pretraining" in opening and "used in the model's pretraining" in repr(study.results)

@@ -51,7 +51,7 @@ def test_two_jobs_give_the_results_of_one_and_every_line_comes_once(shapes, cli,
     one = cli("run", config, "output=one").out
     monkeypatch.delattr(Learner, "step")  # So that nothing is trained in this process.
     two = cli("run", config, "--jobs", 2).out
-    assert "12 units: up to 2 at a time" in two
+    assert "12 jobs: up to 2 at a time" in two
     assert (results(), weights("out")) == (results("one"), weights("one"))
     starts = ("pretrained", "extracted", "probed", "models share")
     said = [
@@ -66,14 +66,14 @@ def test_small_units_run_side_by_side_unasked_but_not_from_python(shapes, cli, m
     monkeypatch.setattr(shares, "usable_cores", lambda: 2)
     monkeypatch.delattr(Learner, "step")
     config = write_config(shapes, features={"references": {"count": 1}})
-    assert "6 small units: up to 2 at a time, with 1 core each" in cli("check", config).out
+    assert "6 small jobs: up to 2 at a time, with 1 core each" in cli("check", config).out
     for options in (["--jobs", 1], ["--processes", 1]):
         assert "has no attribute 'step'" in cli("run", config, *options, status=2).err
     with pytest.raises(anchorprobe.UserError, match="has no attribute 'step'"):
         anchorprobe.run(config)
     with pytest.raises(AttributeError):
         cli("run", config, "--debug")
-    assert "6 small units: up to 2 at a time, with 1 core each" in cli("run", config).out
+    assert "6 small jobs: up to 2 at a time, with 1 core each" in cli("run", config).out
 
 
 def test_jobs_that_do_not_fit_in_memory_take_turns(shapes, cli, monkeypatch):

@@ -114,7 +114,7 @@ def test_trainings_that_were_stopped_between_looks_end_as_unbroken_ones(cli, job
     assert counts()["a"] > 5
     cli("run", config, "output=unbroken", "checkpoint_dir=out/checkpoints", "--jobs=1")
     assert results(name="comparisons") == results("unbroken", "comparisons")
-    assert "Stores that these configs do not use" not in cli("cache", "prune", config).out
+    assert "Cached features that these configs do not use" not in cli("cache", "prune", config).out
 
 
 def test_each_seeds_weights_are_a_run_of_one_model(shapes, cli):

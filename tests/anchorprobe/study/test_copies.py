@@ -99,7 +99,7 @@ def test_check_lists_the_copies_of_each_picture(cli):
         ["day/test/ring/y.png", "day/train/ring/test_01.png"],
         ["day/train/blob/test_00.png", "night/test/ring/x.jpg"],
     ]
-    assert "2 of 24 pictures are there more than once" in shown
+    assert "2 of 24 images are there more than once" in shown
 
 
 def test_altered_copies_in_a_pooled_source_are_held_out_together(shapes):

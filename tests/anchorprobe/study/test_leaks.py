@@ -67,7 +67,7 @@ def test_a_checkpoint_without_a_record_says_so_and_is_judged_by_what_it_has(shap
     shutil.copytree(trained, "old", ignore=shutil.ignore_patterns("seen.*"))
     found = findings_on(shapes, models={"m": {"weights": "old"}}, **moved)
     assert column(found["cells"], "target_seen") == [False, True]  # By its references.
-    assert mentions(found["warnings"], "no record of its pictures")
+    assert mentions(found["warnings"], "no record of its images")
     Path("old/references.safetensors").unlink()
     bank = {"references": {"bank": {"dataset": "shapes", "domains": ["day"]}}}
     found = findings_on(shapes, models={"m": {"weights": "old"}}, features=bank)
@@ -102,7 +102,7 @@ def test_one_stray_copy_is_counted_but_does_not_mark_a_domain():
     shutil.copy(root / "night/train/blob/test_00.png", root / "day/train/blob/test_00.png")
     found = findings_on(root, models={"m": {"pretrain": {"steps": 1}}})
     assert column(found["cells"], "target_seen") == [True, False]
-    assert mentions(found["warnings"], "1 stray picture(s) of the OOD target night")
+    assert mentions(found["warnings"], "1 stray image(s) of the OOD target night")
 
 
 def test_a_classifier_is_id_only_where_it_was_trained(shapes, trained):

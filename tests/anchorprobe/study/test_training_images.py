@@ -11,7 +11,7 @@ COPIED = [f"day/train/{name}/test_0{number}.png" for name in ("blob", "ring") fo
 
 
 def with_copies(shapes, layout="{name}"):
-    """A second data set, of ten of the training images."""
+    """A second dataset, of ten of the training images."""
     for path in map(Path, COPIED):
         (folder := Path("other", layout.format(name=path.parent.name))).mkdir(parents=True, exist_ok=True)
         shutil.copy(shapes / path, folder)
@@ -26,7 +26,7 @@ def left_out(study):
 
 @pytest.mark.parametrize("use", ["target_datasets", "anomalies"])
 def test_no_outside_target_or_anomaly_enters_pretraining_or_a_bank(shapes, use):
-    """The data set came without a split, so all of it is scored, and not only the test split that is made for it."""
+    """The dataset came without a split, so all of it is scored, and not only the test split that is made for it."""
     evaluations = {"e": {"dataset": "shapes", use: ["other"]}}
     bank = {"references": {"bank": {"dataset": "shapes"}}}
     study = study_of(write_config(shapes, datasets=with_copies(shapes), evaluations=evaluations, features=bank))

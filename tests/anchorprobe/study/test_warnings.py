@@ -22,7 +22,7 @@ def test_check_counts_and_finds_leaks(cli):
     assert ["day", "train", "36", "3", "12", "12", "0"] in [line.split() for line in shown.splitlines()]
     assert "leak: 1 test images of night are byte-identical to training images of day" in shown
     assert "leaves out 1 images in the groups of test images" in shown
-    assert "the OOD target day fed the pretraining" in shown
+    assert "the OOD target day went into the pretraining" in shown
     assert not Path("out/checkpoints").exists()
 
 

@@ -70,7 +70,7 @@ def test_the_authors_layout_loads_its_moving_average_and_needs_a_bank(shapes, cl
     config = write_config(shapes, models={"m": {"weights": "authors.pth", **args}})
     assert "features.references.bank" in cli("run", config, status=2).err
     shown = cli("run", config, "features.references.bank={dataset: shapes, domains: [night]}").out
-    assert "the OOD target night fed the pretraining or the bank of m" in shown
+    assert "the OOD target night went into the pretraining or the reference bank of m" in shown
 
 
 def test_torchvision_swin_is_refused_at_a_size_where_it_would_differ():

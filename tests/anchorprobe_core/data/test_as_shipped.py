@@ -1,4 +1,4 @@
-"""Public data sets, in small, as their downloads unpack."""
+"""Public datasets, in small, as their downloads unpack."""
 
 from pathlib import Path
 

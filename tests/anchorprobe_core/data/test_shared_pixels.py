@@ -156,7 +156,7 @@ def test_the_cache_commands_list_pixels_and_prune_those_that_no_work_needs(shape
     assert "16 px, crop 1 center, bicubic" in row
     assert row.split()[-2] == "108"
     for stage in ("pretrain", "extract"):
-        assert "every store is in use" in cli("cache", "prune", config, "--yes").out
+        assert "everything in the cache is in use" in cli("cache", "prune", config, "--yes").out
         cli(stage, config)
     assert store.folder.name[:12] in cli("cache", "prune", config).out
     assert store.shards()

@@ -6,7 +6,8 @@ cache_dir: runs/study/cache
 seeds: [10, 11, 12, 13, 14]
 
 datasets:
-  cifar: {kind: hub, path: data/cifar100, label_column: fine_label, corruptions: {severities: [3, 5]}}
+  # At severity 5 the standard model is no better than raw pixels, so that severity could show nothing.
+  cifar: {kind: hub, path: data/cifar100, label_column: fine_label, corruptions: {severities: [1, 3]}}
   pacs: {kind: lists, root: data/pacs}
   houses: {kind: folders, root: data/houses/images, layout: flat}
 

@@ -78,9 +78,9 @@ class FeatureSettings(Settings):
     views: bool = False
     """Also keep each reference's own feature and its masked view. The anchored probe turns this on."""
     precision: Literal["auto", "fp32", "tf32", "bf16", "fp16"] = "auto"
-    """Precision of the forward pass. `auto` is bf16 on a GPU that has it, and else fp32; an experiment keeps the one that its
-    first features had. `tf32` lets a GPU round the inputs of products to 10 bits; elsewhere it computes as `fp32`
-    does."""
+    """Precision of the forward pass. `auto` is bf16 on a GPU that has it, and else fp32; an experiment keeps the one
+    that its first features had. `tf32` lets a GPU round the inputs of products to 10 bits; elsewhere it computes as
+    `fp32` does."""
     storage: Literal["float32", "float16"] = "float32"
     """Precision on disk."""
     batch_size: PositiveInt = 64

@@ -301,7 +301,9 @@ def metrics_table(part: Row) -> Table:
         for row in select(part["summary"], scope=scope)
     ]
     units = "; shares and calibration errors in %" if unit.metric.is_fraction else ""
-    caption = f"Means over sources, targets and seeds{units}. Chance, and the drop from ID to OOD, are those of the first metric."
+    caption = (
+        f"Means over sources, targets and seeds{units}. Chance and the drop from ID to OOD are of the first metric."
+    )
     caption = " ".join([caption, *mark_notes(part["summary"])])
     header = ["scope", "model", *(name for name, _ in columns.values())]
     return Table("metrics", "All metrics", header, rows, 2, caption).without_empty_columns()

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test cluster lint gpu gpu-dry-run
+.PHONY: install demo test cluster lint site docs gpu gpu-dry-run
 install: .venv/installed
 
 .venv/installed: pyproject.toml
@@ -13,7 +13,7 @@ demo: install
 	$(BIN)/anchorprobe demo
 
 test: install
-	$(BIN)/pytest -q -n 2 --dist worksteal -m "not cluster"
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not cluster and not tutorial"
 
 cluster: install
 	$(BIN)/pytest -q -rs -m cluster
@@ -23,6 +23,12 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+site: install
+	$(BIN)/zensical build --strict --clean
+
+docs: site
+	$(BIN)/pytest -q -m tutorial
 
 # It installs nothing, since a GPU machine may be offline. `make gpu PARTS="tests training"` runs just those.
 gpu:

@@ -16,7 +16,7 @@ import pandas as pd
 from scipy.stats import t
 
 from anchorprobe.report.measured import landscapes
-from anchorprobe.report.tables import by_evaluation
+from anchorprobe.report.tables import by_evaluation, to_decide
 from anchorprobe_core.storage.formats import read_document
 
 ROOT = Path(__file__).parent.parent
@@ -28,12 +28,20 @@ COLUMNS = {
         *("comparisons", "images", "seeds_needed", "images_needed"),
     ],
     "anomalies": ["model", "seed", "score", "auroc"],
+    "safety": [
+        *("evaluation", "metric", "model", "baseline", "difference", "half_width", "corrected_half_width", "verdict"),
+        *("comparisons", "looks", "seeds", "images", "seeds_needed", "images_needed"),
+    ],
     "widths": ["model", "seed", "setting", "centre", "width", "at_edge"],
     "inference": ["model", "seed", "milliseconds"],
 }
-MORE_COLUMNS = {("fashion", "results"): ["target", "smoothed_ece"]}
+MAIN = {"fashion": "Fashion-MNIST", "cifar": "CIFAR-100"}
+"""The studies that named their pairs beforehand."""
+MORE_OF_MAIN = {"results": ["target", "smoothed_ece"], "comparisons": ["baseline", "looks", "seeds"]}
+PAIRS = [("masked-uniform", "standard"), ("masked-label", "standard"), ("masked-label", "control")]
 CORRUPTIONS = ("noise", "blur", "contrast", "brightness", "fog", "jpeg")
 SETTINGS = ("ID", "OOD")
+SAMPLED = ("seeds", "draws", "images")
 Row = dict[str, str]
 
 
@@ -101,31 +109,53 @@ def accuracy(study: str) -> str:
         ]
         for model in models(study)
     )
-    return table(["arm", "passes", *SETTINGS, "OOD, each seed"], rows)
+    return table(["model", "passes", *SETTINGS, "OOD, each seed"], rows)
+
+
+def outcome(row: Row) -> str:
+    """The verdict and its interval; and what would decide one that is undecided."""
+    gap = f"{100 * float(row['difference']):+.1f} ± {100 * float(row['corrected_half_width']):.1f}"
+    if row["verdict"] != "undecided":
+        return f"**{row['verdict']}**, {gap}"
+    needed = to_decide({f"{name}_needed": int(float(row.get(f"{name}_needed") or 0)) for name in SAMPLED})
+    return f"undecided, {gap}; needs {needed or 'over 100 seeds'}"
+
+
+def verdicts(measure: str) -> str:
+    """Of the named pairs. `measure` is accuracy, or a `metric` of safety.csv."""
+    if measure == "accuracy":
+        file, wanted = "comparisons", {"scope": "mean OOD"}
+        questions = [(f"{name}, corrupted", study, "corruptions") for study, name in MAIN.items()]
+        questions.append(("CIFAR-100, probed on PACS", "cifar", "pacs"))
+    else:
+        file, wanted = "safety", {"metric": measure}
+        questions = [(name, study, "classifier") for study, name in MAIN.items()]
+    rows = []
+    for name, study, evaluation in questions:
+        found = (read(study, file, evaluation=evaluation, model=a, baseline=b, **wanted) for a, b in PAIRS)
+        rows.append([name, *(outcome(row) for (row,) in found)])
+    return table(["trained on", *(f"{model} against {baseline}" for model, baseline in PAIRS)], rows)
+
+
+def scores(study: str) -> str:
+    probed = {"clean": ("corruptions", "ID"), "corrupted": ("corruptions", "OOD"), "PACS": ("pacs", "OOD")}
+    probed = {name: place for name, place in probed.items() if read(study, evaluation=place[0])}
+    rows = []
+    for model in models(study):
+        row = [model, str(len({row["seed"] for row in read(study, model=model)}))]
+        for evaluation, setting in probed.values():
+            row.append(over_seeds(read(study, model=model, evaluation=evaluation, setting=setting), "accuracy"))
+        row.append(over_seeds(read(study, model=model, evaluation="classifier", setting="OOD"), "smoothed_ece"))
+        rows.append([*row, over_seeds(read(study, "anomalies", model=model, score="energy"), "auroc")])
+    return table(["model", "seeds", *probed, "smECE, corrupted", "AUROC of anomalies"], rows)
 
 
 def corruptions(study: str) -> str:
-    rows = (
-        [
-            model,
-            *(over_seeds(read(study, model=model, target=f"fashion+synthetic_{n}_3"), "accuracy") for n in CORRUPTIONS),
-        ]
-        for model in models(study)
-    )
-    return table(["arm", *CORRUPTIONS], rows)
-
-
-def safety(study: str) -> str:
-    scores = ("energy", "max_softmax", "spread")
-    rows = (
-        [
-            model,
-            *(over_seeds(read(study, model=model, setting=setting), "smoothed_ece") for setting in SETTINGS),
-            *(over_seeds(read(study, "anomalies", model=model, score=score), "auroc") for score in scores),
-        ]
-        for model in models(study)
-    )
-    return table(["arm", "smECE, ID", "smECE, OOD", *(f"AUROC, `{score}`" for score in scores)], rows)
+    rows = []
+    for model in models(study):
+        own = read(study, model=model, evaluation="corruptions")
+        rows.append([model, *(mean([row for row in own if f"_{name}_" in row["target"]]) for name in CORRUPTIONS)])
+    return table(["model", *CORRUPTIONS], rows)
 
 
 def widths(study: str) -> str:
@@ -135,7 +165,7 @@ def widths(study: str) -> str:
         return [mean(rows, "centre"), bound + over_seeds(rows, "width", scale=1, digits=2)]
 
     rows = ([model, *cells(model, "ID"), *cells(model, "OOD")] for model in models(study))
-    return table(["arm", "centre, ID", "width, ID", "centre, OOD", "width, OOD"], rows)
+    return table(["model", "centre, ID", "width, ID", "centre, OOD", "width, OOD"], rows)
 
 
 def protocols(study: str) -> str:
@@ -150,13 +180,13 @@ def protocols(study: str) -> str:
         ]
         for model in models(study)
     )
-    return table(["protocol, or arm", "passes", "ms an image", *SETTINGS], rows)
+    return table(["protocol, or model", "passes", "ms an image", *SETTINGS], rows)
 
 
 def page() -> str:
     """study.md, with a fresh table under each `<!-- table: <function> <study> -->`."""
     makers: dict[str, Callable[[str], str]] = {
-        make.__name__: make for make in (accuracy, corruptions, safety, widths, protocols)
+        make.__name__: make for make in (verdicts, scores, corruptions, accuracy, widths, protocols)
     }
     text = PAGE.read_text(encoding="utf-8")
     return re.sub(
@@ -167,8 +197,9 @@ def page() -> str:
 def collect(runs: Path) -> None:
     for name, columns in COLUMNS.items():
         for file in runs.glob(f"*/{name}.csv"):
+            more = MORE_OF_MAIN.get(name, []) if file.parent.name in MAIN else []
             # As text, since rounding again would move a figure that lies on a tie.
-            table = pd.read_csv(file, dtype=str)[columns + MORE_COLUMNS.get((file.parent.name, name), [])]
+            table = pd.read_csv(file, dtype=str)[columns + more]
             if name == "comparisons":
                 table = table[table["scope"].str.startswith("mean")]
             (folder := KEPT / file.parent.name).mkdir(parents=True, exist_ok=True)
@@ -184,5 +215,6 @@ def draw(results: Path) -> None:
 if __name__ == "__main__":
     for runs in sys.argv[1:]:
         collect(Path(runs))
-        draw(Path(runs, "landscape/results.json"))
+        if (landscape := Path(runs, "landscape/results.json")).exists():
+            draw(landscape)
     PAGE.write_text(page(), encoding="utf-8")

@@ -1,5 +1,6 @@
 """The manual's commands and configs, and the examples."""
 
+import inspect
 import re
 import runpy
 import shlex
@@ -10,12 +11,18 @@ import pytest
 import torch
 import typer.main
 
+import anchoring
+import anchorprobe
+import probe
 from anchorprobe.cli import app
 from anchorprobe.config.experiment import load_experiment
 from tests.making import RECIPES, ROOT, read_config, results, write_checkpoint, write_config, write_shapes
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 AFTER_DEMO = "After `anchorprobe demo` and `anchorprobe init demo`:\n\n"
+PUBLIC = {
+    f"{one.__name__}.{name}": getattr(one, name) for one in (anchorprobe, probe, anchoring) for name in one.__all__
+}
 
 
 def blocks(language, after=""):
@@ -28,35 +35,55 @@ def commands(after=""):
     return [words[words.index("anchorprobe") + 1 :] for words in lines if "anchorprobe" in words[:-1]]
 
 
-def test_what_the_manual_does_after_the_demo_works(cli):
+def docstring(public):
+    return inspect.getdoc(public) or ""
+
+
+@pytest.mark.cluster
+def test_what_the_manual_and_the_docstrings_do_after_the_demo_works(cli):
     shorter = ["seeds=[0]", "pretrain.epochs=1"]
     assert "This is a toy" in cli("demo", *shorter).out
     cli("init", "demo")
     config = Path("demo.yaml")
     config.write_text(config.read_text().replace("[0, 1, 2, 3]", "[0]").replace("epochs: 4", "epochs: 1"))
     assert "exists" in cli("init", "demo", status=2).err
-    assert len(commands(AFTER_DEMO)) == 7
+    assert len(commands(AFTER_DEMO)) == 5
     for words in commands(AFTER_DEMO):
         cli(*(glob(word)[0] if "*" in word else word for word in words))
-    for block in blocks("python"):
+    cli("export", config, "--model", "masked-label", "--to", "digits-model")
+    write_checkpoint("timm/resnet18.a1_in1k", anchored=False)
+    examples = [block for one in PUBLIC.values() for block in re.findall(r"```python\n(.*?)```", docstring(one), re.S)]
+    assert len(examples) == 8
+    for block in (*blocks("python"), *examples):
         exec(block, {})
 
 
-def test_the_readmes_study_runs_on_stand_in_data_and_weights(cli):
-    write_shapes(Path("data/mine"), domains=("photo", "sketch"))
+@pytest.mark.parametrize("name", PUBLIC)
+def test_the_python_reference_has_each_public_name_with_its_parameters(name):
+    assert f"\n::: {name}\n" in (ROOT / "docs/reference/python.md").read_text()
+    described = re.findall(
+        r"\w+", " ".join(re.findall(r"^(\w[\w, ]*)(?: : .*)?\n    \S", docstring(PUBLIC[name]), re.M))
+    )
+    if name != "anchorprobe.UserError":
+        assert [one for one in inspect.signature(PUBLIC[name]).parameters if one not in described] == []
+
+
+def test_the_guide_to_anchored_models_runs_on_stand_in_data_and_weights(cli, blank_figures):
+    write_shapes(Path("data/domainnet"), ("real", "sketch", "clipart", "painting"), 6, 2)
     write_checkpoint("facebook/dinov2-small", anchored=False)
-    Path("study.yaml").write_text(blocks("yaml")[0])
-    for words in commands("downloads the weights:\n\n"):
+    Path("anchored.yaml").write_text(blocks("yaml", "and keeps the frozen model for\ncomparison:\n\n")[0])
+    for words in (words for words in commands() if "anchored.yaml" in words):
         cli(*words, "seeds=[0]", "pretrain.epochs=1", "pretrain.batch_size=8")
-    passes = {row["model"]: row["passes"] for row in results("runs/mine")}
-    assert passes == {"standard": "1", "masked(count=1)": "1", "masked(count=4)": "4", "frozen": "1", "floor": "1"}
+    passes = {row["model"]: row["passes"] for row in results("runs/anchored")}
+    assert passes == {"standard": "1", "masked(count=1)": "1", "masked(count=4)": "4", "control": "1", "frozen": "1"}
+    assert Path("runs/anchored/tables/domainnet.paper.tex").exists()
 
 
-def test_the_readmes_comparison_runs_on_stand_in_data_and_weights(cli, blank_figures):
+def test_the_readmes_commands_run_on_stand_in_data_and_weights(cli, blank_figures):
     write_shapes(Path("data/pacs"))
     for name in ("timm/resnet18.a1_in1k", "facebook/dinov2-small"):
         write_checkpoint(name, anchored=False)
-    (words,) = commands("will do for a try.\n\n")
+    (words,) = commands("Python 3.11 or newer:\n\n")
     cli(*words)
     assert Path("runs/pacs/tables/pacs.paper.tex").exists()
 
@@ -88,7 +115,7 @@ def test_the_page_of_commands_has_every_command_and_option():
         inner = (leaves(one, f"{name} {word}") for word, one in command.commands.items() if not one.hidden)
         return {name: one for found in inner for name, one in found.items()}
 
-    page = (ROOT / "docs/commands.md").read_text()
+    page = (ROOT / "docs/reference/commands.md").read_text()
     shared = "".join(re.findall(r"^\| `--.*", page, re.MULTILINE))
     for name, command in leaves(typer.main.get_command(app), "anchorprobe").items():
         (row,) = re.findall(rf"^\| `{name}\b.*", page, re.MULTILINE)
@@ -97,7 +124,10 @@ def test_the_page_of_commands_has_every_command_and_option():
 
 
 def test_the_config_reference_is_current():
-    assert runpy.run_path(str(ROOT / "scripts/write_reference.py"))["page"]() == (ROOT / "docs/config.md").read_text()
+    assert (
+        runpy.run_path(str(ROOT / "scripts/write_reference.py"))["page"]()
+        == (ROOT / "docs/reference/config.md").read_text()
+    )
 
 
 def test_links_in_the_manual_lead_somewhere():
@@ -113,5 +143,6 @@ def test_the_examples_beyond_images_learn(name):
 
 
 def test_the_page_of_the_paper_leads_to_each_of_its_recipes():
-    cells = re.findall(r"^\|[^|]+\|([^|]+)\|", (ROOT / "docs/paper.md").read_text(), re.MULTILINE)
+    table = (ROOT / "docs/paper.md").read_text().partition("\n## ")[0]
+    cells = re.findall(r"^\|[^|]+\|([^|]+)\|", table, re.MULTILINE)
     assert set(re.findall(r"`(.+?)`", "".join(cells))) == {path.stem for path in ROOT.glob("configs/paper/*.yaml")}

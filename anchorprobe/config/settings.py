@@ -159,7 +159,7 @@ def _auto_or_list(seeds: Any, _: object) -> Any:
 
 
 class VerdictSettings(Settings):
-    """Which comparisons answer the question, and [how they are judged](verdicts.md)."""
+    """Which comparisons answer the question, and [how they are judged](../method/verdicts.md)."""
 
     section = "verdict"
     operational = ("baseline", "pairs", "margin", "refits")

@@ -91,7 +91,7 @@ def _of_groups(manifest: Manifest) -> Iterator[str]:
             "them, and find_copies: false turns this off"
         )
     if groups < files:
-        yield f"its {len(images):,} images are in {counted(groups, 'group')}, which no made split or fold parts"
+        yield f"its {len(images):,} images are in {counted(groups, 'group')}, which our splits and folds keep whole"
 
 
 def _respelt_domains(study: Study, manifest: Manifest) -> dict[str, str]:

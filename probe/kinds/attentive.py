@@ -39,7 +39,7 @@ class AttentiveHead(Head):
 
 
 class Attentive(Method):
-    """Learned queries [pool the patch tokens](heads.md#attentive), and a linear layer follows."""
+    """Learned queries [pool the patch tokens](../method/probes.md#attentive), and a linear layer follows."""
 
     called = "an attentive probe"
     head = AttentiveHead

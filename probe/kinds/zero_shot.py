@@ -23,7 +23,7 @@ Prompts = Annotated[list[Annotated[str, AfterValidator(_with_a_gap)]], BeforeVal
 
 
 class ZeroShot(Method):
-    """The classes are [described to the model's text tower](heads.md#zero-shot), and nothing is fitted."""
+    """The classes are [described to the model's text tower](../method/probes.md#zero-shot), and nothing is fitted."""
 
     called = "a zero-shot classifier"
     head = LinearHead

@@ -62,7 +62,7 @@ def toy_kind(monkeypatch):
 
 
 def test_the_manual_shows_this_file():
-    assert CENTROID in (ROOT / "docs/extending.md").read_text()
+    assert CENTROID in (ROOT / "docs/contributing/extending.md").read_text()
 
 
 def test_a_new_file_gets_intervals_a_verdict_the_report_and_an_export(cli, toy_kind, blank_figures):

@@ -7,7 +7,7 @@ import numpy as np
 from anchorprobe_core.data.groups.signatures import WAVES
 
 _FARTHEST, _SURELY, _SHARE_OF_CROWD = 0.25, 0.02, 0.25
-"""Distances between edges, which are 1.4 for unrelated pictures. docs/leaks.md has what they miss and mistake."""
+"""Distances between edges, which are 1.4 for unrelated pictures. docs/benchmarks.md has what they miss."""
 _CROWD = 32
 """Digits, cells and product photos have many near neighbours. A copy must be far nearer than this one of them."""
 _TREES, _LEAF, _COARSE = 6, 192, 8

@@ -1,4 +1,4 @@
-"""From known per-image results to the CSV files, against the formulas of docs/verdicts.md written out by hand."""
+"""From known per-image results to the CSV files, against the formulas of docs/method/verdicts.md, written out."""
 
 import contextlib
 import json

@@ -32,7 +32,7 @@ def fill(root, *patterns, each=3, **levels):
 
 def line_of(benchmark):
     (text,) = re.findall(
-        rf"^\| {re.escape(benchmark)} \|[^`]*`(\{{kind.*?\}})`", (ROOT / "docs/data.md").read_text(), re.M
+        rf"^\| {re.escape(benchmark)} \|[^`]*`(\{{kind.*?\}})`", (ROOT / "docs/reference/data.md").read_text(), re.M
     )
     return YAML(typ="safe").load(text)
 

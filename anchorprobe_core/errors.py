@@ -7,7 +7,10 @@ from pathlib import Path
 
 
 class UserError(Exception):
-    """Bad input or a bad environment. The command line prints it without a traceback and exits with 2."""
+    """Bad input or a bad environment. The command line prints it without a traceback and exits with 2.
+
+    If a model fails for another reason, its own exception is the `__cause__`, unless that arose in another process.
+    """
 
 
 class SharedError(UserError):

@@ -1,4 +1,4 @@
-"""The least that the paper's recipes would cost on an H200, from their counted operations. Nothing is trained.
+"""What the paper's recipes would cost on an H200 at full speed, from counted operations. Nothing is trained.
 
 python -m benchmarks.recipe_costs
 """

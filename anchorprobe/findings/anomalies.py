@@ -69,12 +69,13 @@ def by_model(stored: Sequence[Rejection]) -> dict[tuple[str, ...], list[list[Rej
 def read_sides(seeds: list[Rejection]) -> dict[str, Sides]:
     """Of one source, for each score that the head has."""
     arrays = [read_arrays(one.file, "predictions")[0] for one in seeds]
+    normal, anomalous = seeds[0].images
     return {
         score: (
             np.stack([one[f"normal_{score}"] for one in arrays]),
             np.stack([one[f"anomalous_{score}"] for one in arrays]),
-            seeds[0].normal_groups,
-            seeds[0].anomalous_groups,
+            normal.groups,
+            anomalous.groups,
         )
         for score in ANOMALY_SCORES
         if f"normal_{score}" in arrays[0]

@@ -14,7 +14,7 @@ from anchorprobe.findings.verdicts import Rule
 from anchorprobe.study.cells import Cell, Row
 from anchorprobe_core.storage.hashes import hash_array
 
-_FEWEST_GROUPS = 6
+FEWEST_GROUPS = 6
 """For a verdict. Between equal models, five groups all favour one of them more often than one time in twenty."""
 _OUTCOME = ("difference", "half_width", "corrected_half_width", "comparisons", "seeds", "verdict", "holds_for")
 _SCORES = ("score_unseen", "baseline_score_unseen")
@@ -60,7 +60,7 @@ class Contest:
 
 def _gap(own: Estimate | None, base: Estimate | None) -> Estimate | None:
     """None where too few images are left for a verdict."""
-    return own - base if own and base and len(own.pulls) == len(base.pulls) >= _FEWEST_GROUPS else None
+    return own - base if own and base and len(own.pulls) == len(base.pulls) >= FEWEST_GROUPS else None
 
 
 def _rule(pair: Pair, family: int, pairing: Pairing) -> Rule:

@@ -123,7 +123,7 @@ class Estimate:
     def __sub__(self, other: "Estimate") -> "Estimate":
         """For two on the same images."""
         pulls, refits = self.pulls - other.pulls, self.refits - other.refits
-        bias = self.bias - other.bias if self.scale.metric.biases_cancel else max(self.bias, other.bias)
+        bias = max(self.bias, other.bias) if self.scale.metric.is_smoothed else self.bias - other.bias
         return replace(self, means=self.means - other.means, pulls=pulls, refits=refits, bias=bias)
 
     @property
@@ -160,7 +160,8 @@ class Estimate:
         # Where the models hardly ever err, that is near zero. This is Wilson's interval for no errors at all.
         unobserved = whole * ndtri(level) ** 2 / (self.evidence * growth)
         term = (scored + _spread(self.refits, level, len(self.refits))) / growth + unobserved**2
-        term += (ndtri(0.975) * self.bias / growth) ** 2
+        bias = self.bias / (growth ** (1 / 3) if self.scale.metric.is_smoothed else growth)
+        term += (ndtri(0.975) * bias) ** 2
         return float(min(term, 1 if self.scale.metric.is_fraction else _WIDEST * max(whole, abs(self.mean)) ** 2))
 
     def half_width(self, comparisons: float = 1) -> float:

@@ -74,7 +74,7 @@ class Results:
     @cached_property
     def safety(self) -> pd.DataFrame:
         """As `safety.csv`: the verdicts on calibration and on anomaly rejection."""
-        return _frame(self._document.get("safety", []), safety.COLUMNS)
+        return _frame(self._document["safety"], safety.COLUMNS)
 
     @with_any_names
     def predictions(

@@ -352,17 +352,18 @@ def safety_table(part: Row) -> Table:
     in_percent = Unit()
     rows = [
         [
-            f"AUROC of {row['score']}, {row['scope']}" if row["score"] else f"smECE, {row['scope']}",
-            *(row["model"] + size_mark(part, row["model"]), row["baseline"] + size_mark(part, row["baseline"])),
+            (f"AUROC of {row['score']}" if row["score"] else "smECE") + f", {row['scope']}{marks(row)}",
+            *(row["model"], row["baseline"]),
             *(percent(row["score_unseen"]), percent(row["baseline_score_unseen"]), *_outcome(row, in_percent)),
         ]
         for row in part["safety"]
     ]
     notes = interval_notes(part | {"metric": "accuracy", "point": in_percent.point}, part["safety"])
+    notes += mark_notes(part["safety"])
     caption = " ".join(["In %, on images that neither model has seen. A lower smECE is better.", *notes])
     header = ["measure", "model", "baseline", "its score", "the baseline's", *_OUTCOME]
     title = "Verdicts on calibration and anomalies"
-    return Table("safety", title, header, rows, 3, " ".join([caption, *size_notes(part)])).without_empty_columns()
+    return Table("safety", title, header, rows, 3, caption).without_empty_columns()
 
 
 def tables_of(part: Row) -> dict[str, Table]:

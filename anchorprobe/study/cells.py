@@ -49,10 +49,10 @@ class Rejection:
 
     facts: Row
     file: Path
-    normal_groups: np.ndarray
-    anomalous_groups: np.ndarray
+    images: tuple[Images, Images]
+    """The normal ones, and the anomalies."""
     seen: tuple[np.ndarray, np.ndarray]
-    """As for a cell: flags of the normal images, and of the anomalies."""
+    """As for a cell: flags for each of those."""
 
 
 def names_of(probe: Probe) -> Row:
@@ -98,5 +98,4 @@ def rejections_of(probe: Probe, leaks: Leaks) -> Iterator[Rejection]:
     flags = partial(leaks.images_seen, probe.run.arm, probe.evaluation, probe.source)
     for name, images in probe.anomalies.items():
         facts, normal = names_of(probe) | {"anomalies": name}, probe.source.test
-        seen = flags(normal), flags(images)
-        yield Rejection(facts, probe.anomalies_file(images), normal.groups, images.groups, seen)
+        yield Rejection(facts, probe.anomalies_file(images), (normal, images), (flags(normal), flags(images)))

@@ -61,7 +61,8 @@ class ReportInputs:
         arrays += [hash_array(cell.overlap) for cell in self.cells if len(cell.overlap) > 1]
         arrays += [hash_array(cell.seen) for cell in self.cells if cell.facts["n_seen"]]
         for one in self.rejections:
-            arrays += map(hash_array, (one.normal_groups, one.anomalous_groups, *one.seen))
+            arrays += [hash_array(column) for images in one.images for column in (images.origins, images.groups)]
+            arrays += map(hash_array, one.seen)
         stored += [[cell.fitted_share, read_metadata(cell.refits, "predictions")] for cell in self.cells if cell.refits]
         named = {cell.target: cell.subgroups for cell in self.cells if cell.subgroups is not None}
         stored += [own.tolist() for own in named.values()]

@@ -32,8 +32,9 @@ class Metric:
     """Whether it goes by the order in which the answers put the images."""
     overlap: float = 1.5
     """The factor on its variance under folds, where each image also trains other heads. See docs/benchmarks.md."""
-    biases_cancel: bool = True
-    """Whether two models' biases on few images are known well enough to subtract. Otherwise the larger one counts."""
+    is_smoothed: bool = False
+    """Its bias is then noise in a curve. That falls only as the cube root of the images, and is known too roughly to
+    subtract from another model's, so the larger of the two counts."""
 
     @property
     def is_fraction(self) -> bool:

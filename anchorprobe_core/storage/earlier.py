@@ -6,7 +6,7 @@ from typing import Any
 _LACKING: dict[str, dict[str, Any]] = {
     "export": {"witness": None, "pixel_range": [0, 65535]},
     "results": {
-        **{name: [] for name in ("answers", "landscapes", "inference", "files")},
+        **{name: [] for name in ("answers", "landscapes", "inference", "files", "safety")},
         **{name: [] for name in ("ranking", "pairs", "caveats", "changes", "earlier_seeds", "per_label", "subgroups")},
         "checksums": {},
         "verdict": {"ranks": False},

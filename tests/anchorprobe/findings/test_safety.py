@@ -77,3 +77,18 @@ def test_images_that_either_model_has_seen_are_left_out_for_both(shapes, odd, mo
     area = roc_auc_score([0] * len(normal) + [1] * len(anomalous), [*normal, *anomalous])
     assert column(found["safety"], "score_unseen") == pytest.approx([error, area], abs=4e-3)
     assert column(found["safety"], "images") == [14, 14 + 8]
+    assert column(found["safety"], "images_seen") == [True, True]
+
+
+def test_five_anomalies_give_no_verdict_however_many_normal_images_there_are(shapes, odd):
+    for file in sorted(Path("odd").iterdir())[5:]:
+        file.unlink()
+    calibrated, rejecting = findings_of(write_config(shapes, **ODD))["safety"]
+    assert calibrated["verdict"] and rejecting["verdict"] is None
+
+
+def test_the_noise_in_smece_falls_as_the_advice_on_images_assumes():
+    rng = np.random.default_rng(0)
+    few, many = ([Confident(4).measured(images, rng) for _ in range(12)] for images in (500, 32_000))
+    foreseen = np.mean([one.term("images", count=32_000) ** 0.5 for one in few])
+    assert foreseen == pytest.approx(np.mean([one.half_width() for one in many]), rel=0.3)

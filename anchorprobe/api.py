@@ -66,8 +66,10 @@ def run(
         How many processes share a training or an extraction. By default, one for each GPU.
     jobs
         How many jobs run at the same time. By default, one.
-    quiet, verbose
-        Print nothing, or print every step and table.
+    quiet
+        Print nothing.
+    verbose
+        Print every step and table, and not just the answer.
 
     Returns
     -------
@@ -133,8 +135,10 @@ def compare(
         The output folder. By default, `runs/<the data's name>`.
     thumbnails
         Whether `examples.html` shows small copies of some images.
-    quiet, verbose
-        Print nothing, or print every step and table.
+    quiet
+        Print nothing.
+    verbose
+        Print every step and table, and not just the answer.
 
     Returns
     -------

@@ -108,7 +108,7 @@ def compare(
         int | None, Option(min=1, help="Input size for every model; by default, each has its own.")
     ] = None,
     leave_one_out: Annotated[
-        bool, Option("--leave-one-out", help="Fit on all domains but one; by default on each alone.")
+        bool, Option("--leave-one-out", help="With several domains: test on each, after fitting on the rest.")
     ] = False,
     shots: Annotated[str | None, Option(help="Images of each class to fit on, such as 1,5,all.")] = None,
     metric: Annotated[

@@ -51,7 +51,7 @@ class Prediction:
     entropy: float | None
     """Of the classes' probabilities, in nats."""
     spread: float | None
-    """RMS standard deviation of the features over references; None with fewer than two."""
+    """How much an anchored model's feature varies with its reference; None with fewer than two references."""
     path: str | None = None
     """The image's file, if it came from one."""
     labels: tuple[str, ...] = ()

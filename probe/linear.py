@@ -60,8 +60,10 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
         What chooses C on the hold-out.
     solver : "lbfgs" or "sklearn"
         Our preconditioned solver, or scikit-learn's.
-    tol, max_iter
-        Stop at this predicted relative decrease, or after this many iterations with a warning.
+    tol : float
+        Stop at this predicted relative decrease.
+    max_iter : int
+        Or after this many iterations, with a warning.
     random_state : int
         Seed of the hold-out.
     device : "auto" or a torch device name
@@ -185,8 +187,12 @@ def logistic_path(
         Features [N, D], which are not scaled, and classes [N].
     Cs
         Inverse L2 strengths, as in scikit-learn.
-    tol, max_iter, device
-        As for `LinearProbe`.
+    tol
+        Stop at this predicted relative decrease.
+    max_iter
+        Or after this many iterations, with a warning.
+    device
+        A torch device's name, or `"auto"`.
 
     Returns
     -------

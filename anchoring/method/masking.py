@@ -64,8 +64,10 @@ def masked_loss(
     masked_target
         `"uniform"` trains masked samples toward the uniform distribution, as the paper does. With `"label"` they keep
         their label, as in its authors' code.
-    label_smoothing, reduction
+    label_smoothing
         As for torch's `cross_entropy`.
+    reduction
+        `"mean"` or `"none"`.
 
     Returns
     -------

@@ -46,10 +46,12 @@ def export(probe: Probe, folder: Path, fold: bool) -> None:
 
 
 def _fit_if_missing(probe: Probe) -> None:
-    if probe.has(probe.head_files[0]):
-        return
+    is_there = probe.has(probe.head_files[0])
     if probe.settings.is_fitted:
-        say(f"fitting a head on {counted(len(probe.fitted_on(0)), 'image')} of {probe.source.name}")
+        images = f"{counted(len(probe.fitted_on(0)), 'image')} of {probe.source.name}"
+        say(f"its head was fitted on {images}" if is_there else f"fitting a head on {images}")
+    if is_there:
+        return
     extract_missing(probe.run, probe.features, probe.training_parts(0, None))
     keep_defaults(probe.run.study)
     Sitting([probe], lambda _: None).head(probe, 0, None)

@@ -181,7 +181,8 @@ def _remedy(undecided: list[Row]) -> Iterator[str]:
         now = [f"{row[name]:,}" for name in ("seeds", "images") if row[f"{name}_needed"]]
         instead = f" (there are {now[0]})" if len(now) == 1 and not row["draws_needed"] else ""
         what = f"between {row['baseline']} and {row['model']}" if len(undecided) > 1 else "it"
-        yield f"Deciding {what} would take about {to_decide(row)} in all{instead}, if the gap holds"
+        needed = to_decide(row).replace("images", "test images")
+        yield f"Deciding {what} would take about {needed} in all{instead}, if the gap holds"
 
 
 def _who(rows: list[Row]) -> str:

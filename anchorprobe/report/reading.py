@@ -90,8 +90,10 @@ class Results:
 
         Parameters
         ----------
-        evaluation, model, seed, source, target
-            Keep only the rows with these values.
+        evaluation, model, source, target
+            Keep only the rows with this name.
+        seed
+            Keep only the rows of this seed.
 
         Returns
         -------
@@ -121,8 +123,10 @@ class Results:
 
         Parameters
         ----------
-        evaluation, model, seed, source, target
-            Keep only the rows with these values.
+        evaluation, model, source, target
+            Keep only the rows with this name.
+        seed
+            Keep only the rows of this seed.
 
         Returns
         -------

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from anchorprobe_core.data.manifest import Images, Manifest
 from anchorprobe_core.data.names import as_matches, respellings
 from anchorprobe_core.errors import counted, listing
 
+_SIDES = ("train", "test")
 _MADE_SPLITS = {
     "class": "it depends only on the images, and keeps the classes balanced",
     "content": "each image's content decides its side",
@@ -65,17 +67,33 @@ def _of_dataset(study: Study, manifest: Manifest) -> Iterator[str]:
 
 
 def _of_split(study: Study, manifest: Manifest) -> Iterator[str]:
-    settings = manifest.settings
+    settings, evaluations = manifest.settings, study.data.evaluations.values()
+    crossed = {f"evaluations.{one.name}.dataset" for one in evaluations if not one.heeds_splits}
+    places = {place for place, name in dataset_mentions(study.experiment) if name == manifest.name} - crossed
+    uses = {place.rpartition(".")[2] for place in places}
     if made := [domain for domain in manifest.domains() if domain in manifest.made_splits]:
-        evaluations = study.data.evaluations.values()
-        crossed = {f"evaluations.{one.name}.dataset" for one in evaluations if not one.heeds_splits}
-        places = {place for place, name in dataset_mentions(study.experiment) if name == manifest.name} - crossed
-        uses = {place.rpartition(".")[2] for place in places}
         if "dataset" in uses:
             share = f"{100 * settings.held_out_share:g}% of the images, with seed {settings.seed}"
             yield f"a test split is made for {listing(made)}, of {share}; {_MADE_SPLITS[settings.split_by]}"
         if outside := sorted(uses & {"target_datasets", "anomalies"}):
             yield f"{listing(made)} came without a test split, so under {listing(outside)} every image is scored"
+    elif "dataset" in uses:
+        yield from _of_given_split(manifest)
+
+
+def _of_given_split(manifest: Manifest) -> Iterator[str]:
+    """For data with subjects, whose user needs to hear that they are apart, and not just to miss a warning."""
+    clean = manifest.clean_domains()
+    sides = [[manifest.parts[key] for key in product(clean, [split]) if key in manifest.parts] for split in _SIDES]
+    if not all(sides):
+        return
+    train, test = map(Images.join, sides)
+    if any(len(side.distinct_groups) < len(np.unique(side.origins)) for side in (train, test)):
+        shared = len(np.intersect1d(train.distinct_groups, test.distinct_groups))
+        yield (
+            f"its own split is used, with {len(train):,} training images in {len(train.distinct_groups):,} groups and "
+            f"{len(test):,} test images in {len(test.distinct_groups):,}; groups on both sides: {shared or 'none'}"
+        )
 
 
 def _of_groups(manifest: Manifest) -> Iterator[str]:

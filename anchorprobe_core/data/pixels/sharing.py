@@ -86,7 +86,7 @@ def _to_store(
     sizes = np.cumsum([_shard_bytes(rows, preprocessing) for rows in wanted])
     if fitting := wanted[: np.searchsorted(sizes, room := cache.room(), "right")]:
         folder = cache.store(preprocessing).folder.parent
-        say_once(f"models share resized pixels in {folder}, which may take {cache.size_in_words}")
+        say_once(f"models share resized pixels in {folder}, which is limited to {cache.size_in_words}")
     if sizes[-1] > room:
         _say_no_room(cache, preprocessing)
     return fitting

@@ -139,7 +139,7 @@ def _chosen(columns: Mapping[str, np.ndarray], labels: np.ndarray, manifest: Man
     manifest.subjects, subjects = name, found.pop(name)
     count = counted(len(np.unique(subjects[subjects > 0])), "subject")
     manifest.choices.append(
-        f'group_column is "{name}", since it names {count} whose images are not independent; null turns this off'
+        f'group_column is "{name}", since it names {count} whose images are not independent; set it to null to undo it'
     )
     for salt, inner in enumerate(found.values(), 1):
         known = np.flatnonzero(subjects)

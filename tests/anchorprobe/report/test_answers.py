@@ -35,7 +35,7 @@ def assert_answer(found, pattern):
         (
             {"a": 0.79, "b": 0.8, "c": 0.5},
             "there is no clear winner: b leads at 80.0%, but a may be as good. Deciding it would take about # "
-            "images in all (there are 600), if the gap holds. c is worse, by 30.0 ± # points.",
+            "test images in all (there are 600), if the gap holds. c is worse, by 30.0 ± # points.",
         ),
     ],
 )

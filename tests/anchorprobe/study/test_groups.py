@@ -222,3 +222,17 @@ def test_a_finished_study_keeps_its_work_unless_a_group_lay_on_both_sides(cli, f
         assert ("redone: any work that had a subject or a copy" in shown) == (views > 1)
         assert 'split_by stays "order"' in shown and Path("out", before[0]).exists()
         shutil.rmtree("out")
+
+
+@pytest.mark.parametrize(
+    ("cut", "told"),
+    [
+        (30, "10 groups and 18 test images in 6; groups on both sides: none"),
+        (31, "11 groups and 17 test images in 6; groups on both sides: 1"),
+    ],
+)
+def test_the_answer_says_whether_a_given_split_keeps_subjects_apart(cut, told):
+    frame = write_patients(16)
+    frame["split"] = np.where(frame.index < cut, "train", "test")
+    choices = findings_of(config_of(frame.drop(columns=["domain", "truth", "picture"])))["main_choices"]
+    assert mentions(choices, f"its own split is used, with {cut} training images in {told}")

@@ -188,7 +188,7 @@ def test_every_table_marks_the_cells_with_unmatched_classes(shapes):
     found = findings_on(renamed(shapes, {"ring": "circle"}), models=models, datasets=FOLDERS)
     assert column(found["cells"], "n_unknown_class") == [0, 6, 0, 6]
     tables = tables_of(by_evaluation(found)["e"])
-    assert len(tables) == 4
+    assert len(tables) == 5
     for table in tables.values():
         assert "§ Some classes" in table.caption
         marked = ["§" in " ".join(row) for row in table.rows]

@@ -46,7 +46,7 @@ def test_the_record_travels_with_the_weights(shapes, trained, moved, cli, route)
         }
     found = findings_on(shapes, {"targets": ["dusk"]}, models={"m": model}, **moved)
     assert [(cell["target_seen"], cell["n_seen"]) for cell in found["cells"]] == [(True, 5)]
-    assert mentions(found["warnings"], "5 of the 23 test images of dusk fed")
+    assert mentions(found["warnings"], "5 of the 23 test images of dusk went into")
     unseen = 100 * found["cells"][0]["score_unseen"]
     assert accuracy_table(by_evaluation(found)["e"]).rows[0][-1].endswith(f"†‡ ({unseen:.1f})")
 
@@ -54,7 +54,7 @@ def test_the_record_travels_with_the_weights(shapes, trained, moved, cli, route)
 def test_check_finds_the_leak_before_anything_is_imported(shapes, trained, moved, cli):
     findings_on(shapes, models={"m": {"weights": str(trained)}}, **moved)
     shutil.rmtree("moved-out")
-    assert "5 of the 23 test images of dusk fed" in cli("check", "study.yaml").out
+    assert "5 of the 23 test images of dusk went into" in cli("check", "study.yaml").out
 
 
 def test_a_corrupted_copy_of_a_seen_image_is_seen(shapes, trained, moved):

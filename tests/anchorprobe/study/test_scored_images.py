@@ -102,7 +102,7 @@ def test_pretraining_and_banks_take_what_they_took_and_what_they_took_is_marked(
     assert after["provenance"]["runs"] == before["provenance"]["runs"]
     assert column(before["cells"], "n_seen") == [0] * 4
     assert column(after["cells"], "n_seen") == [0, 36, 0, 36]
-    assert mentions(after["warnings"], "leak: 36 of the 54 scored images of night fed")
+    assert mentions(after["warnings"], "leak: 36 of the 54 scored images of night went into")
     assert [row["images_seen"] for row in after["comparisons"] if row["scope"] == "mean OOD"] == [True]
 
 

@@ -160,6 +160,6 @@ def test_the_cache_commands_list_pixels_and_prune_those_that_no_work_needs(shape
         cli(stage, config)
     assert store.folder.name[:12] in cli("cache", "prune", config).out
     assert store.shards()
-    assert "deleted 1 store" in cli("cache", "prune", config, "--yes").out
+    assert "deleted 1 cache folder" in cli("cache", "prune", config, "--yes").out
     assert not store.folder.exists()
     assert "extracted" not in cli("probe", config).out

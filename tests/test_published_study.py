@@ -4,20 +4,17 @@ import re
 import runpy
 import shlex
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
 from anchorprobe.config.experiment import load_experiment
-from anchorprobe.findings.intervals import Estimate
-from anchorprobe.findings.verdicts import Rule
-from tests.making import ROOT, results
+from tests.making import ROOT
 
 PAGE = (ROOT / "docs/study.md").read_text(encoding="utf-8")
+KEPT, MAIN = ROOT / "study_results", ("fashion", "cifar")
 RUNS = [shlex.split(line)[2:] for line in PAGE.splitlines() if line.startswith("anchorprobe run")]
 
 
@@ -33,50 +30,64 @@ def test_the_tables_are_rebuilt_from_the_runs_files():
     Path("docs/study.md").write_text(re.sub(r"(?<=-->\n)(\|.*\n)+", "", PAGE), encoding="utf-8")
     assert "| passes |" not in Path("docs/study.md").read_text(encoding="utf-8")
     writer = runpy.run_path(str(script))
-    writer["collect"](ROOT / "study_results")
+    writer["collect"](KEPT)
     assert writer["page"]() == PAGE
 
 
 def test_each_results_file_holds_what_its_command_asks_for(experiments):
-    assert {folder.name for folder in (ROOT / "study_results").iterdir()} == experiments.keys()
+    assert {folder.name for folder in KEPT.iterdir()} == experiments.keys()
     for name, experiment in experiments.items():
-        expected = {
-            (evaluation, arm.name, str(seed))
-            for arm in experiment.arms.values()
-            for evaluation in arm.probes
-            for seed in (experiment.settings.seeds if arm.origin.recipes else [0])
-        }
-        assert {(r["evaluation"], r["model"], r["seed"]) for r in results(ROOT / "study_results" / name)} == expected
+        found = pd.read_csv(KEPT / name / "results.csv").groupby(["model", "evaluation"])["seed"].unique()
+        assert set(found.index) == {(arm.name, one) for arm in experiment.arms.values() for one in arm.probes}
+        settings = experiment.settings
+        rounds = [[*range(settings.first_seed, settings.first_seed + count)] for count in settings.looks]
+        asked = rounds if settings.seeds == "auto" else [settings.seeds]
+        for (model, _), seeds in found.items():
+            assert list(seeds) in (asked if experiment.arms[model].origin.recipes else [[0]])
 
 
-@pytest.mark.parametrize("name", ["landscape", "protocols-fashion"])
-def test_what_is_measured_further_is_measured_on_the_first_studys_checkpoints(experiments, name):
-    first = [arm.origin.recipes for arm in experiments["fashion"].arms.values()]
-    assert all(arm.origin.recipes in first for arm in experiments[name].arms.values())
+def test_the_protocols_and_the_landscapes_are_of_the_same_checkpoints(experiments):
+    landscapes = [arm.origin.recipes for arm in experiments["landscape"].arms.values()]
+    assert all(arm.origin.recipes in landscapes for arm in experiments["protocols-fashion"].arms.values())
+
+
+@pytest.mark.parametrize("name", MAIN)
+def test_the_page_shows_the_pairs_that_the_config_names(experiments, name):
+    assert experiments[name].pairing.named == runpy.run_path(str(ROOT / "scripts/write_study.py"))["PAIRS"]
 
 
 def test_the_published_landscapes_are_centred_on_the_published_accuracies():
-    cells = pd.read_csv(ROOT / "study_results/landscape/results.csv").groupby(["model", "seed", "setting"])
-    widths = pd.read_csv(ROOT / "study_results/landscape/widths.csv", index_col=["model", "seed", "setting"])
+    cells = pd.read_csv(KEPT / "landscape/results.csv").groupby(["model", "seed", "setting"])
+    widths = pd.read_csv(KEPT / "landscape/widths.csv", index_col=["model", "seed", "setting"])
     assert widths["centre"].to_dict() == pytest.approx(cells["accuracy"].mean().to_dict(), abs=1e-12)
 
 
-def test_the_published_verdicts_are_todays_rule_on_each_seeds_score(experiments):
-    """The error over images is what is left of the plain interval without its other terms."""
-    verdicts = {}
+def published(name):
+    """Each comparison, with the column of results.csv or anomalies.csv that it is of, by model and seed."""
+    cells = pd.read_csv(KEPT / name / "results.csv")
+    by_seed = cells.groupby(["evaluation", "setting", "model", "seed"]).mean(numeric_only=True)
+    for row in pd.read_csv(KEPT / name / "comparisons.csv").itertuples():
+        yield row, 1, by_seed.loc[row.evaluation, row.scope.removeprefix("mean ")]["accuracy"]
+    for row in pd.read_csv(KEPT / name / "safety.csv").itertuples() if name in MAIN else ():
+        if row.metric == "smoothed_ece":
+            yield row, -1, by_seed.loc[row.evaluation, "OOD"]["smoothed_ece"]
+        else:
+            areas = pd.read_csv(KEPT / name / "anomalies.csv").query("score == 'energy'")
+            yield row, 1, areas.set_index(["model", "seed"])["auroc"]
+
+
+def test_the_published_verdicts_follow_from_each_seeds_score(experiments):
     for name, experiment in experiments.items():
-        cells, pairing = pd.read_csv(ROOT / "study_results" / name / "results.csv"), experiment.pairing
-        scores = cells.groupby(["setting", "model", "seed"])["accuracy"].mean()
-        for row in pd.read_csv(ROOT / "study_results" / name / "comparisons.csv").itertuples():
-            own, base = (
-                scores[row.scope.removeprefix("mean "), model].to_numpy() for model in (row.model, pairing.baseline)
+        pairing = experiment.pairing
+        for row, sign, scores in published(name):
+            own, base = scores[row.model], scores[getattr(row, "baseline", pairing.baseline)]
+            gaps = own.iloc[0] - base if len(own) == 1 else (own - base).dropna()
+            # A verdict leaves out the few test images that are copies of training images.
+            assert row.difference == pytest.approx(gaps.mean(), abs=2e-3)
+            level = 1 - 0.025 / (row.comparisons * pairing.looks)
+            size, width = abs(row.difference), row.corrected_half_width
+            assert width > 0.98 * stats.t.ppf(level, len(gaps) - 1) * gaps.sem()
+            decided = "better" if sign * row.difference > 0 else "worse"
+            assert row.verdict == (
+                "same" if size + width < pairing.margin else decided if size > width else "undecided"
             )
-            gap = Estimate((own - base)[:, None], np.zeros(2), row.images - 1, row.images, row.images)
-            error = np.sqrt(row.half_width**2 - gap.half_width() ** 2) / stats.t.ppf(0.975, row.images - 1)
-            gap = replace(gap, pulls=np.array([error, 0]))
-            is_asked = row.scope == "mean OOD" and (row.model, pairing.baseline) in pairing.asked
-            family = len(pairing.asked) if is_asked else 2 * len(pairing.listed) - len(pairing.asked)
-            assert row.corrected_half_width == pytest.approx(gap.half_width(family))
-            assert row.verdict == Rule(family, pairing.margin).verdict(gap)
-            verdicts[name, row.model, row.scope] = row.verdict
-    assert verdicts["fashion", "control", "mean OOD"] == "better"

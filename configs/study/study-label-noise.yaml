@@ -1,4 +1,4 @@
-# Study 1 with a fifth of the training labels wrong, scored by each model's own classifier.
+# The ViT of study-fashion with a fifth of the training labels wrong, scored by each model's own classifier.
 # The data is Debian's dataset-fashion-mnist.
 output: runs/study/label-noise
 checkpoint_dir: runs/study/checkpoints

@@ -1,4 +1,4 @@
-# Study 1: accuracy around the weights of its checkpoints, on 20 images of each class and corruption.
+# Accuracy around the weights of the ViT of study-fashion, on 20 images of each class and corruption.
 output: runs/study/landscape
 checkpoint_dir: runs/study/checkpoints
 cache_dir: runs/study/cache

@@ -1,4 +1,4 @@
-# Study 2: DINOv2-small warm-started on CIFAR-100 and probed on PACS, each model also blended half with its start.
+# DINOv2-small warm-started on CIFAR-100 and probed on PACS, each model also blended half with its start.
 # The start is gentle: a classifier at zero, and low rates in the early layers.
 output: runs/study/pacs-gentle
 checkpoint_dir: runs/study/checkpoints

@@ -1,4 +1,4 @@
-# Study 1: the protocols and K of its label-masked model, with their inference time, beside the standard models.
+# The protocols and K of the label-masked ViT of study-fashion, with their inference time, beside the standard models.
 output: runs/study/protocols-fashion
 checkpoint_dir: runs/study/checkpoints
 cache_dir: runs/study/cache

@@ -1,4 +1,4 @@
-# The size of the reference set, with and without masking, in the setting of study 1.
+# The size of the reference set, with and without masking, in the setting of study-fashion.
 output: runs/study/reference-sets
 checkpoint_dir: runs/study/checkpoints
 cache_dir: runs/study/cache
